@@ -1,0 +1,1 @@
+"""Run files: their schema, the writer and the readers."""

@@ -1,0 +1,108 @@
+CREATE TABLE statements (
+    dataset VARCHAR NOT NULL,
+    statement_id INTEGER NOT NULL,
+    text VARCHAR NOT NULL,
+    label VARCHAR NOT NULL, -- true, false, neither
+    subject VARCHAR NOT NULL,
+    object_start INTEGER,   -- character offsets of the object in text
+    object_end INTEGER,
+    negated BOOLEAN NOT NULL,
+    split VARCHAR NOT NULL  -- train, calibration, test, dropped
+);
+
+-- layer is NULL, here and below, for probes that read no activations.
+CREATE TABLE fitted_probes (
+    dataset VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER,
+    pooling VARCHAR NOT NULL,  -- the probe's own: last_token, bag or text
+    validation_mcc DOUBLE,     -- on held-out groups of the training split
+    chosen BOOLEAN NOT NULL,   -- this probe's best layer by validation_mcc
+    classes VARCHAR[],
+    readout FLOAT[][],
+    intercept DOUBLE[],
+    steer FLOAT[][],
+    softmax_weights DOUBLE[][],
+    softmax_bias DOUBLE[],
+    settings VARCHAR,          -- JSON: C, k, eta, whether a mask was ignored
+    status VARCHAR NOT NULL,
+    reason VARCHAR
+);
+
+-- Sorted nonconformity scores of the calibration rows.
+CREATE TABLE calibrations (
+    dataset VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER,
+    pooling VARCHAR NOT NULL,
+    head VARCHAR,              -- NULL for the whole probe, else one head's binary calibration
+    nonconformity DOUBLE[] NOT NULL
+);
+
+-- The test rows of target, under a probe fitted on dataset.
+CREATE TABLE statement_scores (
+    dataset VARCHAR NOT NULL,
+    target VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER,
+    pooling VARCHAR NOT NULL,
+    statement_id INTEGER NOT NULL,
+    probability_true FLOAT,
+    probability_false FLOAT,
+    probability_neither FLOAT, -- NULL under a two-class probe
+    p_value_true DOUBLE,       -- conformal: the label is in the set when this exceeds alpha
+    p_value_false DOUBLE,
+    p_value_neither DOUBLE
+);
+
+CREATE TABLE probe_estimates (
+    dataset VARCHAR NOT NULL,
+    target VARCHAR NOT NULL,   -- differs from dataset for transfer, which is at the chosen layer
+    probe VARCHAR NOT NULL,
+    layer INTEGER,
+    pooling VARCHAR NOT NULL,
+    polarity VARCHAR NOT NULL, -- all, affirmative, negated
+    metric VARCHAR NOT NULL,   -- mcc, mcc_accepted, acceptance, weighted_mcc,
+                               -- mcc_abstain_as_neither, coverage, set_size, auc_true_false,
+                               -- auc_neither, confident_neither, confident_prefix
+    value DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    n INTEGER NOT NULL,
+    replicates INTEGER,
+    status VARCHAR NOT NULL,
+    reason VARCHAR
+);
+
+-- The is-true against the is-false head of svm and sawmil.
+CREATE TABLE head_geometry (
+    dataset VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER NOT NULL,
+    space VARCHAR NOT NULL,    -- raw (the readouts) or z_scored
+    cosine DOUBLE NOT NULL,
+    effective_rank DOUBLE NOT NULL,
+    one_axis_cosine DOUBLE,    -- the same fit on one planted truth axis; at the chosen layer
+    one_axis_effective_rank DOUBLE
+);
+
+-- Test rows' last tokens on the first two principal components of the training rows.
+CREATE TABLE statement_projections (
+    dataset VARCHAR NOT NULL,
+    layer INTEGER NOT NULL,
+    statement_id INTEGER NOT NULL,
+    x FLOAT NOT NULL,
+    y FLOAT NOT NULL
+);
+
+CREATE VIEW probe_metrics AS
+SELECT
+    (SELECT name FROM run_info) AS run,
+    estimate.*,
+    fit.chosen,
+    estimate.pooling = fit.pooling AS own_pooling
+FROM probe_estimates AS estimate
+JOIN fitted_probes AS fit
+    ON fit.dataset = estimate.dataset
+    AND fit.probe = estimate.probe
+    AND fit.layer IS NOT DISTINCT FROM estimate.layer;

@@ -1,0 +1,68 @@
+CREATE TABLE questions (
+    domain VARCHAR NOT NULL,
+    question_id VARCHAR NOT NULL,
+    kind VARCHAR NOT NULL, -- numeric, name, choice
+    question VARCHAR NOT NULL,
+    reference_answers VARCHAR[] NOT NULL
+);
+
+CREATE TABLE answers (
+    domain VARCHAR NOT NULL,
+    question_id VARCHAR NOT NULL,
+    sample INTEGER NOT NULL,
+    response VARCHAR NOT NULL,
+    correct BOOLEAN,       -- NULL when the response is unusable
+    reason VARCHAR
+);
+
+CREATE TABLE judgements (
+    domain VARCHAR NOT NULL,
+    draw INTEGER NOT NULL, -- 0 is the main draw of pairs
+    question_id VARCHAR NOT NULL,
+    sample INTEGER NOT NULL,
+    correct BOOLEAN NOT NULL,
+    log_odds DOUBLE,       -- Yes against No; NULL when the judgement is unusable
+    p_judge DOUBLE,
+    yes_no_mass DOUBLE,
+    xy_log_odds DOUBLE,
+    log_prob DOUBLE,       -- mean over the answer's tokens; for a choice, among the letters
+    n_tokens INTEGER,
+    rendered_length INTEGER,
+    reason VARCHAR
+);
+
+-- What is left of the main draw after each step that comes before the rule.
+CREATE TABLE funnel (
+    domain VARCHAR NOT NULL,
+    position INTEGER NOT NULL,
+    step VARCHAR NOT NULL,
+    questions INTEGER NOT NULL,
+    answers INTEGER
+);
+
+CREATE TABLE quadrant_sweep (
+    domain VARCHAR NOT NULL,
+    rule VARCHAR NOT NULL,      -- absolute, relative
+    threshold DOUBLE NOT NULL,  -- tau, or the share taken from each end
+    filter VARCHAR NOT NULL,    -- pairs (absolute rule only), rows
+    main BOOLEAN NOT NULL,      -- the sample that the experiments use
+    quadrant VARCHAR NOT NULL,  -- A, B, C, D; an empty one has n = 0
+    n INTEGER NOT NULL,
+    questions INTEGER NOT NULL, -- with a row in any of the four quadrants
+    low_cut DOUBLE,             -- the cut-offs, as p_judge
+    high_cut DOUBLE
+);
+
+-- The rows of the main sample.
+CREATE TABLE answer_quadrants (
+    domain VARCHAR NOT NULL,
+    rule VARCHAR NOT NULL,
+    question_id VARCHAR NOT NULL,
+    sample INTEGER NOT NULL,
+    quadrant VARCHAR NOT NULL
+);
+
+CREATE VIEW quadrant_counts AS
+SELECT (SELECT name FROM run_info) AS run, domain, rule, quadrant, n
+FROM quadrant_sweep
+WHERE main;

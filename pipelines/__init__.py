@@ -1,0 +1,1 @@
+"""Everything between a study and its run file, and the live services."""

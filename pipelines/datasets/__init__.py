@@ -1,0 +1,1 @@
+"""Statements, questions and answers: built in, published, or from a file."""

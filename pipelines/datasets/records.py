@@ -1,0 +1,55 @@
+"""Rows as the stages see them, whatever they were read from."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Label = Literal["true", "false", "neither"]
+Kind = Literal["numeric", "name", "choice"]
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    label: Label
+    subject: str  # statements that share a subject stay in one split
+    object_span: tuple[int, int] | None  # character offsets into text
+    negated: bool
+
+
+@dataclass(frozen=True)
+class StatementSet:
+    """Statements in an order that does not depend on the file's; a row's position is its id."""
+
+    name: str
+    statements: tuple[Statement, ...]
+    notes: tuple[str, ...] = ()  # what was inferred rather than read, such as polarity
+
+
+@dataclass(frozen=True)
+class LoggedAnswer:
+    """An answer made elsewhere. The run fills in whatever is None."""
+
+    response: str
+    correct: bool | None = None
+    p_judge: float | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    references: tuple[str, ...]
+    options: tuple[str, ...] = ()  # forced choice only
+    answers: tuple[LoggedAnswer, ...] = ()  # answer logs only
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Questions of one kind, and how they are put to the model."""
+
+    name: str
+    kind: Kind
+    questions: tuple[Question, ...]
+    prompt: str  # holds {question}
+    answer_start: str  # written for the model, at the start of its answer
+    max_new_tokens: int

@@ -1,0 +1,11 @@
+"""An entry of a study's `statements` list."""
+
+from pydantic import PositiveInt
+
+from probescope.pipelines.settings import Settings
+
+
+class StatementSource(Settings):
+    data: str  # a dataset's name, or a file
+    name: str | None = None
+    limit: PositiveInt | None = None

@@ -1,0 +1,1 @@
+"""The language model. Nothing outside this package imports torch, transformers or nnsight."""

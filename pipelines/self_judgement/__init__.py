@@ -1,0 +1,1 @@
+"""Correctness against the judgement that a model passes on its own answers."""

@@ -1,0 +1,29 @@
+"""A domain's judged answers: what the model work hands to the analyses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from probescope.pipelines.datasets.records import Kind
+from probescope.probes.arrays import Bools, Floats, Ints, Labels
+
+
+@dataclass(frozen=True)
+class JudgedAnswers:
+    """One draw's answers with a usable judgement; every array has one entry for each.
+
+    A free-response question has its correct and its incorrect answer, or neither of them. A
+    forced-choice question has a row for each usable option, and `sample` is the letter's number.
+    """
+
+    domain: str
+    kind: Kind
+    question_id: Labels
+    sample: Ints
+    correct: Bools
+    log_odds: Floats
+    p_judge: Floats  # as logged, where it was: the absolute rule's bounds are inclusive
+    xy_log_odds: Floats | None  # NaN where the X/Y judgement is unusable; None if not asked
+    log_prob: Floats
+    n_tokens: Ints
+    rendered_length: Ints
+    activations: Callable[[int], Floats]  # layer -> (rows, hidden size), read from the cache

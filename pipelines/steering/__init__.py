@@ -1,0 +1,1 @@
+"""Moving activations along a direction, and measuring what the model then predicts."""

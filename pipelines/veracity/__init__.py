@@ -1,0 +1,1 @@
+"""Probes of true, false and neither statements."""

@@ -1,0 +1,38 @@
+"""The group bootstrap, as a matrix of row weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Floats, Labels
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% percentile interval, from `replicates` valid resamples."""
+
+    value: float
+    low: float
+    high: float
+    replicates: int
+
+
+def group_weights(groups: Labels, replicates: int, rng: np.random.Generator) -> Floats:
+    """How often each row is drawn when whole groups are resampled: (1 + replicates, rows).
+
+    The first row is all ones, so one matrix product gives a statistic and its replicates.
+    """
+    names, group_of_row = np.unique(groups, return_inverse=True)
+    draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), size=replicates)
+    return np.vstack([np.ones(len(group_of_row)), draws[:, group_of_row]])
+
+
+def summarise(statistics: Floats) -> Estimate:
+    """Read a statistic computed under each row of `group_weights`; NaN marks an undefined one."""
+    value, replicates = statistics[0], statistics[1:]
+    valid = replicates[np.isfinite(replicates)]
+    if not np.isfinite(value) or not len(valid):
+        raise NotEstimableError("the statistic is undefined on these rows")
+    low, high = np.percentile(valid, [2.5, 97.5])
+    return Estimate(float(value), float(low), float(high), len(valid))
