@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROBESCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("PROBESCOPE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("PROBESCOPE_DATA does not name a folder with the public datasets")
+    return Path(folder)
