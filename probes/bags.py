@@ -1,10 +1,15 @@
 """Bags of token vectors, with each distinct vector held once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from probescope.probes.arrays import Floats, Ints
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Bools, Floats, Ints
+
+DEFAULT_MASK_TOKENS = 2
 
 
 @dataclass(frozen=True)
@@ -19,12 +24,62 @@ class Bags:
     index: Ints  # (tokens of all bags,)
     offsets: Ints  # (bags + 1,)
 
+    @classmethod
+    def merge(cls, bags: Sequence[ArrayLike]) -> "Bags":
+        """From one (tokens, hidden size) array a bag. Tokens equal in every bit are held once."""
+        arrays = [np.asarray(bag) for bag in bags]
+        if not arrays:
+            raise NotEstimableError("There are no bags; give at least one.")
+        for number, bag in enumerate(arrays):
+            if bag.ndim != 2 or bag.size == 0 or bag.shape[1] != arrays[0].shape[1]:
+                raise NotEstimableError(
+                    f"Bag {number} has shape {bag.shape}; give each bag as (tokens, hidden size), "
+                    "with at least one token and the same hidden size."
+                )
+        dtype = np.result_type(np.float32, *{bag.dtype for bag in arrays})
+        numbers: dict[bytes, int] = {}
+        index = [
+            numbers.setdefault(token.tobytes(), len(numbers))
+            for bag in arrays
+            for token in bag.astype(dtype, copy=False)
+        ]
+        tokens = np.frombuffer(bytearray().join(numbers), dtype).reshape(len(numbers), -1)
+        return cls(tokens, np.array(index), np.cumsum([0, *map(len, arrays)]))
+
+    @classmethod
+    def singletons(cls, tokens: Floats) -> "Bags":
+        """A bag for each row."""
+        return cls(tokens, np.arange(len(tokens)), np.arange(len(tokens) + 1))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
+
+    @property
+    def repeats(self) -> Ints:
+        """How often each distinct token occurs."""
+        return np.bincount(self.index, minlength=len(self.tokens))
+
+    def flat_mask(self, masks: Bools | Sequence[ArrayLike] | None) -> Bools:
+        """A flag for each entry of `index`, from such flags or from an array of them a bag.
+
+        None marks the last two tokens of each bag.
+        """
+        if masks is None:
+            to_end = np.repeat(self.offsets[1:], self.lengths) - np.arange(len(self.index))
+            return to_end <= DEFAULT_MASK_TOKENS
+        if len(masks) == len(self.index) and np.ndim(masks[0]) == 0:
+            flat = np.asarray(masks)
+        elif [np.shape(mask) for mask in masks] == [(length,) for length in self.lengths]:
+            flat = np.concatenate(list(masks))
+        else:
+            raise NotEstimableError("The masks do not match the bags; give one flag a token.")
+        if not np.isin(flat, (0, 1)).all():
+            raise NotEstimableError("The masks are not boolean; give True or False for each token.")
+        return flat.astype(bool)
 
     def last(self, per_token: Floats) -> Floats:
         """Each bag's last row of `per_token`, which has a row for each distinct token."""

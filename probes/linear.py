@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import softmax
 
 from probescope.probes.arrays import Floats
+
+_BLOCK_ROWS = 64  # widened to float64 at a time; few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class LinearProbe:
     """Linear heads on raw activations, and a softmax over the heads' scores.
 
-    Every scaler is folded into the weights. A two-class probe has one head, whose score is
-    positive for `classes[1]`; a probe with more classes has one head for each class.
+    Every scaler is folded into the weights. There is either a head for each class, or, for two
+    classes, a single head whose score is positive for `classes[1]`. The SVM and sAwMIL always have
+    a head for each class.
     """
 
     classes: tuple[str, ...]
@@ -29,9 +33,19 @@ class LinearProbe:
 
     def scores(self, tokens: Floats) -> Floats:
         """(rows, hidden size) -> (rows, heads)."""
-        return tokens @ self.readout.T.astype(tokens.dtype) + self.intercept
+        # In float32, a massive activation would cancel against the intercept and leave noise.
+        readout = self.readout.T.astype(np.float64)
+        scores = np.empty((len(tokens), len(self.readout)))
+        for start in range(0, len(tokens), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            scores[block] = tokens[block] @ readout
+        return scores + self.intercept
+
+    def logits(self, scores: Floats) -> Floats:
+        """(rows, heads), of a last token or of a bag's maxima -> (rows, classes)."""
+        return scores @ self.softmax_weights.T + self.softmax_bias
 
     def probabilities(self, scores: Floats) -> Floats:
-        """(rows, heads), of a last token or of a bag's maxima -> (rows, classes)."""
-        probabilities: Floats = softmax(scores @ self.softmax_weights.T + self.softmax_bias, axis=1)
+        """The softmax of `logits`."""
+        probabilities: Floats = softmax(self.logits(scores), axis=1)
         return probabilities

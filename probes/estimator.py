@@ -1,0 +1,106 @@
+"""What the probes share as scikit-learn classifiers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Floats, Ints, Labels
+from probescope.probes.linear import LinearProbe
+from probescope.probes.nulls import unit
+from probescope.probes.scaler import Scaler
+
+FLOAT_ROWS = {"dtype": (np.float64, np.float32), "order": "C"}
+
+
+class ProbeEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier that z-scores its training data, and predicts through `probe_` alone."""
+
+    classes_: Labels
+    probe_: LinearProbe
+    scale_: Floats  # (hidden size,): `probe_.readout * scale_` are the weights on z-scores
+    settings_: dict[str, Any]  # facts of the fit, fit for JSON
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log-odds of `classes_[1]` for two classes, else (rows, classes) logits."""
+        check_is_fitted(self, "probe_")
+        logits = self.probe_.logits(self._head_scores(X))
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes), in the order of `classes_`."""
+        check_is_fitted(self, "probe_")
+        return self.probe_.probabilities(self._head_scores(X))
+
+    def predict(self, X: Any) -> Labels:
+        """The likeliest class of each row, with no abstention."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        labels: Labels = self.classes_[likeliest]
+        return labels
+
+    def _head_scores(self, X: Any) -> Floats:
+        return self.probe_.scores(validate_data(self, X, reset=False, **FLOAT_ROWS))
+
+    def _training_rows(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Ints]:
+        rows, labels = validate_data(self, X, y, **FLOAT_ROWS)
+        return rows, self._encode(labels)
+
+    def _encode(self, labels: Labels) -> Ints:
+        """Set `classes_`, and give each row's place in it."""
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise NotEstimableError(
+                f"The training rows hold one class, {self.classes_[0]}; add rows of another."
+            )
+        if len(self.classes_) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
+            raise NotEstimableError(
+                f"Only binary classification is supported by {type(self).__name__}; "
+                "give it the true and false rows alone."
+            )
+        return codes
+
+    def _set_probe(
+        self,
+        scaler: Scaler,
+        weights: Floats,
+        bias: Floats,
+        *,
+        steer: Floats | None = None,
+        softmax: tuple[Floats, Floats] | None = None,
+    ) -> None:
+        """From (heads, hidden size) weights on z-scores. Without `softmax`, scores are logits."""
+        readout, intercept = scaler.fold(weights, bias)
+        steer = readout if steer is None else steer
+        require_directions(weights)
+        count = len(self.classes_)
+        softmax = softmax or (np.eye(count)[:, -len(readout) :], np.zeros(count))
+        classes = tuple(str(label) for label in self.classes_)
+        self.probe_ = LinearProbe(classes, readout, intercept, unit(steer), *softmax)
+        self.scale_ = scaler.scale
+
+
+class BinaryProbeEstimator(ProbeEstimator):
+    """A probe for two classes, with one head that is positive for `classes_[1]`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def require_directions(weights: Floats) -> None:
+    """Refuse weights on z-scores of which a row is zero, but for rounding."""
+    if not (np.linalg.norm(weights, axis=-1) > 1e-12).all():
+        raise NotEstimableError(
+            "No direction tells the classes apart; use another layer or more rows."
+        )
+
+
+def require_positive(name: str, value: float) -> None:
+    if not 0 < value < np.inf:
+        raise NotEstimableError(f"{name} is {value}; give a positive, finite number.")

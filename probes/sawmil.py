@@ -1,0 +1,159 @@
+"""Sparse-aware multiple-instance learning: a probe on all the tokens of a statement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Bools, Floats, Ints
+from probescope.probes.bags import Bags
+from probescope.probes.compiled import compiled
+from probescope.probes.estimator import (
+    FLOAT_ROWS,
+    ProbeEstimator,
+    require_directions,
+    require_positive,
+)
+from probescope.probes.hinge import HingeFit, HingeRows, HingeSolver
+from probescope.probes.logistic import fit_softmax_head
+from probescope.probes.scaler import Scaler
+
+LEAST_POSITIVE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class _Head:
+    fit: HingeFit
+    eta: float
+    mask_ignored: bool
+
+
+class SawMIL(ProbeEstimator):
+    """A head for each class, then a class-balanced softmax over the heads' maxima in a bag.
+
+    A head is fitted to bags, used to pick the tokens that carry the class, and refitted to tokens.
+    `eta` is the share of a positive bag's tokens that may be picked; None takes the masked share.
+    `n_jobs` threads fit the heads.
+
+    Bags are a list of (tokens, hidden size) arrays, or `Bags`. The rows of a single
+    (rows, hidden size) array are taken as bags of one token each.
+    """
+
+    def __init__(self, C: float = 10.0, eta: float | None = None, n_jobs: int | None = None):
+        self.C = C
+        self.eta = eta
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Bags | Sequence[ArrayLike] | Floats,
+        y: ArrayLike,
+        masks: Bools | Sequence[ArrayLike] | None = None,
+    ) -> Self:
+        """X holds the bags and y their labels; `masks` marks the tokens that can carry a label.
+
+        Give an array of flags for each bag, or one flat array. None marks the last two tokens.
+        """
+        require_positive("C", self.C)
+        if self.eta is not None and not 0 < self.eta <= 1:
+            raise NotEstimableError(f"eta is {self.eta}; give a share above 0 and up to 1.")
+        bags = self._bags(X, reset=True)
+        labels = column_or_1d(y, warn=True)
+        check_consistent_length(bags.lengths, labels)
+        codes = self._encode(labels)
+        mask = bags.flat_mask(masks)
+        scaler = Scaler.fit(bags.tokens, bags.repeats)
+        means = _bag_means(bags.tokens, bags.index, bags.offsets)
+        solver = HingeSolver(bags.tokens, scaler, means)
+        heads: list[_Head] = Parallel(self.n_jobs, require="sharedmem")(
+            delayed(self._fit_head)(solver, bags, codes == code, mask)
+            for code in range(len(self.classes_))
+        )
+        weights = np.array([head.fit.weights for head in heads])
+        require_directions(weights)
+        every_token = np.arange(len(bags.tokens))
+        scores = np.column_stack([solver.scores(head.fit, every_token) for head in heads])
+        bias = np.array([head.fit.bias for head in heads])
+        softmax = fit_softmax_head(bags.maximum(scores), codes)
+        self._set_probe(scaler, weights, bias, softmax=softmax)
+        named = dict(zip(self.probe_.heads, heads, strict=True))
+        self.settings_ = {
+            "C": float(self.C),
+            "eta": {name: head.eta for name, head in named.items()},
+            "mask_ignored": {name: head.mask_ignored for name, head in named.items()},
+        }
+        return self
+
+    def _fit_head(self, solver: HingeSolver, bags: Bags, positive: Bools, mask: Bools) -> _Head:
+        inside = np.repeat(positive, bags.lengths)
+        eta = float(mask[inside].mean() if self.eta is None else self.eta)
+        if eta == 0:
+            raise NotEstimableError("The masks mark no token of one class; mark some, or set eta.")
+        first = solver.solve(bag_rows(bags, positive, self.C))
+        distinct, where = np.unique(bags.index[inside], return_inverse=True)
+        picked = np.zeros_like(inside)
+        picked[inside], ignored = relabel(solver.scores(first, distinct)[where], mask[inside], eta)
+        return _Head(solver.solve(token_rows(bags, picked, self.C)), eta, ignored)
+
+    def _head_scores(self, X: Any) -> Floats:
+        bags = self._bags(X, reset=False)
+        return bags.maximum(self.probe_.scores(bags.tokens))
+
+    def _bags(self, X: Any, reset: bool) -> Bags:
+        if not isinstance(X, Bags):
+            items = X if isinstance(X, Sequence) else np.atleast_1d(X)
+            if not any(np.ndim(item) == 2 for item in items):
+                return Bags.singletons(validate_data(self, X, reset=reset, **FLOAT_ROWS))
+            X = Bags.merge(list(items))
+        return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)
+
+
+def bag_rows(bags: Bags, positive: Bools, C: float) -> HingeRows:
+    """The first stage: every token of a negative bag, and the mean of each positive bag.
+
+    A mean's margin is what it would score with one token at +1 and all the others at -1.
+    """
+    outside = bags.index[np.repeat(~positive, bags.lengths)]
+    tokens, repeats = np.unique(outside, return_counts=True)
+    lengths = bags.lengths[positive]
+    return HingeRows(
+        index=np.r_[tokens, len(bags.tokens) + np.flatnonzero(positive)],
+        sign=np.repeat([-1.0, 1.0], [len(tokens), len(lengths)]),
+        margin=np.r_[np.ones(len(tokens)), (2 - lengths) / lengths],
+        cost=np.r_[C * repeats / len(outside), np.full(len(lengths), C / len(lengths))],
+    )
+
+
+def relabel(scores: Floats, mask: Bools, eta: float) -> tuple[Bools, bool]:
+    """Which tokens of the positive bags are positive, and whether the mask had to be ignored."""
+    high = scores >= np.quantile(scores, 1 - eta)
+    ignored = bool((high & mask).mean() < LEAST_POSITIVE_SHARE)
+    return (high if ignored else high & mask), ignored
+
+
+def token_rows(bags: Bags, picked: Bools, C: float) -> HingeRows:
+    """The last stage: a row for each distinct token and label, weighted by its repeats."""
+    pairs, repeats = np.unique(2 * bags.index.astype(np.intp) + picked, return_counts=True)
+    return HingeRows(
+        index=pairs // 2,
+        sign=2.0 * (pairs % 2) - 1,
+        margin=np.ones(len(pairs)),
+        cost=C * repeats / len(picked),
+    )
+
+
+@compiled
+def _bag_means(tokens: Floats, index: Ints, offsets: Ints) -> Floats:
+    means = np.zeros((len(offsets) - 1, tokens.shape[1]))
+    for bag in range(len(means)):
+        members = index[offsets[bag] : offsets[bag + 1]]
+        share = 1 / len(members)
+        for token in members:
+            for j in range(tokens.shape[1]):
+                means[bag, j] += share * tokens[token, j]
+    return means

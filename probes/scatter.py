@@ -1,0 +1,39 @@
+"""Class means, and the covariance about them."""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Floats, Ints
+
+
+def remove_class_means(rows: Floats, codes: Ints) -> Floats:
+    """Centre each class in place, and return the (classes, features) means."""
+    means = np.empty((codes.max() + 1, rows.shape[1]))
+    for code in range(len(means)):
+        members = codes == code
+        block = rows[members]
+        means[code] = block.mean(axis=0, dtype=np.float64)
+        block -= means[code].astype(rows.dtype)
+        rows[members] = block
+    return means
+
+
+def discriminant(residuals: Floats, difference: Floats) -> tuple[Floats, float]:
+    """`inv(Sigma) @ difference` for the residuals' OAS covariance, and the shrinkage used.
+
+    scikit-learn's `oas` gives the same matrix, but several times slower. Shrinkage bounds the
+    condition number, so float32 is enough for the product.
+    """
+    count, features = residuals.shape
+    covariance = (residuals.T @ residuals).astype(np.float64) / count
+    variance = np.trace(covariance) / features
+    if variance < 1e-12:
+        raise NotEstimableError("The rows of each class are all alike; add different rows.")
+    mean_square = np.vdot(covariance, covariance) / features**2
+    spread = (count + 1) * (mean_square - variance**2 / features)
+    shrinkage = min((mean_square + variance**2) / spread, 1.0) if spread > 0 else 1.0
+    covariance *= 1 - shrinkage
+    covariance.flat[:: features + 1] += shrinkage * variance
+    factor = cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, difference, check_finite=False), float(shrinkage)

@@ -1,0 +1,43 @@
+"""One-against-rest hinge SVMs on one activation a statement."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.parallel import Parallel, delayed
+
+from probescope.probes.estimator import ProbeEstimator, require_directions, require_positive
+from probescope.probes.hinge import HingeRows, HingeSolver
+from probescope.probes.logistic import fit_softmax_head
+from probescope.probes.scaler import Scaler
+
+
+class MulticlassSVM(ProbeEstimator):
+    """A hinge SVM for each class, then a class-balanced softmax over their scores.
+
+    Each of N rows costs `C / N`, as in sAwMIL. `n_jobs` threads fit the heads.
+    """
+
+    def __init__(self, C: float = 10.0, n_jobs: int | None = None) -> None:
+        self.C = C
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """X is (rows, hidden size)."""
+        require_positive("C", self.C)
+        rows, codes = self._training_rows(X, y)
+        scaler = Scaler.fit(rows)
+        solver = HingeSolver(rows, scaler)
+        index, margin = np.arange(len(rows)), np.ones(len(rows))
+        cost = margin * self.C / len(rows)
+        heads = Parallel(self.n_jobs, require="sharedmem")(
+            delayed(solver.solve)(HingeRows(index, np.where(codes == code, 1.0, -1), margin, cost))
+            for code in range(len(self.classes_))
+        )
+        weights = np.array([head.weights for head in heads])
+        require_directions(weights)
+        scores = np.column_stack([solver.scores(head, index) for head in heads])
+        bias = np.array([head.bias for head in heads])
+        self._set_probe(scaler, weights, bias, softmax=fit_softmax_head(scores, codes))
+        self.settings_ = {"C": float(self.C)}
+        return self
