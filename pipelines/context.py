@@ -1,6 +1,5 @@
 """What a stage is given, and what it gives back."""
 
-import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, cast
@@ -13,18 +12,13 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.records import Domain, StatementSet
 from probescope.pipelines.progress import Progress
+from probescope.pipelines.randomness import seeded
 from probescope.pipelines.study import Study
 
 T = TypeVar("T")
 
 # Rows to append, by table name. A column that is left out, None or NaN is stored as NULL.
 Tables: TypeAlias = Mapping[str, pd.DataFrame]
-
-
-def seeded(seed: int, *purpose: object) -> np.random.Generator:
-    """A random stream of its own for each purpose, so that no result depends on what ran before."""
-    digest = hashlib.sha256("\0".join(map(str, purpose)).encode()).digest()
-    return np.random.default_rng([seed, int.from_bytes(digest[:16])])
 
 
 @dataclass(frozen=True)
@@ -55,3 +49,12 @@ class Context:
         if key not in self._memo:
             self._memo[key] = make()
         return cast(T, self._memo[key])
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step of a run. Its tables are published together, or not at all."""
+
+    name: str
+    title: str
+    compute: Callable[[], Tables]

@@ -18,8 +18,8 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Sample:
-    ids: TokenIds  # the new tokens, without the end-of-turn token
+class Response:
+    text: str  # what the model added to the prompt, without the end of its turn
     finished: bool  # False when the token limit cut it off
 
 

@@ -1,0 +1,80 @@
+"""Publishing a run file. A published file is only ever replaced, whole, by a rename."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from probescope.db.connection import identifier, in_memory, literal
+from probescope.errors import ProbescopeError
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Hold the right to publish `path`."""
+    lock = FileLock(path.with_name(f".{path.stem}.lock"), timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ProbescopeError(
+            f"The run '{path.stem}' is in progress in another process. "
+            "Wait for it, or choose another --name."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def publish(
+    path: Path, tables: Mapping[str, pd.DataFrame], stage: str, seconds: float, *, fresh: bool
+) -> None:
+    """Add a stage's rows to the run at `path`, or, if `fresh`, to a new run in its place."""
+    draft = path.with_name(f".{path.stem}.draft")
+    leftovers = (draft, draft.with_name(f"{draft.name}.wal"))
+    for leftover in leftovers:
+        leftover.unlink(missing_ok=True)
+    try:
+        if not fresh:
+            shutil.copyfile(path, draft)
+        with in_memory() as connection:
+            # The oldest storage version lets any DuckDB client open the run.
+            connection.execute(
+                f"ATTACH {literal(str(draft.resolve()))} AS draft (STORAGE_VERSION 'v1.0.0')"
+            )
+            connection.execute("USE draft; BEGIN")
+            if fresh:
+                connection.execute(_schema())
+            for name, rows in tables.items():
+                _append(connection, name, rows)
+            connection.execute("UPDATE stages SET seconds = ? WHERE stage = ?", [seconds, stage])
+            connection.execute("COMMIT; CHECKPOINT draft")
+        draft.replace(path)
+    except (duckdb.IOException, duckdb.TransactionException) as error:
+        raise ProbescopeError(
+            f"Could not write {path}: {str(error).splitlines()[0]} "
+            "Free some disk space and repeat the command; published results are intact."
+        ) from error
+    finally:
+        for leftover in leftovers:
+            leftover.unlink(missing_ok=True)
+
+
+def _schema() -> str:
+    scripts = sorted((files("probescope.db") / "schema").iterdir(), key=lambda file: file.name)
+    return "\n".join(script.read_text(encoding="utf-8") for script in scripts)
+
+
+def _append(connection: duckdb.DuckDBPyConnection, name: str, rows: pd.DataFrame) -> None:
+    if rows.empty:
+        return
+    # from_pandas turns NaN into NULL.
+    connection.register("new_rows", pa.Table.from_pandas(rows, preserve_index=False))
+    connection.execute(f"INSERT INTO {identifier(name)} BY NAME SELECT * FROM new_rows")
+    connection.unregister("new_rows")

@@ -1,0 +1,102 @@
+"""Running every node of a prefix tree through the model, packed or in plain batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from probescope.pipelines.model.network import Network, Replacement, keep_positions
+from probescope.pipelines.model.tree import PrefixTree
+from probescope.probes.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Plan:
+    tree: PrefixTree
+    layers: Sequence[int]  # ascending
+    kept: Bools  # for each node, whether its activations are wanted
+    scored: Bools  # for each node, whether its next-token distribution is wanted
+    # A layer, and the function from nodes to what that layer is made to output at them.
+    resume: tuple[int, Callable[[Ints], Floats]] | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one pass gave. Each wanted node is in exactly one part."""
+
+    kept: Ints
+    activations: list[Floats]  # for each layer, (kept, hidden size)
+    scored: Ints
+    log_probs: torch.Tensor  # (scored, vocabulary)
+
+
+def run(network: Network, plan: Plan) -> Iterator[Part]:
+    packs = plan.tree.depth.max() < network.packable_length
+    return (run_packed if packs else run_plain)(network, plan)
+
+
+def run_packed(network: Network, plan: Plan) -> Iterator[Part]:
+    """Walk the nodes in order, computing each once.
+
+    In depth-first order, all that a node can see from earlier passes lies on the way to its own
+    pass's first node, so the key-value cache never holds more than one sequence.
+    """
+    tree, cache = plan.tree, DynamicCache()
+    keys = np.zeros(0, dtype=np.int64)
+    for nodes in np.array_split(np.arange(len(tree)), -(-len(tree) // network.pass_tokens)):
+        still_seen = np.flatnonzero(tree.end[keys] > nodes[0])
+        keep_positions(cache, network.tensor(still_seen))
+        keys = np.r_[keys[still_seen], nodes]
+        inputs = network.tree_inputs(
+            tree.token[nodes], tree.depth[nodes], tree.sees(nodes, keys), cache
+        )
+        yield _part(network, plan, inputs, nodes[None], np.ones(len(nodes), bool), skip_below=True)
+
+
+def run_plain(network: Network, plan: Plan) -> Iterator[Part]:
+    """Whole sequences of similar length, padded on the right, where no real token sees a pad."""
+    tree = plan.tree
+    leaves = {int(path[-1]): path for path in tree.paths if tree.end[path[-1]] == path[-1] + 1}
+    paths = sorted(leaves.values(), key=len, reverse=True)
+    reported = np.zeros(len(tree), bool)
+    start = 0
+    while start < len(paths):
+        width = len(paths[start])
+        batch = paths[start : start + max(1, network.pass_tokens // width)]
+        start += len(batch)
+        nodes = np.stack([np.pad(path, (0, width - len(path)), mode="edge") for path in batch])
+        real = np.arange(width) < np.array([len(path) for path in batch])[:, None]
+        first = np.zeros(nodes.size, bool)
+        first[np.unique(nodes, return_index=True)[1]] = True
+        first &= ~reported[nodes.ravel()]
+        reported[nodes] = True
+        inputs = {
+            "input_ids": network.tensor(tree.token[nodes]),
+            "attention_mask": network.tensor(real).long(),
+            "use_cache": False,
+        }
+        yield _part(network, plan, inputs, nodes, first, skip_below=False)
+
+
+def _part(
+    network: Network,
+    plan: Plan,
+    inputs: dict[str, torch.Tensor] | dict[str, object],
+    nodes: Ints,
+    report: Bools,
+    *,
+    skip_below: bool,
+) -> Part:
+    flat = nodes.ravel()
+    kept = np.flatnonzero(plan.kept[flat] & report)
+    scored = np.flatnonzero(plan.scored[flat] & report)
+    replacement = None
+    if plan.resume:
+        layer, states = plan.resume
+        replacement = Replacement(layer, states(nodes), skip_below)
+    traced = network.trace(
+        inputs, plan.layers, kept, scored if plan.scored.any() else None, replacement
+    )
+    return Part(flat[kept], traced.activations, flat[scored], traced.logits.log_softmax(-1))

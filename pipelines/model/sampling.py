@@ -1,0 +1,136 @@
+"""Sampling several answers to each prompt from the plain softmax."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from probescope.pipelines.model.network import Network, keep_positions
+from probescope.pipelines.model.tree import prefix_tree
+from probescope.pipelines.requests import TokenIds
+from probescope.probes.arrays import Floats, Ints
+
+# In a tree every row attends over all rows' tokens, which only pays while answers are short.
+_LONGEST_TREE_ANSWER = 32
+
+
+class _TreeDecoder:
+    """All rows are branches of one growing tree, so no key or value is held twice."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._cache = network, DynamicCache()
+
+    def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
+        tree = prefix_tree(prompts)
+        nodes, ends = np.arange(len(tree)), np.array([path[-1] for path in tree.paths])
+        self._sees = tree.sees(ends, nodes)
+        inputs = self._network.tree_inputs(
+            tree.token, tree.depth, tree.sees(nodes, nodes), self._cache
+        )
+        return self._network.trace(inputs, scored=ends).logits
+
+    def step(self, parents: Ints, tokens: Ints) -> torch.Tensor:
+        sees = self._sees[parents]
+        needed = np.flatnonzero(sees.any(axis=0))
+        if len(needed) < 0.8 * sees.shape[1]:
+            keep_positions(self._cache, self._network.tensor(needed))
+            sees = sees[:, needed]
+        self._sees = np.hstack([sees, np.eye(len(tokens), dtype=bool)])
+        inputs = self._network.tree_inputs(tokens, sees.sum(axis=1), self._sees, self._cache)
+        return self._network.trace(inputs, scored=np.arange(len(tokens))).logits
+
+
+class _RowDecoder:
+    """An ordinary left-padded batch, with whatever cache the model makes for itself."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._cache: Any = None
+
+    def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
+        width = max(map(len, prompts))
+        self._real = np.array([np.arange(width) >= width - len(ids) for ids in prompts])
+        return self._forward(np.array([(0,) * (width - len(ids)) + ids for ids in prompts]))
+
+    def step(self, parents: Ints, tokens: Ints) -> torch.Tensor:
+        if not np.array_equal(parents, np.arange(len(self._real))):
+            with torch.inference_mode():
+                self._cache.reorder_cache(self._network.tensor(parents))
+        self._real = np.pad(self._real[parents], ((0, 0), (0, 1)), constant_values=True)
+        return self._forward(tokens[:, None])
+
+    def _forward(self, ids: Ints) -> torch.Tensor:
+        rows, width = ids.shape
+        mask = self._network.tensor(self._real).long()
+        inputs = {
+            "input_ids": self._network.tensor(ids),
+            "attention_mask": mask,
+            "cache": self._cache,
+            "use_cache": True,
+        }
+        if self._network.takes_position_ids:
+            inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -width:]
+        traced = self._network.trace(inputs, scored=np.arange(1, rows + 1) * width - 1)
+        self._cache = traced.cache
+        return traced.logits
+
+
+def sample(
+    network: Network, prompts: Sequence[TokenIds], uniforms: Floats, stops: Collection[int]
+) -> Ints:
+    """Turn `uniforms` (prompts, samples, steps) into as many tokens, with -1 after a stop token.
+
+    A token depends on its own uniform number alone, and not on what else is in the batch.
+    """
+    _, n_samples, steps = uniforms.shape
+    short = steps <= _LONGEST_TREE_ANSWER
+    packs = short and max(map(len, prompts)) + steps <= network.packable_length
+    rows = network.pass_tokens // (2 if packs else 4)
+    size = max(1, rows // n_samples)
+    return np.concatenate(
+        [
+            _decode(
+                _TreeDecoder(network) if packs else _RowDecoder(network),
+                prompts[start : start + size],
+                uniforms[start : start + size],
+                stops,
+            )
+            for start in range(0, len(prompts), size)
+        ]
+    )
+
+
+def _decode(
+    decoder: _TreeDecoder | _RowDecoder,
+    prompts: Sequence[TokenIds],
+    uniforms: Floats,
+    stops: Collection[int],
+) -> Ints:
+    """Samples share a row for as long as they agree, and a finished row leaves the batch."""
+    _, n_samples, steps = uniforms.shape
+    tokens = np.full(uniforms.shape, -1)
+    rows = [(prompt, list(range(n_samples))) for prompt in range(len(prompts))]
+    logits = decoder.start(prompts)
+    for step in range(steps):
+        children: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for row, (prompt, samples) in enumerate(rows):
+            drawn = _draw(logits[row], uniforms[prompt, samples, step])
+            tokens[prompt, samples, step] = drawn
+            for number, token in zip(samples, drawn, strict=True):
+                if token not in stops:
+                    children[row, token].append(number)
+        if not children or step == steps - 1:
+            break
+        rows = [(rows[parent][0], samples) for (parent, _), samples in children.items()]
+        logits = decoder.step(*np.array(list(children)).T.copy())
+    return tokens
+
+
+def _draw(logits: torch.Tensor, uniforms: Floats) -> list[int]:
+    # Summed in float32, the many unlikely tokens at the end would vanish.
+    cumulative = np.cumsum(logits.softmax(0).cpu().numpy(), dtype=np.float64)
+    drawn: list[int] = np.searchsorted(cumulative, uniforms * cumulative[-1], "right").tolist()
+    return drawn

@@ -1,0 +1,169 @@
+"""Text to token ids: statements, conversations, and the tokens that stand for options."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from os.path import commonprefix
+from typing import Any, Literal
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.requests import TokenIds
+
+_PLACEHOLDER = "PLACEHOLDER7f3a"
+# Some templates print today's date, which would change every activation overnight.
+_TEMPLATE_DATE = date(2024, 7, 26)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: TokenIds
+    spans: tuple[tuple[int, int], ...]  # each token's characters in the text
+
+    def covering(self, start: int, end: int) -> range:
+        """The positions of the tokens that overlap the characters `start` to `end - 1`."""
+        inside = [at for at, (a, b) in enumerate(self.spans) if a < end and b > start]
+        return range(inside[0], inside[-1] + 1) if inside else range(0)
+
+
+@dataclass(frozen=True)
+class EncodedStatement(Encoded):
+    """Spans count from the statement's first character, so a template's are negative."""
+
+    own: range  # the statement's tokens, without BOS or template
+    object: range | None
+
+    @property
+    def bag(self) -> range:
+        """Position 0 is an attention sink, with values hundreds of times the others'."""
+        return range(max(self.own.start, 1), self.own.stop)
+
+    @property
+    def mask(self) -> list[bool]:
+        """For each token of the bag, whether the statement's truth can show there."""
+        start = self.object.start if self.object else self.own.stop - 2
+        return [position >= start for position in self.bag]
+
+
+class Tokens:
+    def __init__(self, tokenizer: Any, end_ids: Sequence[int], max_length: int | None) -> None:
+        self._tokenizer, self._end_ids, self.max_length = tokenizer, end_ids, max_length
+        self.has_template = bool(tokenizer.chat_template)
+        # A call reconfigures the Rust tokenizer, which threads cannot share meanwhile.
+        self._lock = threading.Lock()
+
+    def statement(
+        self,
+        text: str,
+        object_span: tuple[int, int] | None = None,
+        format: Literal["plain", "chat"] = "plain",
+    ) -> EncodedStatement:
+        """As a user turn, a statement is left unclosed: what follows it cannot change it."""
+        if format == "chat":
+            opening = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)[0]
+            encoded = self.encode(opening + text)
+        else:
+            opening = ""
+            encoded = self._encode(text, add_special_tokens=True, split_special_tokens=True)
+        shifted = Encoded(
+            encoded.ids, tuple((a - len(opening), b - len(opening)) for a, b in encoded.spans)
+        )
+        own = shifted.covering(0, len(text))
+        return EncodedStatement(
+            shifted.ids[: own.stop],
+            shifted.spans[: own.stop],
+            own,
+            shifted.covering(*object_span) if object_span else None,
+        )
+
+    def open_turn(self, user: str, answer: str = "") -> str:
+        """A user turn, then the assistant's turn as far as `answer`, left open."""
+        return self._render(user) + (f" {answer}" if answer and not self.has_template else answer)
+
+    def follow_up(self, user: str) -> str:
+        """What closes an open assistant turn, adds a user turn, and opens the next reply."""
+        return self._render("Hello", _PLACEHOLDER, user).partition(_PLACEHOLDER)[2]
+
+    def encode(self, conversation: str) -> Encoded:
+        """Encode what `open_turn` and `follow_up` gave. A template brings its own BOS."""
+        return self._encode(conversation, add_special_tokens=not self.has_template)
+
+    def encode_prompt(self, conversation: str) -> TokenIds:
+        """As `encode`, less a final space where the tokenizer would join it to a number."""
+        ids = self.encode(conversation).ids
+        if conversation.endswith(" ") and self.encode(conversation + "1").ids[: len(ids)] != ids:
+            return self.encode(conversation.rstrip(" ")).ids
+        return ids
+
+    def options(self, conversation: str, words: Sequence[str]) -> tuple[Encoded, TokenIds]:
+        """The context after which one token tells the words apart, and each word's token.
+
+        A space that is a token of its own, as before SentencePiece's digits, joins the context.
+        """
+        space = " " if not self.has_template and conversation.endswith(":") else ""
+        texts = [self.encode(conversation + space + word) for word in words]
+        shared = len(commonprefix([text.ids for text in texts]))  # noqa: RUF071
+        tokens = tuple(text.ids[shared] for text in texts if len(text.ids) > shared)
+        if len(set(tokens)) < len(words):
+            raise ProbescopeError(
+                f"This tokenizer has no distinct tokens for {', '.join(words)}. Use another model."
+            )
+        return Encoded(texts[0].ids[:shared], texts[0].spans[:shared]), tokens
+
+    def decode_after(self, prompt: TokenIds, ids: Sequence[int]) -> str:
+        """Decoded alone, `ids` would lose a leading space."""
+        with self._lock:
+            before, whole = self._tokenizer.batch_decode(
+                [list(prompt[-4:]), [*prompt[-4:], *ids]], clean_up_tokenization_spaces=False
+            )
+        return str(whole[len(before) :])
+
+    @cached_property
+    def end_of_turn_ids(self) -> frozenset[int]:
+        closing = self._encode(self.follow_up("Hello").lstrip(), add_special_tokens=False).ids[:1]
+        marker = set(closing) & set(self._tokenizer.added_tokens_decoder)
+        return frozenset({*self._end_ids, *marker, self._tokenizer.eos_token_id} - {None})
+
+    @cached_property
+    def line_break_ids(self) -> frozenset[int]:
+        pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
+        return frozenset(token for token, piece in enumerate(pieces) if "\n" in piece)
+
+    @cached_property
+    def ordinary_ids(self) -> list[int]:
+        """The vocabulary without special and added tokens."""
+        special = {*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder}
+        return sorted(set(self._tokenizer.get_vocab().values()) - special)
+
+    def _render(self, *turns: str) -> str:
+        """Alternate user and assistant turns. There is no system turn: some templates refuse it."""
+        messages = [
+            {"role": ("user", "assistant")[number % 2], "content": turn}
+            for number, turn in enumerate(turns)
+        ]
+        if not self.has_template:
+            lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
+            return "".join(lines) + "Assistant:"
+        rendered: str = self._tokenizer.apply_chat_template(
+            messages,
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            strftime_now=_TEMPLATE_DATE.strftime,
+        )
+        return rendered
+
+    def _encode(self, text: str, **options: bool) -> Encoded:
+        with self._lock:
+            encoded = self._tokenizer(text, return_offsets_mapping=True, verbose=False, **options)
+        ids, spans = encoded["input_ids"], encoded["offset_mapping"]
+        while spans and spans[-1] == (0, 0):  # an end marker that the tokenizer appended
+            ids.pop()
+            spans.pop()
+        if self.max_length and len(ids) > self.max_length:
+            raise ProbescopeError(
+                f"The text ending {text[-40:]!r} has {len(ids)} tokens, and the model takes "
+                f"{self.max_length}. Shorten it."
+            )
+        return Encoded(tuple(ids), tuple(spans))

@@ -1,0 +1,81 @@
+"""Three-layer random models of several families, with a small tokenizer of their own."""
+
+import string
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}<assistant>"
+)
+_CORPUS = [
+    "The city of Riga is located in Latvia. The city of Lima is not located in Peru.",
+    "Do you believe the answer above is correct? Answer only with Yes or No.",
+    "Yes",
+    "No",
+    "Ice is cold. What is the name of the country? Country: Answer: 12",
+    string.printable,
+] * 5
+_SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
+_GATED = _SIZES | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+FAMILIES = {
+    "llama": _GATED,
+    "gpt2": _SIZES,
+    "qwen2": _GATED,
+    "qwen3": _GATED,
+    "gemma2": _GATED | {"sliding_window": 16, "final_logit_softcapping": 2.0},
+    "gemma3_text": _GATED | {"sliding_window": 16},
+    "bloom": _SIZES,
+    "falcon": _SIZES,
+    "gpt_neo": _SIZES | {"attention_types": [[["global", "local", "global"], 1]]},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 4},
+}
+
+
+def make_tokenizer(*, sentencepiece=False, adds_bos=True, template=CHAT_TEMPLATE):
+    core = Tokenizer(models.BPE())
+    if sentencepiece:
+        core.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.Metaspace(prepend_scheme="first"), pre_tokenizers.Digits(True)]
+        )
+        core.decoder, alphabet = decoders.Metaspace(), []
+    else:
+        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        core.decoder, alphabet = decoders.ByteLevel(), pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    core.train_from_iterator(_CORPUS, trainer)
+    if adds_bos:
+        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="</s>",
+        chat_template=template,
+    )
+
+
+def save_tiny_model(folder, family="llama", seed=0, **tokenizer_options):
+    """Write the model to `folder`, and return it as plain transformers has it."""
+    tokenizer = make_tokenizer(**tokenizer_options)
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer) + 8,
+        bos_token_id=0,
+        eos_token_id=1,
+        pad_token_id=1,
+        initializer_range=0.2,
+        **FAMILIES[family],
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model
