@@ -1,0 +1,93 @@
+"""A study's statements: built in, published with a paper, or the user's own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.published import fetch
+from probescope.pipelines.datasets.records import Label, Statement, StatementSet
+from probescope.pipelines.datasets.statement_file import read_statements
+from probescope.pipelines.datasets.statement_source import StatementSource
+from probescope.pipelines.settings import suggestion
+
+TABLES = Path(__file__).parent / "tables"
+_BUILT_IN = ("cities", "words")
+_TRILEMMA = {
+    "trilemma-cities": ("city_locations",),
+    "trilemma-medical": ("med_indications",),
+    "trilemma-words": ("word_instances", "word_synonyms", "word_types"),
+}
+STATEMENT_SETS = (*_BUILT_IN, *_TRILEMMA)
+
+
+def load_statements(source: StatementSource, seed: int) -> StatementSet:
+    """The seed matters only to the sample that `source.limit` takes."""
+    statements, notes = read_statements(_files(source), source.columns or {}, source.labels or {})
+    if source.limit and source.limit < len(statements):
+        total = len(statements)
+        subjects = _sample_subjects(statements, source.limit, seed)
+        statements = [s for s in statements if s.subject in subjects]
+        notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
+    return StatementSet(source.set_name, tuple(statements), tuple(notes))
+
+
+def _files(source: StatementSource) -> list[Path]:
+    if source.data in _BUILT_IN:
+        return [TABLES / f"{source.data}.csv"]
+    if source.data in _TRILEMMA:
+        parts = _TRILEMMA[source.data]
+        return [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
+    path = Path(source.data).expanduser()
+    if path.suffix or len(path.parts) > 1 or path.exists():
+        return [path]
+    raise ProbescopeError(
+        f"'{source.data}' is neither a file nor a statement set. "
+        f"{suggestion(source.data, list(STATEMENT_SETS))}"
+    )
+
+
+def _sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:
+    """Random subjects whose rows come near to, and never over, `limit`, in the set's class mix."""
+    labels = get_args(Label)
+    by_subject: dict[str, list[int]] = defaultdict(lambda: [0] * len(labels))
+    for s in statements:
+        by_subject[s.subject][labels.index(s.label)] += 1
+    subjects = np.array(list(by_subject), dtype=object)
+    order = np.random.default_rng(seed).permutation(len(subjects))
+    counts = np.array(list(by_subject.values()))[order]
+    sizes = counts.sum(axis=1)
+    if sizes.min() > limit:
+        raise ProbescopeError(
+            f"A limit of {limit} holds no whole subject. Raise it to {sizes.min()} or more."
+        )
+
+    wanted = counts.sum(axis=0) * limit / len(statements)  # rows still to find, of each class
+    room = limit
+    taken = np.zeros(len(subjects), dtype=bool)
+
+    def toggle(subject: int) -> None:
+        nonlocal wanted, room
+        sign = -1 if taken[subject] else 1
+        wanted, room = wanted - sign * counts[subject], room - sign * int(sizes[subject])
+        taken[subject] ^= True
+
+    for subject in range(len(subjects)):
+        if (counts[subject] <= wanted).all():
+            toggle(subject)
+    # Whole subjects leave a remainder. Fill it where the mix suffers least...
+    while (fitting := np.flatnonzero(~taken & (sizes <= room))).size:
+        toggle(fitting[((wanted - counts[fitting]) ** 2).sum(axis=1).argmin()])
+    # ...and then by exchanging a subject for a larger one, unless that moves a class further off.
+    for leaving in np.flatnonzero(taken)[::-1][:100]:
+        larger = np.flatnonzero(
+            ~taken & (sizes > sizes[leaving]) & (sizes <= sizes[leaving] + room)
+        )
+        misses = np.abs(wanted + counts[leaving] - counts[larger]).sum(axis=1)
+        if larger.size and misses.min() <= np.abs(wanted).sum():
+            toggle(leaving)
+            toggle(larger[misses.argmin()])
+    return set(subjects[order][taken])
