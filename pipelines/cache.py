@@ -31,8 +31,8 @@ class Cache(Protocol):
 
 
 class DiskCache:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or cache_folder() / "shards"
 
     def __contains__(self, key: str) -> bool:
         """Opening checks the header against the file's size, so a truncated shard is a miss."""

@@ -24,8 +24,10 @@ CREATE TABLE steering_estimates (
     locality_kl DOUBLE,              -- nats; the correct token is left out
     locality_low DOUBLE,
     locality_high DOUBLE,
-    null_beta3 DOUBLE[],             -- at the representative layer
-    null_p_value DOUBLE,             -- uncorrected
+    null_beta3 DOUBLE[],             -- of each null direction, at the representative layer
+    null_nie DOUBLE[],
+    null_t_test_p DOUBLE[],
+    null_p_value DOUBLE,             -- the rank of |beta3| among the nulls, uncorrected
     n INTEGER NOT NULL,
     status VARCHAR NOT NULL,
     reason VARCHAR

@@ -1,0 +1,34 @@
+"""The command line. Commands import what they need when called, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from probescope.cli.live import probe, steer
+from probescope.cli.make_statements import make_statements
+from probescope.cli.run import demo, run
+from probescope.cli.stored import serve, sql
+from probescope.errors import ProbescopeError
+
+app = typer.Typer(
+    help="Find out what a truth probe of a language model reads.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, run, serve, probe, steer, sql, make_statements):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="probescope")
+    except ProbescopeError as error:
+        sys.exit(f"Error: {' '.join(str(error).splitlines())}")
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        sys.exit(
+            f"Error: {error.strerror or error}{place}. Check the path, its permissions and the "
+            "free space, then repeat the command."
+        )

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint browser
+
+demo: .venv/model-installed
+	$(BIN)/probescope demo
+
+test: .venv/dev-installed browser
+	$(BIN)/pytest
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A Chromium on PATH, else Playwright's own, else the system's package.
+browser: .venv/dev-installed
+	@command -v chromium || command -v chromium-browser || $(BIN)/playwright install chromium \
+		|| { [ "$$(id -u)" = 0 ] || sudo=sudo; $$sudo apt-get update && $$sudo apt-get install -y chromium; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/model-installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) '.[model]'
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) '.[model,dev]'
+	@touch $@ .venv/model-installed

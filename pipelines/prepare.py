@@ -1,0 +1,52 @@
+"""From a study to a context: read the data and find the model, before anything is written."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TypeVar
+
+from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
+from probescope.pipelines.cache import DiskCache
+from probescope.pipelines.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.context import Context
+from probescope.pipelines.datasets.domains import load_answer_log, load_questions
+from probescope.pipelines.datasets.question_source import QuestionSource
+from probescope.pipelines.datasets.statement_sets import load_statements
+from probescope.pipelines.datasets.statement_source import StatementSource
+from probescope.pipelines.progress import Progress
+from probescope.pipelines.study import Study
+
+Source = TypeVar("Source", StatementSource, QuestionSource)
+
+
+def prepare(study: Study, path: Path, progress: Progress) -> Context:
+    datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
+    domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
+    for source in study.answers:
+        domains += load_answer_log(_capped(source, study.limit), study.seed)
+    names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
+    for name, count in names.items():
+        if count > 1:
+            raise ProbescopeError(
+                f"Two sets of data are called '{name}'. Drop one, run them separately, or give "
+                'one another name in a study file: { data = "...", name = "..." }.'
+            )
+    model = None
+    if study.model is not None:
+        checkpoint = open_checkpoint(study.model, study.revision, study.device, study.dtype)
+        model = CachedModel(checkpoint, DiskCache(), progress)
+        model.check_layers(study.layers or ())
+    return Context(
+        study,
+        {dataset.name: dataset for dataset in datasets},
+        {domain.name: domain for domain in domains},
+        model,
+        progress,
+        Run(path),
+    )
+
+
+def _capped(source: Source, limit: int | None) -> Source:
+    return source.model_copy(
+        update={"limit": min(filter(None, (limit, source.limit)), default=None)}
+    )

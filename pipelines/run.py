@@ -1,0 +1,70 @@
+"""Running a study: stage after stage, each published as soon as it is done."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from probescope.db.connection import SUFFIX
+from probescope.db.writer import exclusive, publish
+from probescope.errors import ProbescopeError
+from probescope.pipelines import directions
+from probescope.pipelines.context import Context
+from probescope.pipelines.prepare import prepare
+from probescope.pipelines.progress import Listener, Progress
+from probescope.pipelines.provenance import run_info, study_hash
+from probescope.pipelines.self_judgement import stages as self_judgement
+from probescope.pipelines.status import StatusFile
+from probescope.pipelines.steering import stages as steering
+from probescope.pipelines.study import Study
+from probescope.pipelines.veracity import stages as veracity
+
+_PARTS = (veracity, self_judgement, directions, steering)
+
+
+def run_study(
+    study: Study,
+    folder: Path,
+    *,
+    replace: bool = False,
+    on_progress: Listener = lambda title, done, total: None,
+    on_published: Callable[[str, float], None] = lambda title, seconds: None,
+) -> Path:
+    """Make `folder/NAME.duckdb`, or finish it if this same study began it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{study.name}{SUFFIX}"
+    with exclusive(path), StatusFile(path) as status:
+        context = prepare(study, path, Progress(status.listen, on_progress))
+        stages = [stage for part in _PARTS for stage in part.stages(context)]
+        published = set() if replace else _published_stages(context)
+        for stage in stages:
+            if stage.name in published:
+                continue
+            status.begin_stage(stage.title)
+            started = time.monotonic()
+            tables = dict(stage.compute())
+            seconds = time.monotonic() - started
+            # A run that is being replaced stays until there is something to put in its place.
+            if not published:
+                tables["run_info"] = run_info(context)
+                tables["stages"] = pd.DataFrame(
+                    {"position": position, "stage": planned.name, "title": planned.title}
+                    for position, planned in enumerate(stages)
+                )
+            publish(path, tables, stage.name, seconds, fresh=not published)
+            published.add(stage.name)
+            on_published(stage.title, seconds)
+    return path
+
+
+def _published_stages(context: Context) -> set[str]:
+    run = context.published
+    if not run.path.exists():
+        return set()
+    if run.info.study_hash != study_hash(context):
+        raise ProbescopeError(
+            f"{run.path} holds a different study. Choose another --name, "
+            "or overwrite it with --replace."
+        )
+    return {row["stage"] for row in run.records("stages") if row["seconds"] is not None}

@@ -1,0 +1,97 @@
+"""Steering effects pooled over every model and dataset in a set of runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probescope.db.reader import Run
+from probescope.pipelines.steering.effects import SPECIFIC_P
+from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersimonian_laird
+
+_CONFIGURATION = ["model_revision", "format", "dataset", "source", "direction", "rule", "dose"]
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Both tables are empty when no run has a steering estimate.
+
+    `configurations` has the `steering_effects` row of each representative layer, with `model`,
+    `signed_nie` and its interval (`signed_nie_low`, `signed_nie_high`), `significant` (after
+    Benjamini-Hochberg) and `specific` (against the null directions, uncorrected).
+
+    `summary` has a row for each `direction` and `dose`: the count `n` of configurations; `nie` and
+    `signed_nie`, each with `_low`, `_high` and `_tau2`; `success`, `positive` (significant, with
+    beta3 above 0) and `specific`, each as a count with `_rate`, `_low` and `_high`; and `null_nie`
+    and `null_success_rate`, which are what the null directions give on average.
+    """
+
+    configurations: pd.DataFrame
+    summary: pd.DataFrame
+    repeats: int  # left out, since another run steers more statements of that configuration
+
+
+def pool_steering(runs: Sequence[Run]) -> Pooled:
+    rows = [
+        row
+        | {
+            "run": run.name,
+            "model": info.model,
+            "model_revision": info.model_revision,
+            "format": info.study["veracity"]["format"],
+        }
+        for run in runs
+        for info in [run.info]
+        for row in run.records("steering_effects", representative=True, status="ok")
+    ]
+    if not rows:
+        return Pooled(pd.DataFrame(), pd.DataFrame(), 0)
+    # Two runs of one model on one dataset are not independent evidence.
+    table = pd.DataFrame(rows).sort_values("n", ascending=False, kind="stable")
+    table = table.drop_duplicates(_CONFIGURATION).sort_index()
+    for column, raw in (("", "beta3"), ("_low", "low"), ("_high", "high")):
+        table[f"signed_nie{column}"] = table[raw] / table["residual_sd"]
+    families = table.groupby(["direction", "dose"])
+    table["significant"] = families["p_value"].transform(lambda p: benjamini_hochberg(p.to_numpy()))
+    table["specific"] = table["null_p_value"] <= SPECIFIC_P
+    summary = pd.DataFrame(
+        {"direction": direction, "dose": dose, **_summarise(family)}
+        for (direction, dose), family in table.groupby(["direction", "dose"])
+    )
+    return Pooled(table.reset_index(drop=True), summary, len(rows) - len(table))
+
+
+def _summarise(family: pd.DataFrame) -> dict[str, Any]:
+    summary: dict[str, Any] = {"n": len(family)}
+    variances = ((family["standard_error"] / family["residual_sd"]) ** 2).to_numpy()
+    for name in ("nie", "signed_nie"):
+        pooled = dersimonian_laird(family[name].to_numpy(), variances)
+        summary |= {
+            name: pooled.value,
+            f"{name}_low": pooled.low,
+            f"{name}_high": pooled.high,
+            f"{name}_tau2": pooled.tau2,
+        }
+    passes = {
+        "success": family["significant"],
+        "positive": family["significant"] & (family["beta3"] > 0),
+        "specific": family["specific"],
+    }
+    for name, passed in passes.items():
+        count = int(passed.sum())
+        low, high = clopper_pearson(count, len(family))
+        summary |= {
+            name: count,
+            f"{name}_rate": count / len(family),
+            f"{name}_low": low,
+            f"{name}_high": high,
+        }
+    # Each null draw goes through the same correction across configurations as the direction did.
+    draws = min(map(len, family["null_t_test_p"]))
+    null_p = np.array([values[:draws] for values in family["null_t_test_p"]])
+    return summary | {
+        "null_nie": float(np.mean([np.mean(values) for values in family["null_nie"]])),
+        "null_success_rate": float(benjamini_hochberg(null_p).mean()),
+    }

@@ -1,0 +1,40 @@
+"""Combining steering effects across configurations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from probescope.probes.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class PooledEffect:
+    value: float
+    low: float
+    high: float
+    tau2: float | None  # the variance between configurations, which one alone cannot show
+
+
+def dersimonian_laird(effects: Floats, variances: Floats) -> PooledEffect:
+    tau2 = None
+    if len(effects) > 1:
+        weights = 1 / variances
+        q = weights @ (effects - np.average(effects, weights=weights)) ** 2
+        scale = weights.sum() - weights @ weights / weights.sum()
+        tau2 = max(0.0, float((q - (len(effects) - 1)) / scale))
+    weights = 1 / (variances + (tau2 or 0.0))
+    value = float(np.average(effects, weights=weights))
+    margin = float(stats.norm.ppf(0.975) / np.sqrt(weights.sum()))
+    return PooledEffect(value, value - margin, value + margin, tau2)
+
+
+def benjamini_hochberg(p_values: Floats) -> Bools:
+    """Which tests pass at a false discovery rate of 0.05, along the first axis."""
+    passed: Bools = stats.false_discovery_control(p_values, axis=0) <= 0.05
+    return passed.reshape(p_values.shape)
+
+
+def clopper_pearson(successes: int, trials: int) -> tuple[float, float]:
+    low, high = stats.binomtest(successes, trials).proportion_ci(method="exact")
+    return float(low), float(high)

@@ -1,0 +1,3 @@
+from probescope.cli import main
+
+main()

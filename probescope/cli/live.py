@@ -1,0 +1,148 @@
+"""`probescope probe` and `probescope steer`: commands that put a stored run's model to work."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from probescope.cli.terminal import AsJson, print_json, progress_bar
+from probescope.errors import ProbescopeError
+
+if TYPE_CHECKING:
+    from probescope.db.reader import Run
+    from probescope.pipelines.steering.effects import SteeringEffect
+    from probescope.pipelines.veracity.live import Verdict
+
+RunPath = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run file, or a folder that holds one run.")
+]
+Dataset = Annotated[str | None, typer.Option(help="Default: the run's first set of statements.")]
+Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on training rows.")]
+
+
+def probe(
+    run_path: RunPath,
+    text: Annotated[str, typer.Argument(help="One statement.")],
+    probe: Annotated[
+        str, typer.Option(help="Any probe of the run that reads activations.")
+    ] = "sawmil",
+    dataset: Dataset = None,
+    layer: Layer = None,
+    alpha: Annotated[float | None, typer.Option(help="Default: the study's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Probe one statement: true, false or neither."""
+    from probescope.pipelines.live_model import live_model
+    from probescope.pipelines.veracity.live import probe_statement
+
+    run = _open_run(run_path)
+    verdict = probe_statement(run, live_model(run), text, dataset, probe, layer, alpha)
+    if as_json:
+        print_json(asdict(verdict))
+    else:
+        _print_verdict(verdict)
+
+
+def steer(
+    run_path: RunPath,
+    statements: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[STATEMENT]...",
+            help="Such as 'Riga is a city in [Latvia].' Default: held-out statements.",
+        ),
+    ] = None,
+    direction: Annotated[
+        str, typer.Option(help="Such as mean_difference or W_meta.")
+    ] = "sawmil_true",
+    layer: Layer = None,
+    dose: Annotated[float, typer.Option(help="In standard deviations along the direction.")] = 3.0,
+    count: Annotated[int, typer.Option(help="How many held-out statements.")] = 24,
+    dataset: Dataset = None,
+    source: Annotated[
+        str | None, typer.Option(help="The dataset or domain that the direction was fitted on.")
+    ] = None,
+    rule: Annotated[
+        str | None, typer.Option(help="absolute or relative, for the W directions.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Steer the model along a direction, and compare the effect with random directions."""
+    from probescope.pipelines.live_model import live_model
+    from probescope.pipelines.progress import Progress
+    from probescope.pipelines.steering.live import find_direction, steer_live
+
+    run = _open_run(run_path)
+    dataset, along = find_direction(run, dataset, direction, source, rule, layer)
+    with progress_bar() as listen:
+        effect = steer_live(
+            run,
+            live_model(run, Progress(listen)),
+            dataset=dataset,
+            **asdict(along),
+            dose=dose,
+            statements=statements or count,
+        )
+    if as_json:
+        print_json(asdict(effect) | {"specific": effect.specific})
+    else:
+        _print_effect(effect)
+
+
+def _open_run(path: Path) -> "Run":
+    from probescope.db.reader import Run
+    from probescope.db.results import run_files
+
+    found = run_files(path)
+    if len(found) != 1:
+        example = f", such as {found[0]}" if found else ", made by `probescope run`"
+        raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file{example}.")
+    return Run(found[0])
+
+
+def _print_verdict(verdict: "Verdict") -> None:
+    print(
+        f"{verdict.probe}, fitted on {verdict.dataset}, layer {verdict.layer}: {verdict.outcome}\n"
+    )
+    print(f"{'':10}{'probability':>12}{'conformal p':>13}")
+    for label, probability in verdict.probabilities.items():
+        print(f"{label:10}{probability:12.3f}{verdict.p_values[label]:13.3f}")
+    print(f"\nConformal set at alpha {verdict.alpha:g}: {{{', '.join(verdict.conformal_set)}}}")
+    print("Its coverage holds for statements like the calibration rows, not for any typed text.\n")
+    heads = next(token.scores for token in verdict.tokens if token.scores)
+    print(f"{'token':20}" + "".join(f"{'is-' + head:>12}" for head in heads))
+    for token in verdict.tokens:
+        scores = [
+            f"{score:11.2f}{'*' if head in token.confident else ' '}"
+            for head, score in (token.scores or {}).items()
+        ]
+        print(f"{token.text!r:20}" + ("".join(scores) or "  not scored"))
+    print("* past that head's conformal threshold")
+
+
+def _print_effect(effect: "SteeringEffect") -> None:
+    along, did = effect.along, effect.did
+    origin = f"{along.source}, {along.rule} rule" if along.rule else along.source
+    print(
+        f"{along.direction} ({origin}), layer {along.layer}, dose {effect.dose:g} "
+        f"(sigma {effect.sigma:.3g}), {did.n} statement{'s' * (did.n != 1)}\n"
+    )
+    print(f"{'Change in log-probability':26}{'plus':>10}{'minus':>10}")
+    print(f"{'  of the object':26}{did.correct_plus:10.4f}{did.correct_minus:10.4f}")
+    print(f"{'  of random tokens':26}{did.random_plus:10.4f}{did.random_minus:10.4f}\n")
+    if did.standard_error is None:
+        print(f"beta3 = {did.beta3:.4f}; an interval needs two or more statements that differ.")
+    else:
+        print(
+            f"beta3 = {did.beta3:.4f}, 95% interval {did.low:.4f} to {did.high:.4f}, "
+            f"p = {did.p_value:.2g}, NIE = {did.nie:.3f}"
+        )
+    print(f"beta0 = {did.beta0:.4f}, beta1 = {did.beta1:.4f}, beta2 = {did.beta2:.4f}")
+    as_large = sum(abs(null.beta3) >= abs(did.beta3) for null in effect.nulls)
+    print(
+        f"{as_large} of {len(effect.nulls)} random directions did as much: "
+        f"p = {effect.null_p_value:.2g}, uncorrected, "
+        f"so the effect is {'specific' if effect.specific else 'not shown to be specific'}."
+    )
+    print(f"Locality: the other tokens' distribution moved by {effect.locality.value:.3g} nats.")

@@ -1,0 +1,49 @@
+"""Progress bars and JSON for the terminal. Results go to stdout, and all else to stderr."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich import progress
+from rich.console import Console
+
+from probescope.pipelines.progress import Listener
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Listener]:
+    """One bar for the task in hand; in a log, a line for each quarter of it."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=messages,
+        transient=True,
+        speed_estimate_period=300,
+        disable=not messages.is_terminal,
+    )
+    task = bar.add_task("Starting", total=None)
+
+    def listen(title: str, done: int, total: int) -> None:
+        if not done:
+            bar.reset(task, description=title, total=total)
+        before = bar.tasks[0].completed
+        bar.update(task, description=title, total=total, completed=done)
+        if not messages.is_terminal and done < total and 4 * done // total > 4 * before // total:
+            left = (bar.tasks[0].elapsed or 0) * (total - done) / done
+            messages.print(f"  {title}: {done / total:.0%}, {left:.0f} s left")
+
+    with bar:
+        yield listen
