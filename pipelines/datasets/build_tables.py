@@ -1,0 +1,23 @@
+"""Rebuild the shipped tables: python -m probescope.pipelines.datasets.build_tables WORDNET."""
+
+from pathlib import Path
+from random import Random
+
+import typer
+
+from probescope.pipelines.datasets.build_cities import build_cities
+from probescope.pipelines.datasets.build_words import build_words
+from probescope.pipelines.datasets.statement_file import write_statements
+from probescope.pipelines.datasets.statement_sets import TABLES
+
+SEED = 0
+
+
+def build_tables(wordnet: Path, out: Path = TABLES) -> None:
+    """WORDNET is the folder that holds WordNet 3.0's data.noun."""
+    write_statements(build_words(wordnet, Random(SEED)), out / "words.csv")
+    write_statements(build_cities(Random(SEED)), out / "cities.csv")
+
+
+if __name__ == "__main__":
+    typer.run(build_tables)
