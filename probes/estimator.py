@@ -15,6 +15,7 @@ from probescope.probes.nulls import unit
 from probescope.probes.scaler import Scaler
 
 FLOAT_ROWS = {"dtype": (np.float64, np.float32), "order": "C"}
+NO_DIRECTION = "No direction tells the classes apart; use another layer or more rows."
 
 
 class ProbeEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -96,9 +97,7 @@ class BinaryProbeEstimator(ProbeEstimator):
 def require_directions(weights: Floats) -> None:
     """Refuse weights on z-scores of which a row is zero, but for rounding."""
     if not (np.linalg.norm(weights, axis=-1) > 1e-12).all():
-        raise NotEstimableError(
-            "No direction tells the classes apart; use another layer or more rows."
-        )
+        raise NotEstimableError(NO_DIRECTION)
 
 
 def require_positive(name: str, value: float) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from probescope.errors import NotEstimableError
-from probescope.probes.arrays import Bools, Floats
+from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
 from probescope.probes.nulls import unit
 from probescope.probes.scaler import Scaler
@@ -38,8 +38,8 @@ def plant_one_axis(
 ) -> Bags:
     """Bags of the same lengths in which true and false are opposites, and neither is unrelated.
 
-    The noise is the real tokens, dealt out afresh so that they say nothing of a label: unmasked
-    ones among the unmasked places, and masked ones, less their class's mean, among the masked.
+    The noise is the real tokens, less their class's mean and dealt out afresh, so that they say
+    nothing of a label: masked ones among the masked places, and the others among the others.
     The effects are real too. Masked tokens of true and false bags get their real means, the two
     ends of one axis. Those of neither bags get their real mean, slid along that axis until the
     best linear reader of truth puts it midway, so that it leans to neither end.
@@ -48,7 +48,8 @@ def plant_one_axis(
     are then the planted rows, in order.
     """
     mask = bags.flat_mask(masks)
-    names, codes = np.unique(np.repeat(labels, bags.lengths)[mask], return_inverse=True)
+    token_labels = np.repeat(labels, bags.lengths)
+    names, codes = np.unique(token_labels[mask], return_inverse=True)
     place = {str(name): code for code, name in enumerate(names)}
     if not {"true", "false"} <= place.keys() <= {"true", "false", "neither"}:
         raise NotEstimableError(
@@ -73,11 +74,29 @@ def plant_one_axis(
     planted *= scaler.scale
     planted += (means * scaler.scale + scaler.mean).astype(planted.dtype)[codes]
 
-    unmasked, dealt = np.unique(rng.permutation(bags.index[~mask]), return_inverse=True)
+    unmasked, dealt = _deal(bags.tokens, bags.index[~mask], token_labels[~mask], rng)
     index = np.empty(len(mask), np.intp)
     index[mask] = np.arange(len(planted))
     index[~mask] = len(planted) + dealt
-    return Bags(np.concatenate([planted, bags.tokens[unmasked]]), index, bags.offsets)
+    return Bags(np.concatenate([planted, unmasked]), index, bags.offsets)
+
+
+def _deal(
+    tokens: Floats, index: Ints, labels: Labels, rng: np.random.Generator
+) -> tuple[Floats, Ints]:
+    """The indexed tokens with every class moved to the common mean, and a shuffled index."""
+    if not len(index):
+        return tokens[index], index
+    codes = np.unique(labels, return_inverse=True)[1]
+    pairs, where, repeats = np.unique(
+        np.column_stack([index, codes]), axis=0, return_inverse=True, return_counts=True
+    )
+    rows, codes = tokens[pairs[:, 0]], pairs[:, 1]
+    counts = (codes == np.unique(codes)[:, None]) * repeats
+    sums = counts @ rows
+    shifts = sums.sum(axis=0) / len(index) - sums / counts.sum(axis=1, keepdims=True)
+    rows += shifts.astype(rows.dtype)[codes]
+    return rows, rng.permutation(where)
 
 
 def _units(vectors: Floats) -> Floats:

@@ -4,8 +4,13 @@
 
 The method is dual coordinate descent with shrinking (Hsieh et al., 2008). Rows point into the raw
 tokens, which are z-scored as they are read, so a fit holds nothing of the tokens' size.
+
+A bag's mean is nearly a mixture of other rows, which makes plain descent crawl at large C. So each
+sweep is damped: it also pays `damping * |w - last w|^2 / 2`, which lets the dual variables take
+longer steps and vanishes at the optimum (a proximal-point method).
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +21,12 @@ from probescope.probes.compiled import compiled
 from probescope.probes.scaler import Scaler
 
 INTERCEPT_FEATURE = 10.0
-TOLERANCE = 1e-3  # the duality gap, as a share of the dual objective
+TOLERANCE = 2e-4  # the duality gap, as a share of the dual objective; more leaves directions loose
 MAX_SWEEPS = 200_000
+
+# These two set the speed only. They were tuned on real activations, for C from 0.1 to 100.
+_DAMPING_PER_COST = 0.15
+_PASSES_BETWEEN_PROOFS = 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,11 @@ class HingeFit:
     objective: float
     gap: float  # the optimum is at most this far below `objective`
 
+    @property
+    def flat(self) -> bool:
+        """Whether the optimal weights may be zero, so that the direction found means nothing."""
+        return bool(self.weights @ self.weights / 2 <= max(self.gap, 1e-24))
+
 
 class HingeSolver:
     """Solves any number of problems on the same points, from any number of threads."""
@@ -47,6 +61,7 @@ class HingeSolver:
         self._points = (tokens, extra, scaler.mean)
         self._scaler = scaler
         self._precision = scaler.gain**2
+        self._metric = np.r_[scaler.scale, 1 / INTERCEPT_FEATURE]
         lengths = [_square_lengths(part, scaler.mean, self._precision) for part in (tokens, extra)]
         self._curvature = np.concatenate(lengths) + INTERCEPT_FEATURE**2
 
@@ -59,27 +74,56 @@ class HingeSolver:
         rng = np.random.default_rng(0)
         count = len(rows.index)
         dual, slope = np.zeros(count), np.zeros(count)
-        readout = np.zeros(len(self._precision) + 1)  # on centred raw tokens, then the bias
-        problem = (rows.index, rows.sign, rows.margin, rows.cost)
-        active = np.arange(count)
+        active: Ints = np.arange(count)
+        # Both are readouts of centred raw tokens, the bias last. They meet at the optimum.
+        readout = implied = np.zeros(len(self._metric))  # `implied` is the dual variables' own
+        damping = _DAMPING_PER_COST * rows.cost.sum()
+        proven_gap, visits = np.inf, 0
         for _ in range(MAX_SWEEPS):
-            rng.shuffle(active)
-            gap, violation = _sweep(
-                *self._points, self._precision, self._curvature, *problem,
-                active, dual, slope, readout,
+            anchor = damping * readout
+            readout = (anchor + implied) / (1 + damping)
+            order = _visiting_order(active, rows.cost, rng)
+            violation = _sweep(
+                *self._points, self._precision, self._curvature, 1 / (1 + damping),
+                rows.index, rows.sign, rows.margin, rows.cost, order, dual, slope, readout,
             )  # fmt: skip
-            weights = readout[:-1] * self._scaler.scale
-            penalty = (np.square(weights).sum() + (readout[-1] / INTERCEPT_FEATURE) ** 2) / 2
-            bound = np.einsum("i,i", dual, rows.margin) - penalty
-            if gap <= tolerance * bound / 2:
+            implied = (1 + damping) * readout - anchor
+            visits += len(order)
+
+            bound = (dual * rows.margin).sum() - self._penalty(implied)
+            gap = _slackness(active, dual, slope, rows.cost) + self._penalty(readout - implied)
+            target = max(tolerance * bound / 2, proven_gap / 10 if proven_gap < np.inf else 0)
+            if gap <= target or visits > _PASSES_BETWEEN_PROOFS * count or not len(active):
                 # The sweep saw only the active rows, under moving weights. This is the proof.
                 slope = rows.sign * _scores(*self._points, rows.index, readout) - rows.margin
-                objective = penalty + (rows.cost * np.maximum(-slope, 0)).sum()
+                objective = self._penalty(readout) + (rows.cost * np.maximum(-slope, 0)).sum()
                 if objective - bound <= tolerance * bound:
+                    weights = readout[:-1] * self._scaler.scale
                     return HingeFit(weights, readout[-1], objective, objective - bound)
-                active = np.arange(count)
-            active = _unsettled(active, dual, slope, rows.cost, violation)
+                if objective - bound > proven_gap:
+                    damping /= 2  # damped sweeps can cycle; undamped ones always converge
+                proven_gap, visits, active = objective - bound, 0, np.arange(count)
+            active = _unsettled(active, dual, slope, rows.cost, 2 * violation)
         raise NotEstimableError("The hinge solver did not converge; lower C.")
+
+    def _penalty(self, readout: Floats) -> float:
+        return float(np.square(readout * self._metric).sum() / 2)
+
+
+def _visiting_order(active: Ints, cost: Floats, rng: np.random.Generator) -> Ints:
+    """Visit rows in proportion to their costs: a much-repeated token's dual has far to go."""
+    costs = cost[active]
+    visits = np.maximum(np.rint(costs * len(costs) / costs.sum()), 1)
+    return rng.permutation(np.repeat(active, visits.astype(np.intp)))
+
+
+@compiled
+def _slackness(active: Ints, dual: Floats, slope: Floats, cost: Floats) -> float:
+    """The active rows' part of the duality gap."""
+    total = 0.0
+    for i in active:
+        total += dual[i] * slope[i] + cost[i] * max(-slope[i], 0.0)
+    return total
 
 
 @compiled
@@ -100,26 +144,26 @@ def _sweep(
     mean: Floats,
     precision: Floats,
     curvature: Floats,
+    response: float,
     index: Ints,
     sign: Floats,
     margin: Floats,
     cost: Floats,
-    active: Ints,
+    order: Ints,
     dual: Floats,
     slope: Floats,
     readout: Floats,
-) -> tuple[float, float]:
-    """Optimise each active row in turn. Returns the gap met with, and the typical violation."""
-    gap = squares = 0.0
+) -> float:
+    """Optimise each row in turn, in place. Returns the typical slope of the rows that moved."""
+    squares = 0.0
     moved = 0
-    for i in active:
+    for i in order:
         point = index[i]
         slope[i] = sign[i] * _score(tokens, extra, mean, point, readout) - margin[i]
-        gap += dual[i] * slope[i] + cost[i] * max(-slope[i], 0.0)
-        best = min(max(dual[i] - slope[i] / curvature[point], 0.0), cost[i])
+        best = min(max(dual[i] - slope[i] / (response * curvature[point]), 0.0), cost[i])
         if best == dual[i]:
             continue
-        step = sign[i] * (best - dual[i])
+        step = response * sign[i] * (best - dual[i])
         dual[i] = best
         squares += slope[i] ** 2
         moved += 1
@@ -127,7 +171,7 @@ def _sweep(
             _add(tokens[point], mean, precision, step, readout)
         else:
             _add(extra[point - len(tokens)], mean, precision, step, readout)
-    return gap, (squares / max(moved, 1)) ** 0.5
+    return math.sqrt(squares / max(moved, 1))
 
 
 @compiled

@@ -15,6 +15,7 @@ from probescope.probes.bags import Bags
 from probescope.probes.compiled import compiled
 from probescope.probes.estimator import (
     FLOAT_ROWS,
+    NO_DIRECTION,
     ProbeEstimator,
     require_directions,
     require_positive,
@@ -31,6 +32,7 @@ class _Head:
     fit: HingeFit
     eta: float
     mask_ignored: bool
+    flat: bool
 
 
 class SawMIL(ProbeEstimator):
@@ -38,7 +40,8 @@ class SawMIL(ProbeEstimator):
 
     A head is fitted to bags, used to pick the tokens that carry the class, and refitted to tokens.
     `eta` is the share of a positive bag's tokens that may be picked; None takes the masked share.
-    `n_jobs` threads fit the heads.
+    `n_jobs` threads fit the heads. `settings_["flat"]` flags any head whose weights, at either
+    stage, cannot be told from zero.
 
     Bags are a list of (tokens, hidden size) arrays, or `Bags`. The rows of a single
     (rows, hidden size) array are taken as bags of one token each.
@@ -74,6 +77,8 @@ class SawMIL(ProbeEstimator):
             delayed(self._fit_head)(solver, bags, codes == code, mask)
             for code in range(len(self.classes_))
         )
+        if all(head.flat for head in heads):
+            raise NotEstimableError(NO_DIRECTION)
         weights = np.array([head.fit.weights for head in heads])
         require_directions(weights)
         every_token = np.arange(len(bags.tokens))
@@ -86,6 +91,7 @@ class SawMIL(ProbeEstimator):
             "C": float(self.C),
             "eta": {name: head.eta for name, head in named.items()},
             "mask_ignored": {name: head.mask_ignored for name, head in named.items()},
+            "flat": {name: head.flat for name, head in named.items()},
         }
         return self
 
@@ -98,7 +104,8 @@ class SawMIL(ProbeEstimator):
         distinct, where = np.unique(bags.index[inside], return_inverse=True)
         picked = np.zeros_like(inside)
         picked[inside], ignored = relabel(solver.scores(first, distinct)[where], mask[inside], eta)
-        return _Head(solver.solve(token_rows(bags, picked, self.C)), eta, ignored)
+        last = solver.solve(token_rows(bags, picked, self.C))
+        return _Head(last, eta, ignored, first.flat or last.flat)
 
     def _head_scores(self, X: Any) -> Floats:
         bags = self._bags(X, reset=False)
@@ -106,8 +113,8 @@ class SawMIL(ProbeEstimator):
 
     def _bags(self, X: Any, reset: bool) -> Bags:
         if not isinstance(X, Bags):
-            items = X if isinstance(X, Sequence) else np.atleast_1d(X)
-            if not any(np.ndim(item) == 2 for item in items):
+            items = X if isinstance(X, Sequence) else np.atleast_1d(np.asarray(X))
+            if not any(np.asarray(item).ndim == 2 for item in items):
                 return Bags.singletons(validate_data(self, X, reset=reset, **FLOAT_ROWS))
             X = Bags.merge(list(items))
         return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)

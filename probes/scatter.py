@@ -25,8 +25,11 @@ def discriminant(residuals: Floats, difference: Floats) -> tuple[Floats, float]:
     scikit-learn's `oas` gives the same matrix, but several times slower. Shrinkage bounds the
     condition number, so float32 is enough for the product.
     """
-    count, features = residuals.shape
+    count = len(residuals)
     covariance = (residuals.T @ residuals).astype(np.float64) / count
+    # Constant features take no part, or their number would change the shrinkage.
+    varies = (covariance.diagonal() > 0) | (difference != 0)
+    features = np.count_nonzero(varies)
     variance = np.trace(covariance) / features
     if variance < 1e-12:
         raise NotEstimableError("The rows of each class are all alike; add different rows.")
@@ -34,6 +37,6 @@ def discriminant(residuals: Floats, difference: Floats) -> tuple[Floats, float]:
     spread = (count + 1) * (mean_square - variance**2 / features)
     shrinkage = min((mean_square + variance**2) / spread, 1.0) if spread > 0 else 1.0
     covariance *= 1 - shrinkage
-    covariance.flat[:: features + 1] += shrinkage * variance
+    covariance.flat[:: len(covariance) + 1] += shrinkage * variance
     factor = cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)
     return cho_solve(factor, difference, check_finite=False), float(shrinkage)

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.parallel import Parallel, delayed
 
-from probescope.probes.estimator import ProbeEstimator, require_directions, require_positive
+from probescope.errors import NotEstimableError
+from probescope.probes.estimator import (
+    NO_DIRECTION,
+    ProbeEstimator,
+    require_directions,
+    require_positive,
+)
 from probescope.probes.hinge import HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
@@ -16,6 +22,7 @@ class MulticlassSVM(ProbeEstimator):
     """A hinge SVM for each class, then a class-balanced softmax over their scores.
 
     Each of N rows costs `C / N`, as in sAwMIL. `n_jobs` threads fit the heads.
+    `settings_["flat"]` flags any head whose weights cannot be told from zero.
     """
 
     def __init__(self, C: float = 10.0, n_jobs: int | None = None) -> None:
@@ -34,10 +41,13 @@ class MulticlassSVM(ProbeEstimator):
             delayed(solver.solve)(HingeRows(index, np.where(codes == code, 1.0, -1), margin, cost))
             for code in range(len(self.classes_))
         )
+        if all(head.flat for head in heads):
+            raise NotEstimableError(NO_DIRECTION)
         weights = np.array([head.weights for head in heads])
         require_directions(weights)
         scores = np.column_stack([solver.scores(head, index) for head in heads])
         bias = np.array([head.bias for head in heads])
         self._set_probe(scaler, weights, bias, softmax=fit_softmax_head(scores, codes))
-        self.settings_ = {"C": float(self.C)}
+        flat = {name: head.flat for name, head in zip(self.probe_.heads, heads, strict=True)}
+        self.settings_ = {"C": float(self.C), "flat": flat}
         return self
