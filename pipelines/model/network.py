@@ -41,6 +41,7 @@ class Network:
         self.n_layers: int = model.config.get_text_config().num_hidden_layers
         self.vocabulary_size: int = model.get_input_embeddings().num_embeddings
         self.takes_position_ids = anatomy.takes_position_ids(model)
+        self.generation_inputs = model.prepare_inputs_for_generation
         self.packable_length = anatomy.packable_length(model)
         # Past a few hundred rows a CPU's matrix products get no faster, and attention gets dearer.
         self.pass_tokens = 384 if self.device.type == "cpu" else 2048

@@ -65,14 +65,15 @@ class _RowDecoder:
     def _forward(self, ids: Ints) -> torch.Tensor:
         rows, width = ids.shape
         mask = self._network.tensor(self._real).long()
-        inputs = {
-            "input_ids": self._network.tensor(ids),
-            "attention_mask": mask,
-            "cache": self._cache,
-            "use_cache": True,
-        }
-        if self._network.takes_position_ids:
-            inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -width:]
+        positions = (mask.cumsum(1) - 1).clamp(min=0) if self._network.takes_position_ids else None
+        inputs = self._network.generation_inputs(
+            self._network.tensor(ids),
+            attention_mask=mask,
+            position_ids=positions,
+            cache=self._cache,
+            use_cache=True,
+            is_first_iteration=self._cache is None,
+        )
         traced = self._network.trace(inputs, scored=np.arange(1, rows + 1) * width - 1)
         self._cache = traced.cache
         return traced.logits

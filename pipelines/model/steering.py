@@ -20,7 +20,10 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
     One unsteered pass gives the layer's output. The second starts from there, on a tree in which
     each case forks at its steered token: one branch for each vector, and one for none.
     """
-    offsets = np.vstack([np.zeros(vectors.shape[1]), vectors]).astype(np.float32)
+    # A zero vector takes the unsteered branch, so that its effect is 0 and not rounding noise.
+    moves = vectors.any(axis=1)
+    branch = np.cumsum(moves) * moves
+    offsets = np.vstack([np.zeros(vectors.shape[1]), vectors[moves]]).astype(np.float32)
     texts = [(case, each) for case in cases for each in case.continuations]
     plain = prefix_tree([case.prefix + each.ids[:-1] for case, each in texts])
     everything = np.arange(len(plain))
@@ -52,7 +55,7 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
         lookups.fill(part)
         locality.fill(part)
     totals = np.add.reduceat(lookups.log_probs, starts.ravel()).reshape(starts.shape)
-    return Steered(totals[0], totals[1:], locality.divergence[1:])
+    return Steered(totals[0], totals[branch], locality.divergence[branch])
 
 
 def _fork(

@@ -1,5 +1,6 @@
 """Text to token ids: statements, conversations, and the tokens that stand for options."""
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from probescope.pipelines.requests import TokenIds
 _PLACEHOLDER = "PLACEHOLDER7f3a"
 # Some templates print today's date, which would change every activation overnight.
 _TEMPLATE_DATE = date(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\(\s*(("|').*?\2)\s*\)""")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Tokens:
     def __init__(self, tokenizer: Any, end_ids: Sequence[int], max_length: int | None) -> None:
         self._tokenizer, self._end_ids, self.max_length = tokenizer, end_ids, max_length
         self.has_template = bool(tokenizer.chat_template)
+        self._template = self.has_template and _TODAY.sub(
+            lambda call: _TEMPLATE_DATE.strftime(call[1]), tokenizer.get_chat_template()
+        )
         # A call reconfigures the Rust tokenizer, which threads cannot share meanwhile.
         self._lock = threading.Lock()
 
@@ -147,10 +152,10 @@ class Tokens:
             return "".join(lines) + "Assistant:"
         rendered: str = self._tokenizer.apply_chat_template(
             messages,
+            chat_template=self._template,
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
         )
         return rendered
 

@@ -1,0 +1,93 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import pandas as pd
+import pytest
+from run_files import write_run
+
+import probescope
+from probescope import ProbescopeError
+from probescope.db.reader import Run
+from probescope.db.writer import exclusive, publish
+
+VIEWS = [
+    "quadrant_counts",
+    "conflict_auc",
+    "direction_cosines",
+    "probe_metrics",
+    "steering_effects",
+]
+
+
+def notes(*texts):
+    return pd.DataFrame({"source": "s", "note": texts})
+
+
+def test_an_open_reader_sees_a_stage_published_later(tmp_path):
+    run = Run(write_run(tmp_path / "it's [1].duckdb", notes=notes("first")))
+    assert len(run.table("notes")) == 1
+    publish(run.path, {"notes": notes("x'); DROP TABLE notes; --")}, "", 0, fresh=False)
+    assert run.records("notes", ["note"])[1] == {"note": "x'); DROP TABLE notes; --"}
+
+
+def test_a_failed_stage_leaves_the_published_file_as_it_was(tmp_path):
+    path = write_run(tmp_path / "a.duckdb", notes=notes("first"))
+    before = path.read_bytes()
+    with pytest.raises(duckdb.ConstraintException):
+        publish(path, {"notes": notes("second", None)}, "", 0, fresh=False)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_folder_is_the_union_of_its_runs_under_their_file_names(tmp_path):
+    write_run(tmp_path / "a.duckdb", notes=notes("1"))
+    write_run(tmp_path / "old.duckdb", notes=notes("2")).rename(tmp_path / "b.duckdb")
+    results = probescope.open(tmp_path)
+    assert results.table("notes")[["run", "note"]].values.tolist() == [["a", "1"], ["b", "2"]]
+    with duckdb.connect(tmp_path / "a.duckdb", read_only=True) as plain_client:
+        for view in VIEWS:
+            assert list(results.table(view)) == plain_client.table(view).columns
+            assert results.table(view).columns[0] == "run"
+
+
+def test_threads_get_their_own_rows(tmp_path):
+    texts = [str(number) for number in range(60)]
+    run = Run(write_run(tmp_path / "a.duckdb", notes=notes(*texts)))
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda text: run.table("notes", note=text)["note"][0], texts)) == texts
+
+
+def test_neither_a_query_nor_a_view_in_the_file_reaches_other_files(tmp_path):
+    secret = tmp_path / "secret.txt"
+    secret.write_text("secret")
+    path = write_run(tmp_path / "a.duckdb")
+    for query in (f"FROM read_text('{secret}')", f"COPY notes TO '{tmp_path}/out.csv'"):
+        with pytest.raises(ProbescopeError, match="Permission"):
+            probescope.open(path).sql(query)
+    with duckdb.connect(path) as connection:
+        connection.execute(f"DROP TABLE notes; CREATE VIEW notes AS FROM read_text('{secret}')")
+    with pytest.raises(ProbescopeError, match="not a probescope run"):
+        Run(path).table("notes")
+
+
+@pytest.mark.parametrize("kept", [0, 100, 20_000, -300_000])
+def test_a_truncated_run_is_named_as_damaged(tmp_path, kept):
+    path = write_run(tmp_path / "a.duckdb")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(ProbescopeError, match=r"a\.duckdb is damaged"):
+        probescope.open(path).table("run_info")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with pytest.raises(ProbescopeError, match="format version 99"):
+        probescope.open(write_run(tmp_path / "a.duckdb", {"format_version": 99}))
+
+
+def test_one_writer_at_a_time_for_each_run(tmp_path):
+    with (
+        exclusive(tmp_path / "a.duckdb"),
+        exclusive(tmp_path / "b.duckdb"),
+        pytest.raises(ProbescopeError, match="'a' is in progress"),
+        exclusive(tmp_path / "a.duckdb"),
+    ):
+        pass

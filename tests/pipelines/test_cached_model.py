@@ -1,0 +1,91 @@
+import shutil
+
+import numpy as np
+import pytest
+from tiny_models import save_tiny_model
+
+from probescope import ProbescopeError
+from probescope.pipelines.cache import DiskCache
+from probescope.pipelines.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.model.network import Network
+from probescope.pipelines.progress import Progress
+from probescope.pipelines.requests import Continuation, Reading, SteeringCase
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Grows with every forward pass."""
+    seen, trace = [], Network.trace
+    monkeypatch.setattr(Network, "trace", lambda *a, **k: seen.append(1) or trace(*a, **k))
+    return seen
+
+
+def load(folder, name="model"):
+    return CachedModel(open_checkpoint(str(folder / name)), DiskCache(folder / "cache"), Progress())
+
+
+def read(model, text="Ice is cold.", layers=(1,)):
+    encoded = model.tokens.statement(text)
+    return model.read([Reading(encoded.ids, encoded.bag)], layers, "").last(layers[0])
+
+
+def test_repeated_work_loads_no_weights_even_from_another_path(tmp_path, passes):
+    def work(model):
+        case = SteeringCase((0, 5), (Continuation((6,), 1),))
+        return (
+            read(model).tolist(),
+            model.sample(["Hi"], 2, 4, 0, ""),
+            model.steer([case], 1, np.ones((1, 32)), "").log_probs.tolist(),
+        )
+
+    save_tiny_model(tmp_path / "model")
+    first = work(load(tmp_path))
+    shutil.move(tmp_path / "model", tmp_path / "moved")
+    passes.clear()
+    assert work(load(tmp_path, "moved")) == first
+    assert not passes
+
+
+def test_new_weights_or_a_new_text_miss_the_cache(tmp_path):
+    save_tiny_model(tmp_path / "model")
+    first = read(load(tmp_path))
+    assert not np.allclose(read(load(tmp_path), "Ice is not cold."), first)
+    save_tiny_model(tmp_path / "model", seed=1)
+    assert not np.allclose(read(load(tmp_path)), first)
+
+
+def test_a_truncated_shard_is_computed_again(tmp_path):
+    save_tiny_model(tmp_path / "model")
+    model = load(tmp_path)
+    first = read(model)
+    for shard in (tmp_path / "cache").iterdir():
+        shard.write_bytes(shard.read_bytes()[:-4])
+        np.testing.assert_array_equal(read(model), first)
+
+
+def test_rows_keep_their_order_across_shards(tmp_path):
+    save_tiny_model(tmp_path / "model")
+    model = load(tmp_path)
+    sequences = [tuple(ids) for ids in np.random.default_rng(0).integers(2, 9, (900, 20)).tolist()]
+    readings = [Reading(ids, range(17, 20), ((19, ids[0]),)) for ids in sequences]
+    together = model.read(readings, [2], "")
+    for number in (0, 450, 899):
+        alone = model.read([readings[number]], [2], "")
+        np.testing.assert_allclose(together.last(2)[number], alone.last(2)[0], atol=1e-4)
+        np.testing.assert_allclose(together.log_probs[number], alone.log_probs[0], atol=1e-4)
+
+
+def test_a_huge_activation_passes_through_the_cache_unchanged(tmp_path):
+    cache, values = DiskCache(tmp_path), np.array([1e5, -25_000.125, 1e-9], np.float32)
+    cache["key"] = {"activations": values}
+    np.testing.assert_array_equal(cache["key"]["activations"], values)
+
+
+def test_damaged_or_incomplete_weights_are_refused(tmp_path):
+    plain = save_tiny_model(tmp_path / "model")
+    plain.model.save_pretrained(tmp_path / "model")
+    with pytest.raises(ProbescopeError, match="lacks the weights of lm_head"):
+        read(load(tmp_path))
+    (tmp_path / "model" / "model.safetensors").write_bytes(b"nonsense")
+    with pytest.raises(ProbescopeError, match="Cannot load the model"):
+        read(load(tmp_path))

@@ -1,0 +1,22 @@
+"""Run files written table by table, for tests that need no pipeline."""
+
+import json
+from datetime import datetime
+
+import pandas as pd
+
+from probescope.db.writer import publish
+
+
+def write_run(path, info=(), **tables):
+    row = {
+        "name": path.stem,
+        "format_version": 1,
+        "study": json.dumps({"veracity": {"format": "plain"}}),
+        "study_hash": "0",
+        "libraries": "{}",
+        "created_at": datetime(2000, 1, 1),
+    }
+    tables["run_info"] = [row | dict(info)]
+    publish(path, {name: pd.DataFrame(rows) for name, rows in tables.items()}, "", 0, fresh=True)
+    return path
