@@ -1,6 +1,7 @@
 """Names that look real and are not, for statements that are neither true nor false."""
 
 import re
+import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +33,7 @@ def invent_names(
     if not models or not count:
         return []
     real = {spelling(name) for names in (models, known) for name in names}
-    alphabet = set(spelling("".join(models)))
+    alphabet = {*spelling("".join(models)), *string.ascii_lowercase}
     longest = max(map(len, models))
     invented: list[str] = []
     for memory in (3, 2, 1):

@@ -28,7 +28,7 @@ def object_span(text: str, name: str) -> tuple[int, int] | None:
 
 def _lower(text: str) -> str:
     # A dotted capital I is the one letter whose lower case is longer, which would move offsets.
-    return text.replace("\u0130", "i").lower()
+    return text.replace("\u0130", "i").replace("\u2019", "'").lower()
 
 
 def _inside_word(text: str, at: int) -> bool:

@@ -19,6 +19,8 @@ from probescope.errors import ProbescopeError
 MAX_MEGABYTES = 200  # after decompression
 MAX_ROWS = 1_000_000
 
+# Latin code pages cannot be told apart by a few accents, so only the commonest is a candidate.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "cp949", "gb18030"]
 _HEADER_SEARCH_ROWS = 50
 _NO_SEPARATOR = "\x1f"  # for a single column, in which a comma is only a comma
 _SEPARATORS = (_NO_SEPARATOR, ",", ";", "\t", "|")
@@ -108,7 +110,7 @@ def _check_row_count(path: Path, count: int) -> None:
 
 
 def _text(path: Path) -> str:
-    decoded = charset_normalizer.from_path(path).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
     if decoded is None:
         raise ProbescopeError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     return str(decoded)
@@ -147,7 +149,7 @@ def _from_grid(path: Path, grid: Iterable[_NumberedCells], header_line: int, uni
             continue
         if unit == "line" and (len(cells) < width or any(map(cell_text, cells[width:]))):
             raise ProbescopeError(
-                f"{path}, line {line}: {len(cells)} cells under a header of {width}. "
+                f"{path}, line {line}: expected {width} cells, found {len(cells)}. "
                 "Give every column a cell, and put text that holds the separator in double quotes."
             )
         paired = itertools.zip_longest(headings, cells[:width])

@@ -83,6 +83,7 @@ def test_unknown_names_get_a_suggestion(from_lines):
         ("Mexico City is in Mexico.", "mexico", (18, 24)),
         ("Oman is no Roman.", "Oman", (0, 4)),
         ("İzmir is in TURKEY.", "Turkey", (12, 18)),
+        ("In Xi\u2019an.", "Xi'an", (3, 8)),
         ("It is C++.", "c++", (6, 9)),
         ("东京在日本。", "日本", (3, 5)),
     ],

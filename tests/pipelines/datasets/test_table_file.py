@@ -22,7 +22,7 @@ def read(path):
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
 @pytest.mark.parametrize("top", ["", "sep={}\n", '"My facts, v2; draft\n\nStatement\n'])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_dialects_give_the_same_rows(tmp_path, separator, top, encoding):
     body = FRAME.to_csv(sep=separator, index=False, header=["STATEMENT ", " Subject"])
     path = tmp_path / "a[1].CSV"
@@ -64,8 +64,8 @@ def test_a_single_column_keeps_its_commas(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "statement,subject\na,b\nc,d,e\n", "line 3: 3 cells"),
-        ("a.csv", "statement,subject\na\n", "line 2: 1 cell"),
+        ("a.csv", "statement,subject\na,b\nc,d,e\n", "line 3: expected 2 cells, found 3"),
+        ("a.csv", "statement,subject\na\n", "line 2: expected 2 cells, found 1"),
         ("a.csv", 'statement,subject\na,b\n"c,d\ne,f\n', "line 3: an unbalanced quote"),
         ("a.csv", "statement,Statement,subject\na,b,c\n", "two columns named"),
         ("a.csv", "", "no rows"),
