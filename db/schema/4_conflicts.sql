@@ -18,6 +18,7 @@ CREATE TABLE conflict_estimates (
     p_value DOUBLE,             -- the two nulls only
     n INTEGER NOT NULL,
     replicates INTEGER,
+    refitted BOOLEAN,           -- the interval also resamples the source and refits the directions
     status VARCHAR NOT NULL,
     reason VARCHAR
 );

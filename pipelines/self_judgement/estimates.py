@@ -1,0 +1,126 @@
+"""Running analyses over the layers, and writing what they give as rows of `conflict_estimates`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from probescope.errors import NotEstimableError
+from probescope.pipelines.context import Context
+from probescope.pipelines.self_judgement.transfers import AtLayer, Layer, Transfer
+from probescope.probes.arrays import Floats
+from probescope.probes.bootstrap import summarise
+from probescope.probes.nulls import rank_p_value
+
+Row: TypeAlias = dict[str, Any]
+
+COMPONENT_STATISTICS = ("meta_sj", "truth_oc", "delta_cb")
+
+
+@dataclass(frozen=True)
+class Measure:
+    at: AtLayer  # gives (statistics, 1 + replicates); the first column is the estimate
+    n: int
+    refitted: bool = False
+    null: bool = False  # the replicates are null draws
+
+
+@dataclass(frozen=True)
+class Analysis:
+    transfer: Transfer
+    control: str
+    prepare: Callable[[Transfer], Measure]  # may raise NotEstimableError
+    statistics: Sequence[str] = COMPONENT_STATISTICS
+    curve: bool = False  # a row for each layer
+    window: bool = True  # a row for the mean over the window
+
+
+def window_layers(n_layers: int) -> list[int]:
+    """Those from 40% to 80% of the depth, in whole numbers so that the ends are exact."""
+    return [n for n in range(n_layers) if 2 * (n_layers - 1) <= 5 * n <= 4 * (n_layers - 1)]
+
+
+def estimate(context: Context, analyses: Sequence[Analysis], title: str) -> list[Row]:
+    """Layers are the outer loop, so each is read once and only one is in memory."""
+    window = [n for n in window_layers(context.model.n_layers) if n in context.layers]
+    rows: list[Row] = []
+    ready: list[tuple[Analysis, Measure]] = []
+    for analysis in analyses:
+        try:
+            ready.append((analysis, analysis.prepare(analysis.transfer)))
+        except NotEstimableError as error:
+            rows += _refused(analysis, str(error))
+
+    totals: list[Any] = [0.0] * len(ready)
+    layers = context.layers if any(analysis.curve for analysis, _ in ready) else window
+    for number in context.progress.track(layers if ready else [], title):
+        layer, in_window = Layer(number), number in window
+        for place, (analysis, measure) in enumerate(ready):
+            if analysis.curve or in_window:
+                values = measure.at(layer)
+                if any(layer[sample].constant for sample in analysis.transfer.samples):
+                    values[:] = np.nan  # all scores tie, which would pass for an AUC of 0.5
+                if in_window:
+                    totals[place] += values
+                if analysis.curve:
+                    rows += _measured(analysis, measure, values, number, in_window)
+
+    for (analysis, measure), total in zip(ready, totals, strict=True):
+        if not window:
+            rows += _refused(analysis, _no_window(context.model.n_layers))
+        elif analysis.window:
+            rows += _measured(analysis, measure, total / len(window), None, True)
+    return rows
+
+
+def _measured(
+    analysis: Analysis, measure: Measure, values: Floats, layer: int | None, in_window: bool
+) -> Iterator[Row]:
+    for key, drawn in zip(_keys(analysis), values, strict=True):
+        row = key | {"layer": layer, "in_window": in_window, "n": measure.n}
+        try:
+            row |= asdict(summarise(drawn)) | {"status": "ok"}
+        except NotEstimableError:
+            reason = "The activations are constant or not finite. Try other layers, or float32."
+            yield row | {"status": "not_estimable", "reason": reason}
+            continue
+        if measure.null:
+            yield row | {"p_value": rank_p_value(drawn[0], drawn[1:][np.isfinite(drawn[1:])])}
+        else:
+            yield row | {"refitted": measure.refitted}
+
+
+def _refused(analysis: Analysis, reason: str) -> list[Row]:
+    n = len(analysis.transfer.target.conflicts)
+    refusal = {
+        "layer": None,
+        "in_window": True,
+        "n": n,
+        "status": "not_estimable",
+        "reason": reason,
+    }
+    return [key | refusal for key in _keys(analysis)] if analysis.window else []
+
+
+def _keys(analysis: Analysis) -> list[Row]:
+    source, target = analysis.transfer.samples
+    key = {
+        "source": source.domain,
+        "target": target.domain,
+        "rule": target.rule,
+        "threshold": target.threshold,
+        "draw": target.draw,
+        "control": analysis.control,
+    }
+    return [key | {"statistic": statistic} for statistic in analysis.statistics]
+
+
+def _no_window(n_layers: int) -> str:
+    layers = window_layers(n_layers)
+    if not layers:
+        return "The model has no layer between 40% and 80% of its depth. Use a deeper model."
+    return (
+        f"No extracted layer lies in the window. Add one from {layers[0]} to {layers[-1]} "
+        "with --layers."
+    )

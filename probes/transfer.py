@@ -1,0 +1,93 @@
+"""Scoring answers with directions that were fitted on other answers."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from probescope.probes.arrays import Bools, Floats, Ints, Labels
+from probescope.probes.auc import weighted_auc
+from probescope.probes.quadrants import QUADRANTS
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Centred:
+    """Activations less their mean, which in float32 products would swamp their differences."""
+
+    mean: Floats  # float64
+    deviations: Floats  # float32, (rows, hidden size)
+    constant: bool
+
+    @classmethod
+    def of(cls, activations: Floats) -> Self:
+        mean = activations.mean(axis=0, dtype=np.float64)
+        deviations = np.empty(activations.shape, np.float32)
+        np.subtract(activations, mean, out=deviations, casting="same_kind")
+        return cls(mean, deviations, not deviations.any())
+
+
+def project(contrasts: Floats, source: Floats, target: Floats) -> Floats:
+    """Score `target`'s rows with the direction of each contrast: (..., source rows) -> (..., rows).
+
+    With many contrasts the cheaper order is the Gram matrix first, and no direction is ever formed.
+    """
+    flat = contrasts.reshape(-1, len(source))
+    scores: Floats = np.linalg.multi_dot([flat, source, target.T])
+    return scores.reshape(*contrasts.shape[:-1], len(target))
+
+
+def transfer_scores(contrasts: Floats, source: Centred, target: Centred) -> Floats:
+    """`(x - source mean) . W`: (directions, source rows) -> (directions, target rows)."""
+    directions = contrasts @ source.deviations
+    shift = directions @ (target.mean - source.mean)
+    scores: Floats = directions @ target.deviations.T + shift[:, None]
+    return scores
+
+
+def question_folds(questions: Labels, quadrants: Labels, rng: np.random.Generator) -> Ints:
+    """Each row's fold. A question stays whole, and questions with the same cells are dealt evenly.
+
+    Were cell shares to differ between folds, so would the training centres, against the held-out
+    rows' labels, and an AUC on the pooled scores would be pulled down.
+    """
+    names, question = np.unique(questions, return_inverse=True)
+    counts = [np.bincount(question, quadrants == cell) for cell in QUADRANTS]
+    order = np.lexsort([rng.permutation(len(names)), *counts])
+    return (np.argsort(order) % FOLDS)[question]
+
+
+def training_weights(folds: Ints) -> Floats:
+    """(folds, rows): 1 on the rows that each fold's directions are fitted on."""
+    weights: Floats = (folds != np.arange(FOLDS)[:, None]).astype(np.float64)
+    return weights
+
+
+def held_out_scores(
+    contrasts: Floats, source: Centred, source_folds: Ints, target: Centred, target_folds: Ints
+) -> Floats:
+    """Score each row with the centre and the directions of the other folds.
+
+    `contrasts` is (..., folds, source rows), fitted under `training_weights(source_folds)`.
+    """
+    training = training_weights(source_folds)
+    shares = (training / training.sum(axis=1, keepdims=True)).astype(np.float32)
+    centres = (shares @ source.deviations + (source.mean - target.mean)).astype(np.float32)
+    scores = np.empty((*contrasts.shape[:-2], len(target_folds)))
+    for fold, centre in enumerate(centres):
+        held_out = target_folds == fold
+        scores[..., held_out] = project(
+            contrasts[..., fold, :], source.deviations, target.deviations[held_out] - centre
+        )
+    return scores
+
+
+def component_aucs(scores: Floats, endorsed: Bools, weights: Floats) -> Floats:
+    """AUC(W_meta -> SJ), AUC(W_truth -> OC) and Delta_CB on conflicts: (3, weightings).
+
+    `scores` is (2, rows), or (2, weightings, rows) when refitted. On conflicts OC is not SJ.
+    """
+    meta = weighted_auc(scores[0], endorsed, weights)
+    truth = weighted_auc(scores[1], ~endorsed, weights)
+    return np.array([meta, truth, meta - truth])
