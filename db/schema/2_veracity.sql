@@ -29,7 +29,8 @@ CREATE TABLE fitted_probes (
     reason VARCHAR
 );
 
--- Sorted nonconformity scores of the calibration rows.
+-- Sorted nonconformity scores of the calibration rows: -y * s for a head, and for the whole probe
+-- the log-odds of the margin score.
 CREATE TABLE calibrations (
     dataset VARCHAR NOT NULL,
     probe VARCHAR NOT NULL,
@@ -52,7 +53,9 @@ CREATE TABLE statement_scores (
     probability_neither FLOAT, -- NULL under a two-class probe
     p_value_true DOUBLE,       -- conformal: the label is in the set when this exceeds alpha
     p_value_false DOUBLE,
-    p_value_neither DOUBLE
+    p_value_neither DOUBLE,
+    outcome VARCHAR            -- a label or abstain; only for zero-shot, which has no p-values,
+                               -- and whose probabilities leave the rest of the mass to abstaining
 );
 
 CREATE TABLE probe_estimates (
@@ -86,7 +89,7 @@ CREATE TABLE head_geometry (
     one_axis_effective_rank DOUBLE
 );
 
--- Test rows' last tokens on the first two principal components of the training rows.
+-- Test rows' last tokens on the first two principal components of the z-scored training rows.
 CREATE TABLE statement_projections (
     dataset VARCHAR NOT NULL,
     layer INTEGER NOT NULL,

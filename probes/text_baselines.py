@@ -1,0 +1,74 @@
+"""What can be told from a statement's text, with no model."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils.validation import check_is_fitted
+
+from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Floats, Labels
+
+_MAX_ITERATIONS = 2000
+
+
+class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Class-balanced logistic regression on features of each text."""
+
+    def __init__(self, C: float = 10.0) -> None:
+        self.C = C
+
+    def fit(self, X: Iterable[str], y: ArrayLike) -> Self:
+        """X holds the texts."""
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise NotEstimableError("The training rows hold one class; add rows of another.")
+        regression = LogisticRegression(C=self.C, class_weight="balanced", max_iter=_MAX_ITERATIONS)
+        self.pipeline_ = make_pipeline(self._features(), regression).fit(X, codes)
+        if regression.n_iter_.max() >= _MAX_ITERATIONS:
+            raise NotEstimableError("Logistic regression did not converge; lower C.")
+        self.settings_ = {"C": float(self.C), "features": regression.n_features_in_}
+        return self
+
+    def logits(self, X: Iterable[str]) -> Floats:
+        """(texts, classes), in the order of `classes_`."""
+        check_is_fitted(self, "pipeline_")
+        scores: Floats = self.pipeline_.decision_function(X)
+        return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+
+    def predict_proba(self, X: Iterable[str]) -> Floats:
+        probabilities: Floats = softmax(self.logits(X), axis=1)
+        return probabilities
+
+    def predict(self, X: Iterable[str]) -> Labels:
+        likeliest = self.logits(X).argmax(axis=1)
+        labels: Labels = self.classes_[likeliest]
+        return labels
+
+    def _features(self) -> Any:
+        raise NotImplementedError
+
+
+class CharNgrams(TextBaseline):
+    """Reads the TF-IDF of runs of one to four characters."""
+
+    def _features(self) -> Any:
+        return TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False)
+
+
+class TextLength(TextBaseline):
+    """Reads the numbers of characters and of words."""
+
+    def _features(self) -> Any:
+        return make_pipeline(FunctionTransformer(_lengths), StandardScaler())
+
+
+def _lengths(texts: Iterable[str]) -> Floats:
+    return np.array([(len(text), len(text.split())) for text in texts], np.float64)
