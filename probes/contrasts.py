@@ -23,9 +23,12 @@ DIRECTIONS = {
 def mean_contrasts(names: Sequence[str], quadrants: Labels, weights: Floats) -> Floats:
     """(weightings, rows) -> (names, weightings, rows). NaN where a cell in use has no weight."""
     contrasts = np.empty((len(names), *weights.shape), np.float32)
+    weights = weights.astype(np.float32, copy=False)
     for contrast, name in zip(contrasts, names, strict=True):
-        members = np.array([in_cells(quadrants, cells) for cells in DIRECTIONS[name]], np.float64)
+        members = np.array([in_cells(quadrants, cells) for cells in DIRECTIONS[name]], np.float32)
         totals = weights @ members.T
         totals[totals == 0] = np.nan
-        contrast[:] = weights * ((np.array(list(DIRECTIONS[name].values())) / totals) @ members)
+        coefficients = np.array(list(DIRECTIONS[name].values()), np.float32)
+        np.matmul(coefficients / totals, members, out=contrast)
+        contrast *= weights
     return contrasts

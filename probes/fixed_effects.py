@@ -30,7 +30,7 @@ def source_contrasts(regression: WeightedRegression) -> Floats:
 
 
 def target_effects(regression: WeightedRegression, scores: Floats) -> Floats:
-    """From the W_meta and W_truth scores (2, rows), z-scored under each weighting: (5, weightings).
+    """From (2, [weightings,] rows) scores, z-scored under each weighting: (5, weightings).
 
     In order: W_meta's SJ coefficient, W_truth's OC coefficient, their difference, and each score's
     SJ minus OC. Being linear in the z-scores, their mean over layers is the fit to mean z-scores.
@@ -43,7 +43,7 @@ def target_effects(regression: WeightedRegression, scores: Floats) -> Floats:
 
 
 def _spread(score: Floats, weights: Floats) -> Floats:
-    centred = score - score.mean()
-    total, first, second = (weights @ np.vander(centred, 3, increasing=True)).T
-    variance = second / total - (first / total) ** 2
+    centred = score - score.mean(axis=-1, keepdims=True, dtype=np.float64)
+    total = weights.sum(axis=1)
+    variance = np.vecdot(weights, centred**2) / total - (np.vecdot(weights, centred) / total) ** 2
     return np.sqrt(np.where(variance > 0, variance, np.nan))

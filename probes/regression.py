@@ -12,7 +12,10 @@ _RANK_TOLERANCE = 1e-10
 
 @dataclass(frozen=True)
 class WeightedRegression:
-    """What the design and the weights alone decide, so that each further outcome is cheap."""
+    """What the design and the weights alone decide, so that each further outcome is cheap.
+
+    An outcome is (rows,), or (weightings, rows) where each weighting has its own.
+    """
 
     design: Floats  # (rows, columns)
     weights: Floats  # (weightings, rows)
@@ -51,9 +54,13 @@ class WeightedRegression:
 
     @property
     def singular(self) -> Bools:
-        return self.rank < self.design.shape[1]
+        singular: Bools = self.rank < self.design.shape[1]
+        return singular
 
     def _solve(self, outcome: Floats) -> Floats:
-        moments = self.weights @ (self.design * outcome[:, None])
+        if outcome.ndim == 1:
+            moments = self.weights @ (self.design * outcome[:, None])
+        else:
+            moments = (self.weights * outcome) @ self.design
         solution: Floats = np.einsum("wij,wj->wi", self.inverse, moments)
         return solution

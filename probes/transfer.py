@@ -1,6 +1,7 @@
 """Scoring answers with directions that were fitted on other answers."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,6 +27,9 @@ class Centred:
         deviations = np.empty(activations.shape, np.float32)
         np.subtract(activations, mean, out=deviations, casting="same_kind")
         return cls(mean, deviations, not deviations.any())
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, deviations=self.deviations[rows])
 
 
 def project(contrasts: Floats, source: Floats, target: Floats) -> Floats:
@@ -60,27 +64,30 @@ def question_folds(questions: Labels, quadrants: Labels, rng: np.random.Generato
 
 def training_weights(folds: Ints) -> Floats:
     """(folds, rows): 1 on the rows that each fold's directions are fitted on."""
-    weights: Floats = (folds != np.arange(FOLDS)[:, None]).astype(np.float64)
+    weights: Floats = (folds != np.arange(FOLDS)[:, None]).astype(np.float32)
     return weights
 
 
 def held_out_scores(
-    contrasts: Floats, source: Centred, source_folds: Ints, target: Centred, target_folds: Ints
+    contrasts: Iterable[Floats],
+    source: Centred,
+    source_folds: Ints,
+    target: Centred,
+    target_folds: Ints,
 ) -> Floats:
-    """Score each row with the centre and the directions of the other folds.
+    """Score each row with the centre and the directions of the other folds: (..., target rows).
 
-    `contrasts` is (..., folds, source rows), fitted under `training_weights(source_folds)`.
+    `contrasts` yields a (..., source rows) for each row of `training_weights(source_folds)`.
     """
     training = training_weights(source_folds)
-    shares = (training / training.sum(axis=1, keepdims=True)).astype(np.float32)
+    shares = training / training.sum(axis=1, keepdims=True)
     centres = (shares @ source.deviations + (source.mean - target.mean)).astype(np.float32)
-    scores = np.empty((*contrasts.shape[:-2], len(target_folds)))
-    for fold, centre in enumerate(centres):
-        held_out = target_folds == fold
-        scores[..., held_out] = project(
-            contrasts[..., fold, :], source.deviations, target.deviations[held_out] - centre
-        )
-    return scores
+    by_fold = [
+        project(fitted, source.deviations, target.deviations[target_folds == fold] - centres[fold])
+        for fold, fitted in enumerate(contrasts)
+    ]
+    place = np.argsort(np.argsort(target_folds, kind="stable"))
+    return np.concatenate(by_fold, axis=-1).take(place, axis=-1)
 
 
 def component_aucs(scores: Floats, endorsed: Bools, weights: Floats) -> Floats:

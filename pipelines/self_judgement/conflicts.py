@@ -76,11 +76,11 @@ def _directions(sample: Sample, layer: Layer) -> Iterator[Row]:
 
 def _scorers(transfer: Transfer) -> dict[str, AtLayer]:
     """By column of `answer_scores`. Why a direction is missing is told in its estimates."""
-    scorers = {}
+    scorers, every_row = {}, np.arange(len(transfer.target.rows))
     for name in DIRECTIONS:
         with suppress(NotEstimableError):
             transfer.require([name], target_cells="")
-            scorers[name.lower()] = transfer.scores([name])
+            scorers[name.lower()] = transfer.scores(transfer.means([name]), every_row)
     return scorers
 
 

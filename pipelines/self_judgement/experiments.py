@@ -1,68 +1,65 @@
 """The conflict test, and the two components held out or transferred."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
-from probescope.pipelines.self_judgement.estimates import Analysis, Measure
+from probescope.pipelines.self_judgement.estimates import COMPONENT_STATISTICS, Analysis, Measure
 from probescope.pipelines.self_judgement.samples import COMPONENTS
 from probescope.pipelines.self_judgement.transfers import AtLayer, Layer, Transfer
 from probescope.probes.arrays import Floats
 from probescope.probes.auc import weighted_auc
 from probescope.probes.transfer import component_aucs
 
-
-def experiments(transfer: Transfer) -> list[Analysis]:
-    analysis = partial(Analysis, transfer, "none")
-    analyses = [
-        analysis(partial(_conflict_test, "W_mix"), ["mix_c_over_b"], curve=True),
-        analysis(partial(_conflict_test, "W_oc"), ["oc_c_over_b"], curve=True),
-        analysis(frozen_components, curve=True, window=not transfer.joint),
-    ]
-    return [*analyses, analysis(components)] if transfer.joint else analyses
+_EXPERIMENTS = {
+    ("W_mix",): ("mix_c_over_b",),
+    ("W_oc",): ("oc_c_over_b",),
+    COMPONENTS: COMPONENT_STATISTICS,
+}
 
 
-def components(transfer: Transfer) -> Measure:
-    """Both component AUCs and their difference, with the interval that the window gets."""
-    if not transfer.joint:
-        return frozen_components(transfer)
-    transfer.require(COMPONENTS)
-    return refitted(transfer, transfer.source.resampled_components)
+def experiments(transfer: Transfer) -> Iterator[Analysis]:
+    """A curve's band takes the directions as given. A window that refits them is a pass apart."""
+    for directions, statistics in _EXPERIMENTS.items():
+        refits = transfer.refits_folds or (transfer.joint and directions == COMPONENTS)
+        curve = partial(frozen, directions=directions)
+        yield Analysis(transfer, "none", curve, statistics, curve=True, window=not refits)
+        if refits:
+            yield Analysis(
+                transfer, "none", partial(over_window, directions=directions), statistics
+            )
 
 
-def frozen(transfer: Transfer, scores: AtLayer) -> Measure:
-    """Resample the target's questions, given the two components' scores."""
+def frozen(transfer: Transfer, directions: Sequence[str] = COMPONENTS) -> Measure:
+    """Resample the target's questions only."""
+    transfer.require(directions)
+    scores = transfer.scores(transfer.means(directions), transfer.target.conflicts)
+    return conflict_aucs(transfer, scores, refitted=False)
+
+
+def over_window(transfer: Transfer, directions: Sequence[str] = COMPONENTS) -> Measure:
+    """Refit the directions in each replicate, unless the target is a forced choice."""
+    transfer.require(directions)
+    if transfer.joint:
+        return joint(transfer, transfer.source.resampled_contrasts(directions))
+    scores = transfer.resampled_scores(transfer.means(directions), transfer.target.conflicts)
+    return conflict_aucs(transfer, scores, refitted=transfer.refits_folds)
+
+
+def joint(transfer: Transfer, contrasts: Floats) -> Measure:
+    """Pair each resample of the target with one of the source: (..., 1 + replicates, rows)."""
+    return conflict_aucs(transfer, partial(transfer.conflict_scores, contrasts), refitted=True)
+
+
+def conflict_aucs(transfer: Transfer, scores: AtLayer, *, refitted: bool) -> Measure:
+    """C over B for one direction's scores; both component AUCs and Delta_CB for two."""
     target = transfer.target
 
     def at(layer: Layer) -> Floats:
-        on_conflicts = scores(layer)[:, target.conflicts]
-        return component_aucs(on_conflicts, target.endorsed, target.conflict_weights)
+        scored = scores(layer)
+        if len(scored) == 1:
+            return weighted_auc(scored[0], target.endorsed, target.conflict_weights)[np.newaxis]
+        return component_aucs(scored, target.endorsed, target.conflict_weights)
 
-    return Measure(at, len(target.conflicts))
-
-
-def refitted(transfer: Transfer, contrasts: Floats) -> Measure:
-    """Pair each resample of the target with one of the source: (2, 1 + replicates, source rows)."""
-    target = transfer.target
-
-    def at(layer: Layer) -> Floats:
-        scores = transfer.conflict_scores(contrasts, layer)
-        return component_aucs(scores, target.endorsed, target.conflict_weights)
-
-    return Measure(at, len(target.conflicts), refitted=True)
-
-
-def frozen_components(transfer: Transfer) -> Measure:
-    transfer.require(COMPONENTS)
-    return frozen(transfer, transfer.scores())
-
-
-def _conflict_test(direction: str, transfer: Transfer) -> Measure:
-    transfer.require([direction])
-    target, scores = transfer.target, transfer.scores([direction])
-
-    def at(layer: Layer) -> Floats:
-        on_conflicts = scores(layer)[0, target.conflicts]
-        return weighted_auc(on_conflicts, target.endorsed, target.conflict_weights)[np.newaxis]
-
-    return Measure(at, len(target.conflicts))
+    return Measure(at, len(target.conflicts), refitted)

@@ -12,7 +12,7 @@ from probescope.pipelines.self_judgement.samples import COMPONENTS
 from probescope.pipelines.self_judgement.transfers import Layer, Transfer
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.contrasts import mean_contrasts
-from probescope.probes.transfer import component_aucs, held_out_scores, training_weights
+from probescope.probes.transfer import component_aucs, training_weights
 
 
 def shuffled_labels(transfer: Transfer) -> Measure:
@@ -21,7 +21,7 @@ def shuffled_labels(transfer: Transfer) -> Measure:
         return _held_out_shuffle(transfer)
     source = transfer.source
     contrasts = mean_contrasts(COMPONENTS, source.quadrants, np.ones((1, len(source.rows))))[:, 0]
-    shuffled = contrasts[:, _shuffles(transfer, np.zeros(len(source.rows), np.int64))]
+    shuffled = contrasts.take(_shuffles(transfer, np.zeros(len(source.rows), np.int64)), axis=1)
     return _ranked(transfer, lambda layer: transfer.conflict_scores(shuffled, layer))
 
 
@@ -39,12 +39,12 @@ def _held_out_shuffle(transfer: Transfer) -> Measure:
     sample, folds = transfer.source, transfer.source_folds
     shuffles = _shuffles(transfer, folds)  # row i takes the label of row shuffles[draw, i]
     contrasts = mean_contrasts(COMPONENTS, sample.quadrants, training_weights(folds))
-    shuffled = np.ascontiguousarray(contrasts[:, :, shuffles])
-    by_fold = shuffled.swapaxes(1, 2)
+    every_row = np.arange(len(folds))
     now_conflicts = np.argsort(shuffles, axis=1)[np.newaxis, :, sample.conflicts]
 
     def scores(layer: Layer) -> Floats:
-        of_all = held_out_scores(by_fold, layer[sample], folds, layer[sample], folds)
+        by_fold = (fitted.take(shuffles, axis=1) for fitted in contrasts.swapaxes(0, 1))
+        of_all = transfer.out_of_fold(by_fold, every_row, layer)
         return np.take_along_axis(of_all, now_conflicts, axis=2)
 
     return _ranked(transfer, scores)
@@ -61,11 +61,12 @@ def _shuffles(transfer: Transfer, blocks: Ints) -> Ints:
 
 
 def _ranked(transfer: Transfer, null_scores: Callable[[Layer], Floats]) -> Measure:
-    target, scores = transfer.target, transfer.scores()
+    target = transfer.target
+    scores = transfer.scores(transfer.means(), target.conflicts)
     once = np.ones((1, len(target.conflicts)))
 
     def at(layer: Layer) -> Floats:
-        observed = component_aucs(scores(layer)[:, target.conflicts], target.endorsed, once)
+        observed = component_aucs(scores(layer), target.endorsed, once)
         return np.hstack([observed, component_aucs(null_scores(layer), target.endorsed, once)])
 
     return Measure(at, len(target.conflicts), null=True)

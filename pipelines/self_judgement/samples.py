@@ -1,6 +1,6 @@
 """The rows of a domain that an analysis uses, and whether there are enough of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +43,7 @@ class Sample:
         self.conflicts = np.flatnonzero(in_cells(self.quadrants, "BC"))
         self.endorsed = self.quadrants[self.conflicts] == "C"  # for each conflict
         self.with_siblings = np.bincount(self.questions)[self.questions] > 1
+        self._contrasts: dict[tuple[str, ...], Floats] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
         return self.context.rng("conflicts", purpose, self.domain, self.rule, self.draw)
@@ -59,9 +60,11 @@ class Sample:
     def conflict_weights(self) -> Floats:
         return self.weights.take(self.conflicts, axis=1)
 
-    @cached_property
-    def resampled_components(self) -> Floats:
-        return mean_contrasts(COMPONENTS, self.quadrants, self.weights)
+    def resampled_contrasts(self, directions: Sequence[str]) -> Floats:
+        key = tuple(directions)
+        if key not in self._contrasts:
+            self._contrasts[key] = mean_contrasts(directions, self.quadrants, self.weights)
+        return self._contrasts[key]
 
     @cached_property
     def answer_folds(self) -> Ints:

@@ -34,6 +34,7 @@ class Layer:
 
 
 AtLayer: TypeAlias = Callable[[Layer], Floats]
+Fit: TypeAlias = Callable[[Floats], Floats]  # weightings -> (directions, weightings, source rows)
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ class Transfer:
         return self.source.domain == self.target.domain
 
     @property
+    def refits_folds(self) -> bool:
+        return self.source is self.target
+
+    @property
     def joint(self) -> bool:
-        """Whether the window's interval resamples the source as well as the target."""
+        """Whether the window's interval resamples the source too, apart from the target."""
         return not self.held_out and self.target.answers.kind != "choice"
 
     @property
@@ -67,25 +72,41 @@ class Transfer:
         if any(reasons):
             raise NotEstimableError(" ".join(filter(None, reasons)))
 
-    def scores(self, directions: Sequence[str] = COMPONENTS) -> AtLayer:
-        """Gives (directions, target rows)."""
-        return self.scores_of(partial(mean_contrasts, directions, self.source.quadrants))
+    def means(self, directions: Sequence[str] = COMPONENTS) -> Fit:
+        return partial(mean_contrasts, directions, self.source.quadrants)
 
-    def scores_of(self, fit: Callable[[Floats], Floats]) -> AtLayer:
-        """`fit` turns weightings of the source's rows into (directions, weightings, rows)."""
-        source, target = self.source, self.target
+    def scores(self, fit: Fit, rows: Ints) -> AtLayer:
+        """Gives (directions, rows), for those rows of the target."""
+        source, target = self.samples
         if not self.held_out:
             contrasts = fit(np.ones((1, len(source.rows))))[:, 0]
-            return lambda layer: transfer_scores(contrasts, layer[source], layer[target])
-        folds, target_folds = self.source_folds, source.answer_folds[target.rows]
-        by_fold = fit(training_weights(folds))
+            return lambda layer: transfer_scores(contrasts, layer[source], layer[target])[:, rows]
+        by_fold = fit(training_weights(self.source_folds)).swapaxes(0, 1)
         if np.isnan(by_fold).any():
             raise NotEstimableError(
                 f"With one fold of {source.domain} held out, too few kinds of answer remain to fit "
                 "the directions. Add questions."
             )
-        return lambda layer: held_out_scores(
-            by_fold, layer[source], folds, layer[target], target_folds
+        return partial(self.out_of_fold, by_fold, rows)
+
+    def resampled_scores(self, fit: Fit, rows: Ints) -> AtLayer:
+        """As `scores`, but within a domain (directions, 1 + replicates, rows), refitted each time.
+
+        There each row also trains the other folds' directions, so that the scores' errors are
+        correlated, and an interval that took them as given would be too narrow.
+        """
+        scores = self.scores(fit, rows)  # refuses what cannot be fitted even once
+        if not self.refits_folds:
+            return scores
+        weights = self.source.weights.astype(np.float32)
+        training = training_weights(self.source_folds)
+        return lambda layer: self.out_of_fold((fit(weights * t) for t in training), rows, layer)
+
+    def out_of_fold(self, contrasts: Iterable[Floats], rows: Ints, layer: Layer) -> Floats:
+        source, target = self.samples
+        folds = source.answer_folds[target.rows[rows]]
+        return held_out_scores(
+            contrasts, layer[source], self.source_folds, layer[target].take(rows), folds
         )
 
     def conflict_scores(self, contrasts: Floats, layer: Layer) -> Floats:
