@@ -1,5 +1,8 @@
 """The script that Streamlit runs for every visit and every click."""
 
-import streamlit as st
+import sys
+from pathlib import Path
 
-st.title("probescope")
+from probescope.app.shell import show
+
+show(Path(sys.argv[1]), live=sys.argv[2] == "live")

@@ -16,6 +16,6 @@ def _leave_with_parent() -> None:
 if __name__ == "__main__":
     # Streamlit looks this machine's addresses up on the internet whenever a page of an unknown
     # origin connects, and has no option against it.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     cli.main(prog_name="streamlit")

@@ -1,0 +1,62 @@
+"""A grid of coloured cells with their numbers written in."""
+
+import altair as alt
+import pandas as pd
+
+from probescope.app.charts.style import GREY, Drawing, names_axis
+
+_SIGNED = ["#B35806", "#F4F4F4", "#542788"]
+_SHARES = ["#F4F4F4", "#1B5E8C"]
+
+
+def matrix(
+    table: pd.DataFrame,
+    title: str,
+    *,
+    signed: bool,
+    row_title: str | None = None,
+    column_title: str | None = None,
+    row_height: int = 56,
+    write_cells: bool = True,
+) -> Drawing:
+    """`table` has `row`, `column`, `text`, and a `value` from -1 if `signed`, else 0, up to 1.
+
+    A cell without a value is left uncoloured. A `detail` column goes into the tooltip.
+    """
+    tips = [
+        alt.Tooltip("row:N", title=row_title or "Row"),
+        alt.Tooltip("column:N", title=column_title or "Column"),
+        alt.Tooltip("text:N", title="Value"),
+        *([alt.Tooltip("detail:N", title="Note")] if "detail" in table else []),
+    ]
+    table = table.filter(["row", "column", "value", "text", "detail"])
+    columns = list(dict.fromkeys(table["column"]))
+    across, down = names_axis(), names_axis()
+    across.title, across.orient, down.title = column_title, "top", row_title
+    across.labelAngle = -45 if len(columns) > 5 else 0
+    base = alt.Chart(table).encode(
+        x=alt.X("column:N", scale=alt.Scale(domain=columns), axis=across),
+        y=alt.Y("row:N", scale=alt.Scale(domain=list(dict.fromkeys(table["row"]))), axis=down),
+        tooltip=tips,
+    )
+    scale = alt.Scale(
+        domain=[-1, 0, 1] if signed else [0, 1],
+        range=_SIGNED if signed else _SHARES,
+        interpolate="lab",
+    )
+    legend = alt.Legend(title=title, orient="bottom", titleLimit=0, gradientLength=180)
+    parts = [
+        base.transform_filter("isValid(datum.value) && isFinite(datum.value)")
+        .mark_rect(stroke=GREY, strokeWidth=0.5)
+        .encode(color=alt.Color("value:Q", scale=scale, legend=legend))
+    ]
+    if write_cells:
+        ink = (
+            f"!isValid(datum.value) || !isFinite(datum.value) ? '{GREY}' "
+            ": abs(datum.value) > 0.62 ? 'white' : 'black'"
+        )
+        words = base.mark_text(color=alt.ExprRef(ink), lineBreak="\n", fontSize=12)
+        lift = "-7 * (length(split(datum.text, '\\n')) - 1)"
+        words.mark.dy = alt.ExprRef(lift)
+        parts.append(words.encode(text="text:N"))
+    return alt.layer(*parts, height=alt.Step(row_height))

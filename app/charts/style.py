@@ -1,0 +1,60 @@
+"""One colour for each label and each direction. All are told apart under colour blindness when
+shown together (Okabe and Ito's palette, and Paul Tol's), and show on light and dark pages."""
+
+from typing import TypeAlias
+
+import altair as alt
+
+Drawing: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart
+
+GREY = "#868B96"
+INK = "currentColor"  # the page's text colour, in either theme
+LABELS = {"true": "#1A80C4", "false": "#D55E00", "neither": "#CC79A7"}
+DELTA = "#8A72D6"
+CONTRAST = (DELTA, GREY)  # for two ways of measuring one thing
+_DIRECTIONS = {
+    "W_meta": "#E69F00",
+    "W_truth": "#009E73",
+    "W_mix": "#CC79A7",
+    "W_oc": "#56B4E9",
+    "sawmil": "#4477CC",
+    "mean_difference": "#EE6677",
+    "ttpd": "#44AA99",
+    "supervised_pca": "#999933",
+    "svm": "#AA4499",
+    "logistic": "#B5793A",
+}
+
+
+def colour(direction: str) -> str:
+    """A probe's heads share its colour, and baselines are grey."""
+    return _DIRECTIONS.get(direction) or _DIRECTIONS.get(direction.rpartition("_")[0], GREY)
+
+
+def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
+    return alt.Color(
+        "series:N",
+        scale=alt.Scale(domain=list(colours), range=list(colours.values())),
+        legend=series_legend(len(colours)) if legend else None,
+    )
+
+
+def series_shape(colours: dict[str, str], *, legend: bool = True) -> alt.Shape:
+    return alt.Shape(
+        "series:N",
+        scale=alt.Scale(domain=list(colours)),
+        legend=series_legend(len(colours)) if legend else None,
+    )
+
+
+def series_legend(entries: int) -> alt.Legend:
+    return alt.Legend(
+        title=None, orient="bottom", labelLimit=0, columns=min(entries, 3), symbolOpacity=1
+    )
+
+
+def names_axis() -> alt.Axis:
+    """For names, which are wrapped at their line breaks and never cut short."""
+    return alt.Axis(
+        title=None, labelLimit=0, labelOverlap=False, labelExpr="split(datum.label, '\\n')"
+    )

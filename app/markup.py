@@ -1,0 +1,113 @@
+"""HTML for text that may come from a user or a run file. Every argument is escaped.
+
+Streamlit's own captions, alerts and tables render Markdown, which fetches images.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Literal
+
+Tone = Literal["info", "warning", "error"]
+
+STYLE = """<style>
+[data-testid=stMainBlockContainer] { padding: 3.5rem 2.5rem 4rem; max-width: 1240px }
+@media (max-width: 640px) { [data-testid=stMainBlockContainer] { padding: 3.5rem 1rem } }
+[data-testid=stHtml] { overflow-wrap: anywhere }
+.ps-caption { font-size: .875rem; opacity: .75; margin: 0; max-width: 60rem }
+.ps-text { margin: 0; max-width: 60rem }
+.ps-notice { padding: .6rem .9rem; border-left: 4px solid var(--tone); border-radius: 4px;
+  background: color-mix(in srgb, var(--tone) 12%, transparent); font-size: .92rem }
+.ps-info { --tone: #1A80C4 } .ps-warning { --tone: #E69F00 } .ps-error { --tone: #D55E00 }
+.ps-notice progress { display: block; width: 100%; height: .6rem; accent-color: #1A80C4 }
+.ps-finding b { font-size: 1.1rem; font-weight: 600 }
+.ps-finding p { font-size: .92rem; margin: .5rem 0 0 }
+.ps-tiles { display: grid; gap: .75rem;
+  grid-template-columns: repeat(auto-fit, minmax(11rem, 1fr)) }
+.ps-tile { border: 1px solid #868B9655; border-top: 3px solid var(--tone); border-radius: 6px;
+  padding: .6rem .9rem }
+.ps-tile b { display: block; font-size: 1.6rem; font-weight: 600; line-height: 1.35 }
+.ps-tile span { font-size: .85rem; opacity: .8 }
+.ps-scroll { overflow: auto; max-height: 42rem }
+.ps-table { border-collapse: collapse; width: 100%; font-size: .875rem;
+  font-variant-numeric: tabular-nums; overflow-wrap: break-word }
+.ps-table th { text-align: left; font-weight: 600; vertical-align: bottom }
+.ps-table th, .ps-table td { padding: .4rem .7rem; border-bottom: 1px solid #868B9640 }
+.ps-quadrants { width: 100%; table-layout: fixed; border-spacing: 6px; border-collapse: separate }
+.ps-quadrants th { font-size: .875rem; font-weight: 600; text-align: center }
+.ps-quadrants th:first-child { width: 5.5rem }
+.ps-quadrants td { text-align: center; padding: .9rem .4rem; border-radius: 6px;
+  background: #868B961F; font-size: .85rem }
+.ps-quadrants td.ps-conflict { background: #8A72D638 }
+.ps-quadrants b { display: block; font-size: 2rem; font-weight: 600 }
+.ps-token { white-space: pre-wrap; padding: .3rem .1rem; margin-right: 1px; border-radius: 3px;
+  line-height: 2.3; font-size: 1.1rem;
+  background: color-mix(in srgb, var(--tone) var(--strength), transparent) }
+.ps-confident { border-bottom: 3px solid var(--tone) }
+</style>"""
+
+
+def paragraph(text: str) -> str:
+    return f'<p class="ps-text">{escape(text)}</p>'
+
+
+def caption(text: str) -> str:
+    return f'<p class="ps-caption">{escape(text)}</p>'
+
+
+def notice(text: str, tone: Tone, fraction: float | None = None) -> str:
+    bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress>'
+    return f'<div class="ps-notice ps-{tone}" role="status">{escape(text)}{bar}</div>'
+
+
+def finding(question: str, answer: Iterable[str]) -> str:
+    sentences = "".join(f"<p>{escape(sentence)}</p>" for sentence in answer)
+    return f'<div class="ps-finding"><b>{escape(question)}</b>{sentences}</div>'
+
+
+def tiles(entries: Iterable[tuple[str, str, str, str]]) -> str:
+    """Each entry is a name, a value, a line below the value, and a colour."""
+    cells = "".join(
+        f'<div class="ps-tile" style="--tone: {escape(colour)}"><span>{escape(name)}</span>'
+        f"<b>{escape(value)}</b><span>{escape(detail)}</span></div>"
+        for name, value, detail, colour in entries
+    )
+    return f'<div class="ps-tiles">{cells}</div>'
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
+    body = "".join(
+        "<tr>" + "".join(f"<td>{escape(str(cell))}</td>" for cell in row.values()) + "</tr>"
+        for row in rows
+    )
+    return (
+        f'<div class="ps-scroll"><table class="ps-table"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody></table></div>"
+    )
+
+
+def tokens(entries: Iterable[tuple[str, str, float, bool, str]]) -> str:
+    """Each entry is a token, a colour, its strength from 0 to 1, an underline, and a tooltip."""
+    return "<div>{}</div>".format(
+        "".join(
+            f'<span class="ps-token{" ps-confident" * underlined}" title="{escape(tip)}" '
+            f'style="--tone: {escape(colour)}; --strength: {strength * 60:.0f}%">'
+            f"{escape(text)}</span>"
+            for text, colour, strength, underlined, tip in entries
+        )
+    )
+
+
+def quadrants(counts: Mapping[str, int], high: str, low: str) -> str:
+    """`high` and `low` name the two sides of self-judgement."""
+
+    def cell(letter: str) -> str:
+        kind = "conflict" if letter in "BC" else "agreement"
+        return f'<td class="ps-{kind}">{letter}<b>{counts[letter]:,}</b>{kind}</td>'
+
+    return (
+        f'<table class="ps-quadrants"><tr><th></th><th>{escape(high.capitalize())}<br>(SJ = 1)</th>'
+        f"<th>{escape(low.capitalize())}<br>(SJ = 0)</th></tr>"
+        f"<tr><th>Correct<br>(OC = 1)</th>{cell('A')}{cell('B')}</tr>"
+        f"<tr><th>Incorrect<br>(OC = 0)</th>{cell('C')}{cell('D')}</tr></table>"
+    )

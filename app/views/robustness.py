@@ -1,0 +1,142 @@
+"""The window estimate under every control, and the causal test of the two directions."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from probescope.app.charts.forest import among_nulls, forest
+from probescope.app.charts.style import colour
+from probescope.app.steering_wording import verdict
+from probescope.app.views import elements as ui
+from probescope.app.views.conflicts import COLOURS, COMPONENTS, fixed_effects
+from probescope.app.views.rule import choose_comparison
+from probescope.app.wording import (
+    CONTROLS,
+    NOT_ESTIMABLE,
+    SIDES,
+    STATISTICS,
+    Row,
+    interval,
+    number,
+    p_value,
+    span,
+)
+from probescope.db.reader import Run
+
+_NULLS = ("shuffled_labels", "random_directions")
+_PURPOSES = {
+    "none": "The main estimate",
+    "source_fixed_effects": "Fits the directions within questions",
+    "residualised": "Removes the answer's likelihood and length",
+    "letter_effects": "Also removes the option's letter",
+    "length_matched": "Keeps B and C answers of like length",
+    "xy_labels": "Judges with X and Y in place of Yes and No",
+    "second_draw": "Draws other pairs of answers",
+    "threshold_sweep": "Moves the rule's threshold",
+    "shuffled_labels": "Fits the directions to shuffled labels",
+    "random_directions": "Scores along random directions",
+}
+
+
+def show(run: Run) -> None:
+    ui.paragraph(
+        "A direction could seem to read self-judgement (SJ) or objective correctness (OC) while it "
+        "reads an answer's length, its likelihood or the type of question. Each control removes "
+        "one such explanation. A result that holds stays where it is from row to row."
+    )
+    windows = run.records("conflict_estimates", layer=None)
+    if not windows:
+        ui.absent(run, "conflict estimates", "Run a study with --model and --questions.")
+        return
+    source, target, rule = choose_comparison(run, windows)
+    rows = [r for r in windows if (r["source"], r["target"], r["rule"]) == (source, target, rule)]
+    _controls([row for row in rows if row["statistic"] in COMPONENTS], rule)
+    fixed_effects(rows)
+    _judgement_steering(run, source, rule)
+
+
+def _controls(rows: Sequence[Row], rule: str) -> None:
+    ui.heading("The estimate under each control")
+    rows = sorted(rows, key=lambda row: (list(CONTROLS).index(row["control"]), row["threshold"]))
+    if any(row["status"] == "ok" for row in rows):
+        table = pd.DataFrame(rows).assign(row=list(map(_control, rows)))
+        table["series"] = table["statistic"].map(STATISTICS)
+        table["null_band"] = table["control"].isin(_NULLS)
+        is_delta = table["statistic"] == "delta_cb"
+        left, right = st.columns([4, 3])
+        with left:
+            ui.chart(forest(table[is_delta], _colours(["delta_cb"]), "ΔCB"))
+        with right:
+            aucs, hues = table[~is_delta], _colours(COMPONENTS[:2])
+            ui.chart(
+                forest(aucs, hues, "AUC on conflicts", reference=0.5, domain=(0, 1), names=False)
+            )
+        ui.caption(
+            f"Means over the window, {rule} rule. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) "
+            "minus W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null "
+            "band and no interval: it holds 95% of the null draws, and its point is the real "
+            "estimate."
+        )
+        _numbers(rows)
+    ui.refusals(rows, _control)
+
+
+def _numbers(rows: Sequence[Row]) -> None:
+    lines: dict[str, dict[str, object]] = {}
+    for row in rows:
+        start = {"Control": _control(row), "What it does": _PURPOSES[row["control"]]}
+        line = lines.setdefault(_control(row), {**start, "Conflicts": f"{row['n']:,}"})
+        text = interval(row)
+        if row["control"] in _NULLS and row["status"] == "ok":
+            band = span(row["low"], row["high"])
+            text = f"{number(row['value'])}; null band {band}; one-sided {p_value(row['p_value'])}"
+        line[STATISTICS[row["statistic"]]] = text
+    ui.table(list(lines.values()))
+
+
+def _judgement_steering(run: Run, source: str, rule: str) -> None:
+    ui.heading("Does steering change the model's judgement?")
+    rows = run.records("judgement_steering", source=source, rule=rule)
+    if not rows:
+        ui.absent(run, "judgement steering here", "Set judgements under [steering] in the study.")
+        return
+    if measured := [row for row in rows if row["status"] == "ok"]:
+        table = pd.DataFrame(measured).rename(columns={"effect": "value", "null_effects": "nulls"})
+        table = table.assign(row=list(map(_arm, measured)), series=table["direction"])
+        hues = {name: colour(name) for name in table["series"]}
+        ui.chart(among_nulls(table, hues, "Change in the Yes/No log-odds, plus minus minus"))
+        ui.caption(
+            f"Each direction of {source} ({rule} rule) is added to, then subtracted from, the "
+            "answer's last token. Positive means that adding it moves the model toward Yes. Lines "
+            "are 95% intervals, and grey ticks are random directions steered as far."
+        )
+        ui.table(
+            [
+                {
+                    "Steered": _arm(row),
+                    "Rows": f"{row['n']:,}",
+                    "Effect": interval(row, "effect", digits=3),
+                    "Against random directions": (
+                        verdict(row["null_p_value"], len(row["null_effects"]))
+                        if row["null_effects"]
+                        else NOT_ESTIMABLE
+                    ),
+                }
+                for row in measured
+            ]
+        )
+    ui.refusals(rows, lambda row: row["direction"])
+
+
+def _arm(row: Row) -> str:
+    return f"{row['direction']}, layer {row['layer']}, dose {row['dose']:g}"
+
+
+def _control(row: Row) -> str:
+    swept = row["control"] == "threshold_sweep"
+    return f"Threshold {row['threshold']:g}" if swept else CONTROLS[row["control"]]
+
+
+def _colours(statistics: Sequence[str]) -> dict[str, str]:
+    return {STATISTICS[name]: COLOURS[name] for name in statistics}

@@ -1,0 +1,74 @@
+"""Choosing and naming the rule that turns the model's Yes/No into self-judgement."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from probescope.app.views.elements import caption, choose, key, notice
+from probescope.app.wording import SIDES, Row
+from probescope.db.reader import Run
+
+Pair = tuple[str, str]
+
+
+def choose_rule(run: Run, obstacle: str | None, scope: object) -> str:
+    """Opens on the absolute rule, unless `obstacle` says why that is not estimable."""
+    default = "relative" if obstacle else "absolute"
+    rule = st.segmented_control(
+        "Rule for self-judgement",
+        list(SIDES),
+        default=default,
+        required=True,
+        format_func=str.capitalize,
+        key=key("rule", (scope, default)),
+        persist_state="session",
+    )
+    settings = run.info.study["self_judgement"]
+    if rule == "absolute":
+        tau = settings["tau"]
+        caption(
+            f"Absolute rule: SJ = 1 when the model says Yes with probability {tau:g} or more, and "
+            f"SJ = 0 at {1 - tau:g} or less."
+        )
+    else:
+        caption(
+            f"Relative rule: the {100 * settings['share']:g}% of a domain's answers with the most "
+            "Yes are more endorsed (SJ = 1), and as many with the least are less endorsed "
+            "(SJ = 0). The model may have said Yes to both."
+        )
+        if obstacle:
+            notice(f"Showing the relative rule, as the absolute rule is not estimable. {obstacle}")
+    return rule
+
+
+def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:
+    """A source, a target and a rule, given the window rows of `conflict_estimates`."""
+    deltas = [row for row in windows if (row["statistic"], row["control"]) == ("delta_cb", "none")]
+    forced = forced_choice(run)
+    best = min(
+        deltas,
+        key=lambda row: (
+            row["status"] != "ok",
+            row["target"] in forced,
+            row["source"] == row["target"],
+        ),
+    )
+    with st.columns([3, 2])[0]:
+        pair = choose(
+            "Directions fitted on → conflicts scored in",
+            [(row["source"], row["target"]) for row in deltas],
+            lambda pair: f"{pair[0]} → {pair[1]} · {experiment(pair, forced)}",
+            default=(best["source"], best["target"]),
+        )
+    reasons = {r["rule"]: r["reason"] for r in deltas if (r["source"], r["target"]) == pair}
+    return *pair, choose_rule(run, reasons.get("absolute"), pair)
+
+
+def forced_choice(run: Run) -> set[str]:
+    return {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
+
+
+def experiment(pair: Pair, forced: set[str]) -> str:
+    if pair[1] in forced:
+        return "forced choice"
+    return "held out (Experiment 2A)" if pair[0] == pair[1] else "transfer (Experiment 2B)"

@@ -1,0 +1,116 @@
+"""The steering effects that a run stored, and all runs' effects pooled."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from probescope.app.charts.forest import among_nulls, forest
+from probescope.app.charts.style import GREY, colour
+from probescope.app.steering_wording import BETA3, EXPLANATION, verdict
+from probescope.app.views import elements as ui
+from probescope.app.views import pooled_steering
+from probescope.app.wording import (
+    Row,
+    counted,
+    direction_name,
+    interval,
+    number,
+    p_value,
+    sourced_direction,
+)
+from probescope.db.reader import Run
+
+
+def show(run: Run, runs: Sequence[Run]) -> None:
+    ui.paragraph(EXPLANATION)
+    if rows := run.records("steering_estimates"):
+        with st.columns([3, 2])[0]:
+            dataset = ui.choose("Dataset", (row["dataset"] for row in rows))
+        own = [row for row in rows if row["dataset"] == dataset]
+        ui.refusals(own, _arm)
+        if measured := [row for row in own if row["status"] == "ok"]:
+            _against_nulls([row for row in measured if row["representative"]])
+            _by_layer(measured)
+    else:
+        ui.absent(run, "steering results", "Run a study with --statements.")
+    pooled_steering.show(runs)
+
+
+def _against_nulls(rows: Sequence[Row]) -> None:
+    if not rows:
+        return
+    ui.heading("Is the effect specific to the direction?")
+    table = pd.DataFrame(rows).rename(columns={"beta3": "value", "null_beta3": "nulls"})
+    table["row"] = [f"{_along(row)}\nlayer {row['layer']}, dose {row['dose']:g}" for row in rows]
+    table["series"] = table["direction"].map(direction_name)
+    hues = {direction_name(row["direction"]): colour(row["direction"]) for row in rows}
+    ui.chart(among_nulls(table, hues, BETA3))
+    ui.caption(
+        f"{counted(rows[0]['n'], 'true held-out statement')}, at the representative layer: the one "
+        "with the median effect among the best layers. Lines are 95% intervals. Grey ticks are "
+        "random directions steered as far; these often move the model too, so only an effect "
+        "larger in size than theirs is called specific."
+    )
+    ui.table(
+        [
+            {
+                "Direction": _along(row),
+                "Layer": row["layer"],
+                "Dose": f"{row['dose']:g}",
+                "Effect β3": interval(row, "beta3", digits=3),
+                "Against random directions": verdict(row["null_p_value"], len(row["null_beta3"])),
+            }
+            for row in rows
+        ]
+    )
+
+
+def _by_layer(measured: Sequence[Row]) -> None:
+    ui.heading("By layer and dose")
+    with st.columns([3, 2])[0]:
+        along = ui.choose("Steered direction", map(_along, measured))
+    rows = [row for row in measured if _along(row) == along]
+    rows.sort(key=lambda row: (row["layer"], row["dose"]))
+    table = pd.DataFrame(rows)
+    table["row"] = [f"Layer {row['layer']}" for row in rows]
+    table["series"] = [f"Dose {row['dose']:g}" for row in rows]
+    doses = sorted({row["dose"] for row in rows})
+    hues = {f"Dose {dose:g}": GREY for dose in doses}
+    hues[f"Dose {doses[-1]:g}"] = colour(rows[0]["direction"])
+    left, right = st.columns(2, gap="large")
+    with left:
+        ui.chart(forest(table.assign(value=table["beta3"]), hues, "Effect β3, in nats"))
+    with right:
+        locality = table.assign(
+            value=table["locality_kl"], low=table["locality_low"], high=table["locality_high"]
+        )
+        ui.chart(forest(locality, hues, "Locality: KL divergence, in nats"))
+    ui.caption(
+        f"{counted(rows[0]['n'], 'statement')}, with 95% intervals. A dose of 1 is one standard "
+        "deviation of the calibration statements along the direction. Locality is how far the "
+        "other next-token probabilities move: smaller is more local. NIE is the size of β3 in "
+        "residual standard deviations; β0 to β2 are the regression's other coefficients."
+    )
+    ui.table(
+        [
+            {
+                "Layer": f"{row['layer']}{' (representative)' if row['representative'] else ''}",
+                "Dose": f"{row['dose']:g}",
+                **{f"β{index}": number(row[f"beta{index}"], 3) for index in range(3)},
+                "Effect β3": interval(row, "beta3", digits=3),
+                "Clustered t test": p_value(row["p_value"]),
+                "NIE": number(row["nie"]),
+                "Locality": interval(row, "locality_kl", "locality_", 4),
+            }
+            for row in rows
+        ]
+    )
+
+
+def _along(row: Row) -> str:
+    return sourced_direction(row["source"], row["direction"], row["rule"])
+
+
+def _arm(row: Row) -> str:
+    return f"{_along(row)}, dose {row['dose']:g}"
