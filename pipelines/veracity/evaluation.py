@@ -120,7 +120,7 @@ class _Evaluation:
         if isinstance(fit.probe, LinearProbe):
             row |= probe_columns(fit.probe)
             if not recipe.shuffled:
-                self._record_directions(name, layer, fit.probe)
+                self._record_directions(name, layer, fit.probe, fit.flat_heads)
         self._report.add("fitted_probes", key, [row])
         for pooling, calibration in result.calibrations.items():
             pooled = key | {"pooling": pooling}
@@ -132,17 +132,22 @@ class _Evaluation:
                 result.predictions[pooling],
                 by_polarity=chosen,
             )
-        if recipe.one_against_rest:
+        if recipe.one_against_rest and not fit.flat_heads & {"true", "false"}:
             reference = self._one_axis(name, layer, fit) if chosen else None
             self._report.add("head_geometry", key, geometry_rows(fit, reference))
 
-    def _record_directions(self, name: str, layer: int | None, probe: LinearProbe) -> None:
-        names = [name if PROBES[name].binary else f"{name}_{head}" for head in probe.heads]
-        rows = [
-            {"direction": direction, "readout": readout, "steer": steer}
-            for direction, readout, steer in zip(names, probe.readout, probe.steer, strict=True)
-        ]
-        self._report.add("directions", {"source": self._corpus.name, "layer": layer}, rows)
+    def _record_directions(
+        self, name: str, layer: int | None, probe: LinearProbe, flat: set[str]
+    ) -> None:
+        dataset = self._corpus.name
+        for head, readout, steer in zip(probe.heads, probe.readout, probe.steer, strict=True):
+            direction = name if PROBES[name].binary else f"{name}_{head}"
+            if head in flat:
+                note = f"{direction} has no direction at layer {layer}: its weights may be zero."
+                self._report.note(dataset, note)
+            else:
+                row = {"direction": direction, "readout": readout, "steer": steer}
+                self._report.add("directions", {"source": dataset, "layer": layer}, [row])
 
     def _record_failure(self, name: str, layer: int | None, reason: str) -> None:
         dataset, recipe = self._corpus.name, PROBES[name]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
 from probescope.pipelines.veracity.registry import Recipe
 from probescope.pipelines.veracity.rows import LABELS, Rows, label_codes
@@ -30,6 +31,11 @@ class Fit:
     value: float | None  # of the searched parameter
     validation_mcc: float | None = None  # None when the held-out rows all get one prediction
 
+    @property
+    def flat_heads(self) -> set[str]:
+        """Those whose weights cannot be told from zero, so that their directions mean nothing."""
+        return {head for head, flat in self.settings.get("flat", {}).items() if flat}
+
 
 def validation_parts(context: Context, train: Rows) -> Ints:
     """The part of each training row. The first `folds` parts are held out in turn."""
@@ -45,14 +51,15 @@ def fit_validated(context: Context, recipe: Recipe, train: Rows, parts: Ints) ->
         train, parts = train.where(train.labels != "neither"), parts[train.labels != "neither"]
 
     grid = _grid(recipe, settings)
-    predicted = np.empty((len(grid), len(train)), np.intp)
+    predicted = {value: np.empty(len(train), np.intp) for value in grid}
     for fold in np.unique(parts[parts < settings.folds]):
-        fits = fit(recipe, train.where(parts != fold), settings, grid)
-        grid = grid[: len(fits)]  # no k beyond the rank of any fold
+        fits = fit(recipe, train.where(parts != fold), settings, list(predicted))
+        predicted = {candidate.value: predicted[candidate.value] for candidate in fits}
         held_out = as_read(recipe, train.where(parts == fold))
-        for row, candidate in zip(predicted, fits, strict=False):
+        for candidate in fits:
             (scores,) = score(candidate.probe, held_out, [recipe.pooling]).values()
-            row[parts == fold] = label_codes(np.array(scores.classes))[scores.logits.argmax(axis=1)]
+            codes = label_codes(np.array(scores.classes))
+            predicted[candidate.value][parts == fold] = codes[scores.logits.argmax(axis=1)]
 
     used = parts < settings.folds
     weights = np.ones((1, used.sum()))
@@ -61,12 +68,15 @@ def fit_validated(context: Context, recipe: Recipe, train: Rows, parts: Ints) ->
         weights = group_weights(train.subjects[used], context.study.replicates, rng)
     labels = label_codes(train.labels[used])
     quality = np.array(
-        [mcc(confusions(labels, row[used], len(LABELS), weights)) for row in predicted[: len(grid)]]
+        [mcc(confusions(labels, row[used], len(LABELS), weights)) for row in predicted.values()]
     )
-    best = simplest_within_one_error(quality)
-    (final,) = fit(recipe, train, settings, [grid[best]])
-    value = quality[best, 0]
-    return replace(final, validation_mcc=float(value) if np.isfinite(value) else None)
+    by_value = {
+        value: float(found) if np.isfinite(found) else None
+        for value, found in zip(predicted, quality[:, 0], strict=True)
+    }
+    (final,) = fit(recipe, train, settings, [list(by_value)[simplest_within_one_error(quality)]])
+    search = {"validation_mcc": by_value} if len(grid) > 1 else {}
+    return replace(final, settings=final.settings | search, validation_mcc=by_value[final.value])
 
 
 def simplest_within_one_error(quality: Floats) -> int:
@@ -83,24 +93,26 @@ def simplest_within_one_error(quality: Floats) -> int:
 def fit(
     recipe: Recipe, rows: Rows, settings: VeracitySettings, values: Sequence[float | None]
 ) -> list[Fit]:
-    """A fit for each value of the searched parameter, as far as the rows allow."""
+    """A fit for each value of the searched parameter that these rows allow; at least one."""
     kind = resolve_name(f"probescope.probes.{recipe.estimator}")
     rows = as_read(recipe, rows)
-    X = {"text": rows.texts, "bag": rows.bags, "last_token": rows.bags.tokens}[recipe.pooling]
+    X = {"text": rows.texts, "bag": rows.bags, "last_token": rows.last}[recipe.pooling]
     if hasattr(kind, "path"):
-        estimators = kind.path(X, rows.labels, values)
-    else:
-        options = {key: getattr(settings, key) for key in recipe.options}
-        if "n_jobs" in kind().get_params():
-            options["n_jobs"] = len(LABELS)
-        inputs = {key: getattr(rows, key) for key in recipe.inputs}
-        estimators = [
-            kind(**options, **({recipe.searched: value} if recipe.searched else {})).fit(
-                X, rows.labels, **inputs
-            )
-            for value in values
-        ]
-    return [_fit(recipe, *pair) for pair in zip(estimators, values, strict=False)]
+        path = kind.path(X, rows.labels, values)
+        return [_fit(recipe, *pair) for pair in zip(path, values, strict=False)]
+
+    options = {key: getattr(settings, key) for key in recipe.options}
+    inputs = {key: getattr(rows, key) for key in recipe.inputs}
+    fits, failures = [], []
+    for value in values:
+        estimator = kind(**options, **({recipe.searched: value} if recipe.searched else {}))
+        try:
+            fits.append(_fit(recipe, estimator.fit(X, rows.labels, **inputs), value))
+        except NotEstimableError as error:
+            failures.append(error)
+    if not fits:
+        raise failures[0]
+    return fits
 
 
 def _fit(recipe: Recipe, estimator: Any, value: float | None) -> Fit:

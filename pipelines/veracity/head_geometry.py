@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
 from probescope.pipelines.veracity.fitting import Fit, as_read, fit
 from probescope.pipelines.veracity.registry import Recipe
@@ -24,6 +25,8 @@ def fit_on_one_axis(context: Context, recipe: Recipe, train: Rows, real: Fit) ->
     rows = as_read(recipe, train)
     planted = plant_one_axis(rows.bags, rows.labels, rows.masks, context.rng("one axis"))
     (reference,) = fit(recipe, replace(rows, bags=planted), context.study.veracity, [real.value])
+    if reference.flat_heads & {"true", "false"}:
+        raise NotEstimableError("The planted axis is too weak to give both heads a direction.")
     return reference
 
 
