@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -49,6 +50,11 @@ def attach_read_only(files: Mapping[str, Path]) -> duckdb.DuckDBPyConnection:
     for alias, path in files.items():
         _check_format(connection, alias, path)
     return connection
+
+
+def fetch_records(cursor: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
 def unreadable(path: Path) -> ProbescopeError:

@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from probescope.db.connection import attach_read_only, identifier, unreadable
+from probescope.db.connection import attach_read_only, fetch_records, identifier, unreadable
 from probescope.errors import ProbescopeError
 
 
@@ -64,9 +64,7 @@ class Run:
         """As `table`, in plain Python values, with None for NULL."""
         try:
             with self._cursor() as cursor:
-                cursor.execute(*_select(name, columns, equals))
-                names = [column[0] for column in cursor.description]
-                return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+                return fetch_records(cursor.execute(*_select(name, columns, equals)))
         except _DAMAGE as error:
             raise unreadable(self.path) from error
 

@@ -1,11 +1,14 @@
 """Reading a results folder as the union of its runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
 
-from probescope.db.connection import SUFFIX, attach_read_only, identifier, literal
+from probescope.db.connection import SUFFIX, attach_read_only, fetch_records, identifier, literal
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 
@@ -49,9 +52,19 @@ class Results:
         return self.sql(f"SELECT * FROM {identifier(name)}")
 
     def sql(self, query: str) -> pd.DataFrame:
+        with self._executed(query) as cursor:
+            return cursor.df()
+
+    def records(self, query: str) -> list[dict[str, Any]]:
+        """As `sql`, in plain Python values, with None for NULL."""
+        with self._executed(query) as cursor:
+            return fetch_records(cursor)
+
+    @contextmanager
+    def _executed(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             with self._connection.cursor() as cursor:
-                return cursor.execute(query).df()
+                yield cursor.execute(query)
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())
             raise ProbescopeError(f"The query failed. {cause}") from error

@@ -1,6 +1,6 @@
 """Difference in differences for a balanced 2 by 2 design, with errors clustered by statement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -39,25 +39,28 @@ def difference_in_differences(cells: Floats) -> DifferenceInDifferences:
     """`cells` is (statements, 4), with its columns in the order of `CELLS`."""
     n = len(cells)
     means = cells.mean(axis=0)
-    _, correct_minus, random_plus, random_minus = means.tolist()
+    correct_plus, correct_minus, random_plus, random_minus = means.tolist()
     differences = cells @ np.array([1.0, -1.0, -1.0, 1.0])
     beta3 = float(differences.mean())
-    point = (
-        *means.tolist(),
+    point = DifferenceInDifferences(
+        n,
+        correct_plus,
+        correct_minus,
+        random_plus,
         random_minus,
-        correct_minus - random_minus,
-        random_plus - random_minus,
-        beta3,
+        beta0=random_minus,
+        beta1=correct_minus - random_minus,
+        beta2=random_plus - random_minus,
+        beta3=beta3,
     )
     if np.ptp(differences) == 0:
-        return DifferenceInDifferences(n, *point)
+        return point
     # The last factor is the usual small-sample correction, (N - 1) / (N - K).
     error = float(differences.std(ddof=1) / np.sqrt(n) * np.sqrt((4 * n - 1) / (4 * n - 4)))
     residual_sd = float(np.sqrt(((cells - means) ** 2).sum() / (4 * n - 4)))
     margin = float(stdtrit(n - 1, 0.975)) * error
-    return DifferenceInDifferences(
-        n,
-        *point,
+    return replace(
+        point,
         standard_error=error,
         low=beta3 - margin,
         high=beta3 + margin,

@@ -27,3 +27,22 @@ def smol_run(tmp_path_factory):
 
     study = read_study(Path(__file__).parent / "support" / "smol.toml", {})
     return run_study(study, tmp_path_factory.mktemp("smol"))
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    """A random model's folder, and the model in plain transformers."""
+    from tiny_models import save_tiny_model
+
+    folder = tmp_path_factory.mktemp("tiny-llama")
+    return folder, save_tiny_model(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_llama, tmp_path_factory):
+    """The path of a run on `tiny_llama`, with statements only. Tests must not change it."""
+    from tiny_runs import tiny_study
+
+    from probescope.pipelines.run import run_study
+
+    return run_study(tiny_study(tiny_llama[0]), tmp_path_factory.mktemp("tiny-run"))

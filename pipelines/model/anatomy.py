@@ -40,6 +40,14 @@ def takes_position_ids(model: Any) -> bool:
     return "position_ids" in inspect.signature(model.forward).parameters
 
 
+def cached_numbers_per_token(model: Any) -> int:
+    """Keys and values over all layers. An estimate, for sizing batches."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    shared_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * config.num_hidden_layers * config.hidden_size * shared_heads // heads)
+
+
 def packable_length(model: Any) -> float:
     """How long a sequence may be for a tree mask to say all there is about what a token sees."""
     config = model.config.get_text_config()

@@ -41,6 +41,7 @@ class Network:
         self.n_layers: int = model.config.get_text_config().num_hidden_layers
         self.vocabulary_size: int = model.get_input_embeddings().num_embeddings
         self.takes_position_ids = anatomy.takes_position_ids(model)
+        self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * model.dtype.itemsize
         self.generation_inputs = model.prepare_inputs_for_generation
         self.packable_length = anatomy.packable_length(model)
         # Past a few hundred rows a CPU's matrix products get no faster, and attention gets dearer.
@@ -112,11 +113,3 @@ class Network:
         else:
             block = self._blocks[replacement.layer]
             block.output = anatomy.with_hidden_state(block.output, states)
-
-
-def keep_positions(cache: Any, positions: torch.Tensor) -> None:
-    """Cut a key-value cache down to some of its positions."""
-    for layer in cache.layers:
-        if layer.is_initialized:
-            layer.keys = layer.keys.index_select(2, positions)
-            layer.values = layer.values.index_select(2, positions)

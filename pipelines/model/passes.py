@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from probescope.pipelines.model.network import Network, Replacement, keep_positions
+from probescope.pipelines.model.kv_cache import keep_positions
+from probescope.pipelines.model.network import Network, Replacement
 from probescope.pipelines.model.tree import PrefixTree
 from probescope.probes.arrays import Bools, Floats, Ints
 

@@ -8,13 +8,16 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from probescope.pipelines.model.network import Network, keep_positions
+from probescope.pipelines.model.kv_cache import in_place_cache, keep_positions
+from probescope.pipelines.model.network import Network
 from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import TokenIds
 from probescope.probes.arrays import Floats, Ints
 
-# In a tree every row attends over all rows' tokens, which only pays while answers are short.
+# In a tree every row attends over all rows' tokens, which only pays while they are few.
 _LONGEST_TREE_ANSWER = 32
+_LONGEST_TREE_PROMPT = 256
+_CACHE_BYTES = 8 * 2**30  # of a batch whose answers all reach the token limit
 
 
 class _TreeDecoder:
@@ -44,11 +47,10 @@ class _TreeDecoder:
 
 
 class _RowDecoder:
-    """An ordinary left-padded batch, with whatever cache the model makes for itself."""
+    """An ordinary left-padded batch. With no cache given, the model makes its own kind."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._cache: Any = None
+    def __init__(self, network: Network, cache: Any) -> None:
+        self._network, self._cache = network, cache
 
     def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
         width = max(map(len, prompts))
@@ -72,7 +74,7 @@ class _RowDecoder:
             position_ids=positions,
             cache=self._cache,
             use_cache=True,
-            is_first_iteration=self._cache is None,
+            is_first_iteration=width == self._real.shape[1],
         )
         traced = self._network.trace(inputs, scored=np.arange(1, rows + 1) * width - 1)
         self._cache = traced.cache
@@ -87,14 +89,20 @@ def sample(
     A token depends on its own uniform number alone, and not on what else is in the batch.
     """
     _, n_samples, steps = uniforms.shape
-    short = steps <= _LONGEST_TREE_ANSWER
-    packs = short and max(map(len, prompts)) + steps <= network.packable_length
-    rows = network.pass_tokens // (2 if packs else 4)
-    size = max(1, rows // n_samples)
+    longest = max(map(len, prompts))
+    full_attention = longest + steps <= network.packable_length
+    rows_that_fit = _CACHE_BYTES // (network.cache_bytes_per_token * (longest + steps))
+    size = max(1, min(network.pass_tokens // 2, rows_that_fit) // n_samples)
+
+    def decoder() -> _TreeDecoder | _RowDecoder:
+        if full_attention and steps <= _LONGEST_TREE_ANSWER and longest <= _LONGEST_TREE_PROMPT:
+            return _TreeDecoder(network)
+        return _RowDecoder(network, in_place_cache() if full_attention else None)
+
     return np.concatenate(
         [
             _decode(
-                _TreeDecoder(network) if packs else _RowDecoder(network),
+                decoder(),
                 prompts[start : start + size],
                 uniforms[start : start + size],
                 stops,
@@ -125,9 +133,17 @@ def _decode(
                     children[row, token].append(number)
         if not children or step == steps - 1:
             break
-        rows = [(rows[parent][0], samples) for (parent, _), samples in children.items()]
-        logits = decoder.step(*np.array(list(children)).T.copy())
+        placed = _keeping_places(list(children))
+        rows = [(rows[parent][0], children[parent, token]) for parent, token in placed]
+        logits = decoder.step(*np.array(placed).T.copy())
     return tokens
+
+
+def _keeping_places(children: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Order (parent, token) pairs so that as few rows as possible have to move in the cache."""
+    staying = {child[0]: child for child in children if child[0] < len(children)}
+    moving = (child for child in children if staying.get(child[0]) != child)
+    return [staying.get(row) or next(moving) for row in range(len(children))]
 
 
 def _draw(logits: torch.Tensor, uniforms: Floats) -> list[int]:

@@ -1,7 +1,6 @@
 """`probescope serve` and `probescope sql`: commands that need only stored results."""
 
 import ipaddress
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -39,13 +38,12 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Query stored results."""
-    rows = api.open(path).sql(query)
+    results = api.open(path)
     if as_json:
-        print_json(
-            json.loads(rows.to_json(orient="records", double_precision=15, date_format="iso"))
-        )
-    else:
-        print(rows.to_string(index=False, na_rep="NULL") if len(rows) else "No rows.")
+        print_json(results.records(query))
+        return
+    rows = results.sql(query)
+    print(rows.to_string(index=False, na_rep="NULL") if len(rows) else "No rows.")
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,11 +1,11 @@
 """Progress bars and JSON for the terminal. Results go to stdout, and all else to stderr."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+from pydantic_core import to_json
 from rich import progress
 from rich.console import Console
 
@@ -17,7 +17,7 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    print(to_json(value, indent=2, ensure_ascii=True, inf_nan_mode="null", fallback=str).decode())
 
 
 @contextmanager
