@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_info, threadpool_limits  # type: ignore[import-untyped]
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context, Tables
@@ -36,7 +37,12 @@ class _Result:
 
 
 def evaluate(context: Context, corpus: Corpus) -> Tables:
-    return _Evaluation(context, corpus).tables()
+    if any(PROBES[name].pooling != "text" for name in context.study.veracity.probes):
+        corpus.read()
+    # NumPy and SciPy each bring a pool of threads, which spin against each other for the cores.
+    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    with threadpool_limits(max(min(pools, default=1) // 2, 1), user_api="blas"):
+        return _Evaluation(context, corpus).tables()
 
 
 class _Evaluation:
@@ -55,7 +61,6 @@ class _Evaluation:
         on_layers = [name for name in self._results if name not in on_text]
         self._evaluate_layer(None, on_text)
         if on_layers:
-            self._corpus.read()
             title = f"Fitting probes on {self._corpus.name}"
             for layer in self._context.progress.track(self._corpus.layers, title):
                 self._evaluate_layer(layer, on_layers)

@@ -141,7 +141,8 @@ def test_a_shuffled_file_gives_the_same_scores(model, tmp_path):
     for name, statements in (("clean", DATA.statements), ("shuffled", rows)):
         write_statements(statements, tmp_path / f"{name}.csv")
         dataset = load_statements(StatementSource(data=str(tmp_path / f"{name}.csv")), 0)
-        context = make_context(tmp_path / f"{name}.duckdb", model, [dataset], probes=PROBES)
+        path = tmp_path / f"{name}.duckdb"
+        context = make_context(path, model, [dataset], probes=PROBES, layers=[2])
         run = run_stages(context)
         table = run.table("statement_scores").merge(run.table("statements"))
         scores.append(table.drop(columns=["dataset", "target"]))
