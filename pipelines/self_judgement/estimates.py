@@ -1,10 +1,13 @@
 """Running analyses over the layers, and writing what they give as rows of `conflict_estimates`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
@@ -16,6 +19,8 @@ from probescope.probes.nulls import rank_p_value
 Row: TypeAlias = dict[str, Any]
 
 COMPONENT_STATISTICS = ("meta_sj", "truth_oc", "delta_cb")
+
+_MAX_THREADS = 8  # each holds one analysis's resampled scores
 
 
 @dataclass(frozen=True)
@@ -55,16 +60,14 @@ def estimate(context: Context, analyses: Sequence[Analysis], title: str) -> list
     totals: list[Any] = [0.0] * len(ready)
     layers = context.layers if any(analysis.curve for analysis, _ in ready) else window
     for number in context.progress.track(layers if ready else [], title):
-        layer, in_window = Layer(number), number in window
-        for place, (analysis, measure) in enumerate(ready):
-            if analysis.curve or in_window:
-                values = measure.at(layer)
-                if any(layer[sample].constant for sample in analysis.transfer.samples):
-                    values[:] = np.nan  # all scores tie, which would pass for an AUC of 0.5
-                if in_window:
-                    totals[place] += values
-                if analysis.curve:
-                    rows += _measured(analysis, measure, values, number, in_window)
+        in_window = number in window
+        due = [place for place, (analysis, _) in enumerate(ready) if analysis.curve or in_window]
+        measured = _at_layer(Layer(number), [ready[place] for place in due])
+        for place, values in zip(due, measured, strict=True):
+            if in_window:
+                totals[place] = totals[place] + values
+            if ready[place][0].curve:
+                rows += _measured(*ready[place], values, number, in_window)
 
     for (analysis, measure), total in zip(ready, totals, strict=True):
         if not window:
@@ -72,6 +75,26 @@ def estimate(context: Context, analyses: Sequence[Analysis], title: str) -> list
         elif analysis.window:
             rows += _measured(analysis, measure, total / len(window), None, True)
     return rows
+
+
+def _at_layer(layer: Layer, due: Sequence[tuple[Analysis, Measure]]) -> list[Floats]:
+    """Half the work is sorting, so the threads that BLAS would use each take whole analyses."""
+    constant = {s: layer[s].constant for analysis, _ in due for s in analysis.transfer.samples}
+
+    def at(analysis: Analysis, measure: Measure) -> Floats:
+        if any(constant[sample] for sample in analysis.transfer.samples):
+            return np.full((len(analysis.statistics), 1), np.nan)  # ties would pass for AUC 0.5
+        return measure.at(layer)
+
+    blas = _blas()
+    threads = min([_MAX_THREADS, *(library["num_threads"] for library in blas.info())])
+    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(at, *zip(*due, strict=True)))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _measured(
