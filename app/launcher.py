@@ -28,6 +28,7 @@ _OPTIONS = {
     "client.showErrorLinks": "false",
     "client.toolbarMode": "viewer",
     "global.developmentMode": "false",
+    "logger.enableRich": "false",  # Its tracebacks go to standard output, which is dropped.
     "logger.hideWelcomeMessage": "true",
     "logger.level": "error",
     "runner.magicEnabled": "false",

@@ -12,6 +12,12 @@ Tone = Literal["info", "warning", "error"]
 STYLE = """<style>
 [data-testid=stMainBlockContainer] { padding: 3.5rem 2.5rem 4rem; max-width: 1240px }
 @media (max-width: 640px) { [data-testid=stMainBlockContainer] { padding: 3.5rem 1rem } }
+[data-testid=stMain] h1 { font-size: 2.1rem; padding: .4rem 0 .8rem }
+[data-testid=stMain] h3 { font-size: 1.35rem; padding-top: 1.2rem }
+[data-testid=stSidebarHeader]::before { content: "probescope"; font-size: 1.4rem; font-weight: 700;
+  padding-left: .5rem }
+[data-testid=stPageLink] p { color: #1A80C4; font-weight: 600 }
+[data-testid=stPageLink] a { padding-left: 0 }
 [data-testid=stHtml] { overflow-wrap: anywhere }
 .ps-caption { font-size: .875rem; opacity: .75; margin: 0; max-width: 60rem }
 .ps-text { margin: 0; max-width: 60rem }
@@ -27,7 +33,7 @@ STYLE = """<style>
   padding: .6rem .9rem }
 .ps-tile b { display: block; font-size: 1.6rem; font-weight: 600; line-height: 1.35 }
 .ps-tile span { font-size: .85rem; opacity: .8 }
-.ps-scroll { overflow: auto; max-height: 42rem }
+.ps-scroll { overflow-x: auto }
 .ps-table { border-collapse: collapse; width: 100%; font-size: .875rem;
   font-variant-numeric: tabular-nums; overflow-wrap: break-word }
 .ps-table th { text-align: left; font-weight: 600; vertical-align: bottom }

@@ -36,36 +36,36 @@ def show(path: Path, *, live: bool) -> None:
     folder = read_folder(path)
     run = _choose_run(folder)
 
-    def page(title: str, icon: str, view: Callable[[Run], None]) -> st.Page:
+    # No icons: Streamlit would fetch each from Google for the browser's tab.
+    def page(title: str, view: Callable[[Run], None]) -> st.Page:
         return st.Page(
             partial(_page, title, view, run),
             title=title,
-            icon=f":material/{icon}:",
             url_path=title.lower().replace(" ", "-"),
             default=view is overview.show,
         )
 
     pooled_steering = partial(steering.show, runs=list(folder.runs.values()))
     pages = {
-        "": [page("Overview", "home", overview.show)],
+        "": [page("Overview", overview.show)],
         "Correctness or opinion?": [
-            page("Quadrant counts", "grid_view", quadrants.show),
-            page("Conflict AUC", "show_chart", conflicts.show),
-            page("Robustness", "fact_check", robustness.show),
+            page("Quadrant counts", quadrants.show),
+            page("Conflict AUC", conflicts.show),
+            page("Robustness", robustness.show),
         ],
         "True, false or neither?": [
-            page("Probe quality", "speed", quality.show),
-            page("Generalisation", "swap_horiz", generalisation.show),
+            page("Probe quality", quality.show),
+            page("Generalisation", generalisation.show),
         ],
         "Directions": [
-            page("Cosine directions", "explore", cosines.show),
-            page("Steering results", "tune", pooled_steering),
+            page("Cosine directions", cosines.show),
+            page("Steering results", pooled_steering),
         ],
     }
     if live:
         pages["Try it"] = [
-            page("Live probe", "edit_note", live_probe.show),
-            page("Live steering", "play_circle", live_steering.show),
+            page("Live probe", live_probe.show),
+            page("Live steering", live_steering.show),
         ]
     st.session_state["pages"] = {page.title: page for group in pages.values() for page in group}
     current = st.navigation(pages, expanded=True)

@@ -111,6 +111,7 @@ def interval(row: Row | None, value: str = "value", prefix: str = "", digits: in
     if row is None or row[value] is None:
         return NOT_ESTIMABLE
     bounds = span(row[f"{prefix}low"], row[f"{prefix}high"], digits)
+    bounds = bounds.replace(" ", "\N{NO-BREAK SPACE}")
     return f"{number(row[value], digits)} [{bounds}]"
 
 
@@ -125,7 +126,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+    return f"{max(seconds, 1):.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
 
 
 def wrapped(name: str, width: int = 30) -> str:

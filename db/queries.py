@@ -14,7 +14,7 @@ def compared_directions(run: Run) -> list[dict[str, Any]]:
             list(DISTINCT layer ORDER BY layer) AS layers
         FROM cosines
         WHERE source_a = source_b AND direction_a = direction_b
-        GROUP BY ALL
+        GROUP BY source_a, direction_a, rule_a
         ORDER BY rule IS NOT NULL, source, direction
         """,
     )
@@ -35,29 +35,31 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
 
 
 def not_estimable(run: Run) -> list[dict[str, Any]]:
-    """Each stored `reason`, by `part` of the run, with the `subjects` that it applies to."""
+    """Why main results are missing: each `reason`, with its `parts`, `probes` and `subjects`."""
     return _records(
         run,
         """
-        SELECT part, rule, reason, list(DISTINCT subject ORDER BY subject) AS subjects
+        SELECT rule, reason,
+            list(DISTINCT part ORDER BY part) AS parts,
+            list(DISTINCT probe ORDER BY probe) AS probes,
+            list(DISTINCT subject ORDER BY subject) AS subjects
         FROM (
-            SELECT 'probes' AS part, NULL AS rule, dataset AS subject, reason, status
-            FROM fitted_probes
+            SELECT 'probes' AS part, NULL AS rule, probe, target AS subject, reason, status
+            FROM probe_metrics
+            WHERE metric = 'mcc' AND polarity = 'all' AND own_pooling
             UNION ALL
-            SELECT 'metrics', NULL, target, reason, status FROM probe_estimates
-            WHERE metric = 'mcc' AND polarity = 'all' AND n > 0
-            UNION ALL
-            SELECT if(control = 'none', 'conflicts', 'controls'), rule, source || ' → ' || target,
-                reason, status
+            SELECT if(control = 'none', 'conflicts', 'controls'), rule, '',
+                source || ' → ' || target, reason, status
             FROM conflict_estimates
+            WHERE statistic IN ('delta_cb', 'delta_fe')
             UNION ALL
-            SELECT 'judgements', rule, source, reason, status FROM judgement_steering
+            SELECT 'judgements', rule, '', source, reason, status FROM judgement_steering
             UNION ALL
-            SELECT 'steering', rule, dataset, reason, status FROM steering_estimates
+            SELECT 'steering', rule, '', dataset, reason, status FROM steering_estimates
         )
         WHERE status != 'ok'
         GROUP BY ALL
-        ORDER BY ALL
+        ORDER BY parts, rule, reason
         """,
     )
 

@@ -65,16 +65,18 @@ def curves(
     if "chosen" in table:
         ringed = alt.Chart(table.loc[table["chosen"], drawn])
         parts.append(ringed.mark_point(size=260, color=INK, strokeWidth=1.5).encode(x=x, y=y))
-    return alt.layer(*parts, height=340)
+    return alt.layer(*parts, height=400)
 
 
 def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title: str) -> Drawing:
     """`table` has `alpha`, `series` and `value`."""
     x = alt.X(
-        "alpha:Q", title="Allowed error rate (alpha)", axis=alt.Axis(grid=False, format=".2f")
+        "alpha:Q",
+        title="Allowed error rate (alpha)",
+        axis=alt.Axis(grid=False, format=".1f", tickCount=5),
     )
     lines = (
-        alt.Chart(table)
+        alt.Chart(table[["alpha", "series", "value"]])
         .mark_line(strokeWidth=2)
         .encode(
             x=x,
@@ -87,7 +89,7 @@ def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title
         )
     )
     current = alt.Chart(pd.DataFrame({"alpha": [alpha]})).mark_rule(color=GREY, strokeDash=[4, 4])
-    return alt.layer(lines, current.encode(x=x), height=280)
+    return alt.layer(lines, current.encode(x=x), height=290)
 
 
 def _window(window: tuple[int, int], x: alt.X) -> list[alt.Chart]:

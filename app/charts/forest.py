@@ -32,7 +32,7 @@ def forest(
     null = table["null_band"] if "null_band" in table else pd.Series(False, index=table.index)
     table = table[["row", "series", "value", "low", "high"]]
     order = list(dict.fromkeys(table["row"]))
-    y = alt.Y("row:N", scale=alt.Scale(domain=order), axis=names_axis() if names else None)
+    y = _rows(order, names=names)
     scale = alt.Scale(domain=list(domain)) if domain else alt.Scale(zero=False, padding=12)
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=5))
     place: dict[str, Any] = {"y": y}
@@ -80,9 +80,14 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
         .mark_tick(color=INK, opacity=0.4, thickness=2, size=24)
         .encode(
             x=alt.X("nulls:Q", title=title),
-            y=alt.Y("row:N", scale=alt.Scale(domain=order), axis=names_axis()),
+            y=_rows(order, names=True),
             tooltip=alt.Tooltip("nulls:Q", title="A random direction", format=".3f"),
         )
     )
     effects = forest(table, colours, title, row_height=52)
     return alt.layer(ticks, *effects.layer, height=effects.height)
+
+
+def _rows(order: list[str], *, names: bool) -> alt.Y:
+    scale = alt.Scale(type="band", domain=order, paddingInner=0.25, paddingOuter=0.125)
+    return alt.Y("row:N", scale=scale, axis=names_axis() if names else None)

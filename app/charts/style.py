@@ -56,5 +56,9 @@ def series_legend(entries: int) -> alt.Legend:
 def names_axis() -> alt.Axis:
     """For names, which are wrapped at their line breaks and never cut short."""
     return alt.Axis(
-        title=None, labelLimit=0, labelOverlap=False, labelExpr="split(datum.label, '\\n')"
+        title=None,
+        labelLimit=0,
+        labelOverlap=False,
+        labelFlush=False,
+        labelExpr="split(datum.label, '\\n')",
     )

@@ -8,7 +8,7 @@ import streamlit as st
 
 from probescope.app.charts.curves import over_alpha
 from probescope.app.charts.matrix import matrix
-from probescope.app.charts.style import DELTA, GREY, colour
+from probescope.app.charts.style import GREY, colour
 from probescope.app.views import elements as ui
 from probescope.app.wording import METRICS, POOLINGS, Row, counted, number, probe_name
 from probescope.db.reader import Run
@@ -54,26 +54,21 @@ def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
         (METRICS["acceptance"], number(here["acceptance"]), "sets of exactly one label", GREY),
         (METRICS["mcc_accepted"], number(mcc), why, GREY),
     )
+    _confusion(confusion(*scored, alpha))
+    name, aim = probe_name(probe), "Aim: 1 minus alpha"
     left, right = st.columns(2, gap="large")
     with left:
-        _confusion(confusion(*scored, alpha))
+        reached = curve.assign(series=name, value=curve["coverage"])
+        table = pd.concat([curve.assign(series=aim, value=1 - curve["alpha"]), reached])
+        ui.chart(over_alpha(table, alpha, {name: colour(probe), aim: GREY}, METRICS["coverage"]))
     with right:
-        lines = {
-            "Coverage": (curve["coverage"], colour(probe)),
-            "Aim: 1 minus alpha": (1 - curve["alpha"], GREY),
-            "Mean set size": (curve["set_size"], DELTA),
-        }
-        table = pd.concat(
-            pd.DataFrame({"alpha": curve["alpha"], "series": name, "value": values})
-            for name, (values, _) in lines.items()
-        )
-        hues = {name: hue for name, (_, hue) in lines.items()}
-        ui.chart(over_alpha(table, alpha, hues, "Share covered, or labels in a set"))
-        ui.caption(
-            "The probe keeps every label that it cannot rule out at alpha, and abstains unless one "
-            "is left. Coverage is how often the right label is kept, among the labels that the "
-            "probe knows. Its guarantee is an average over statements like the calibration rows."
-        )
+        table = curve.assign(series=name, value=curve["set_size"])
+        ui.chart(over_alpha(table, alpha, {name: colour(probe)}, METRICS["set_size"]))
+    ui.caption(
+        "The probe keeps every label that it cannot rule out at alpha, and abstains unless one is "
+        "left. Coverage is how often the right label is kept, on the test statements whose label "
+        "the probe knows. Its guarantee is an average over statements like the calibration rows."
+    )
 
 
 def _confusion(counts: pd.DataFrame) -> None:

@@ -156,17 +156,21 @@ def _every_pair(run: Run, windows: list[Row]) -> None:
                 "Experiment": experiment(pair, forced).replace("Experiment ", ""),
                 "Conflicts": f"{estimates['delta_cb']['n']:,}",
             }
-            | {STATISTICS[name]: interval(estimates.get(name)) for name in COLOURS}
+            | {STATISTICS[name]: _starred(estimates[name]) for name in COLOURS}
             for pair, estimates in pairs.items()
         ]
     )
     ui.caption(
-        f"Means over the window's layers with 95% intervals, {windows[0]['rule']} rule. Between "
-        "two free-response domains, the intervals of W_meta, W_truth and ΔCB also resample the "
-        "source."
+        f"Means over the window's layers with 95% intervals, {windows[0]['rule']} rule. A star "
+        "marks an interval that also resamples the rows behind the direction and refits it. The "
+        "others, like the curves' bands, take the direction as given."
     )
     ui.refusals(windows, lambda row: f"{row['source']} → {row['target']}")
 
 
 def _name(row: Row) -> str:
     return STATISTICS[row["statistic"]]
+
+
+def _starred(row: Row) -> str:
+    return interval(row) + ("*" if row["refitted"] else "")

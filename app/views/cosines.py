@@ -46,11 +46,15 @@ def show(run: Run) -> None:
 
 
 def _compare(run: Run, compared: Sequence[Row]) -> None:
+    left, right = st.columns([3, 2], gap="large")
+    with left:
+        vector = ui.choose("Vectors compared", _VECTORS, lambda name: _VECTORS[name].capitalize())
     rule = None
     if any(row["rule"] for row in compared):
         deltas = run.records("conflict_auc", rule="absolute", statistic="delta_cb", layer=None)
         estimable = any(row["status"] == "ok" for row in deltas)
-        rule = choose_rule(run, None if estimable or not deltas else deltas[0]["reason"], "cosines")
+        obstacle = None if estimable or not deltas else deltas[0]["reason"]
+        rule = choose_rule(run, obstacle, "cosines", right)
     layers: dict[Key, list[int]] = {
         (row["source"], row["direction"], row["rule"]): row["layers"]
         for row in compared
@@ -60,8 +64,6 @@ def _compare(run: Run, compared: Sequence[Row]) -> None:
         ui.notice(f"No self-judgement direction is estimable under the {rule} rule.", "warning")
     if not layers:
         return
-    with st.columns([3, 2])[0]:
-        vector = ui.choose("Vectors compared", _VECTORS, lambda name: _VECTORS[name].capitalize())
     _heatmap(run, layers, vector)
     if len(layers) > 1:
         _over_layers(run, list(layers), vector)

@@ -5,17 +5,16 @@ import streamlit as st
 from probescope.app import markup
 from probescope.app.findings import findings
 from probescope.app.views import elements as ui
-from probescope.app.wording import Row, counted, duration
+from probescope.app.wording import Row, counted, duration, probe_name
 from probescope.db import queries
 from probescope.db.reader import Run
 
 _PARTS = {
-    "probes": "Probes",
-    "metrics": "Probe quality",
-    "conflicts": "Conflict AUC",
-    "controls": "Controls",
-    "judgements": "Judgement steering",
-    "steering": "Steering",
+    "probes": "MCC",
+    "conflicts": "conflict AUC",
+    "controls": "controls",
+    "judgements": "judgement steering",
+    "steering": "steering",
 }
 _KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "forced choice"}
 
@@ -34,7 +33,8 @@ def show(run: Run) -> None:
             for column, finding in zip(st.columns(2), found[start : start + 2], strict=False):
                 with column.container(border=True, height="stretch"):
                     st.html(markup.finding(finding.question, finding.answer))
-                    st.page_link(st.session_state["pages"][finding.page], label=finding.page)
+                    page = st.session_state["pages"][finding.page]
+                    st.page_link(page, label=f"{finding.page} →")
         ui.caption("Brackets are 95% intervals.")
     if refused := queries.not_estimable(run):
         ui.heading("What could not be estimated")
@@ -51,8 +51,11 @@ def show(run: Run) -> None:
 
 
 def _refusal(row: Row) -> dict[str, str]:
+    what = " and ".join(_PARTS[part] for part in row["parts"])
+    if probes := ", ".join(probe_name(probe) for probe in row["probes"] if probe):
+        what += f" of {probes}, at one layer or more"
     return {
-        "What": _PARTS[row["part"]] + (f", {row['rule']} rule" if row["rule"] else ""),
+        "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
         "Where": "; ".join(row["subjects"]),
         "Why": row["reason"],
     }

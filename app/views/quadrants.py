@@ -23,14 +23,16 @@ def show(run: Run) -> None:
     if not domains:
         ui.absent(run, "judged answers", "Run a study with --questions or --answers.")
         return
-    with st.columns([3, 2])[0]:
+    left, right = st.columns(2, gap="large")
+    with left:
         domain = ui.choose("Domain", domains)
     main = run.records("quadrant_sweep", domain=domain, main=True)
     if not main:
         ui.notice("No answer of this domain was judged, so it has no quadrants.", "warning")
         _funnel(run, domain, [])
         return
-    rule = choose_rule(run, _shortage([row for row in main if row["rule"] == "absolute"]), domain)
+    obstacle = _shortage([row for row in main if row["rule"] == "absolute"])
+    rule = choose_rule(run, obstacle, domain, right)
     cells = _at_threshold(run, domain, rule)
     left, right = st.columns(2, gap="large")
     with left:

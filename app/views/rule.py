@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from probescope.app.views.elements import caption, choose, key, notice
 from probescope.app.wording import SIDES, Row
@@ -11,10 +12,10 @@ from probescope.db.reader import Run
 Pair = tuple[str, str]
 
 
-def choose_rule(run: Run, obstacle: str | None, scope: object) -> str:
+def choose_rule(run: Run, obstacle: str | None, scope: object, place: DeltaGenerator) -> str:
     """Opens on the absolute rule, unless `obstacle` says why that is not estimable."""
     default = "relative" if obstacle else "absolute"
-    rule = st.segmented_control(
+    rule = place.segmented_control(
         "Rule for self-judgement",
         list(SIDES),
         default=default,
@@ -37,7 +38,10 @@ def choose_rule(run: Run, obstacle: str | None, scope: object) -> str:
             "(SJ = 0). The model may have said Yes to both."
         )
         if obstacle:
-            notice(f"Showing the relative rule, as the absolute rule is not estimable. {obstacle}")
+            notice(
+                "This opens on the relative rule, since the absolute rule is not estimable. "
+                f"{obstacle}"
+            )
     return rule
 
 
@@ -53,7 +57,8 @@ def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:
             row["source"] == row["target"],
         ),
     )
-    with st.columns([3, 2])[0]:
+    left, right = st.columns([3, 2], gap="large")
+    with left:
         pair = choose(
             "Directions fitted on → conflicts scored in",
             [(row["source"], row["target"]) for row in deltas],
@@ -61,7 +66,7 @@ def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:
             default=(best["source"], best["target"]),
         )
     reasons = {r["rule"]: r["reason"] for r in deltas if (r["source"], r["target"]) == pair}
-    return *pair, choose_rule(run, reasons.get("absolute"), pair)
+    return *pair, choose_rule(run, reasons.get("absolute"), pair, right)
 
 
 def forced_choice(run: Run) -> set[str]:

@@ -1,0 +1,60 @@
+import sys
+from html.parser import HTMLParser
+from importlib.resources import files
+
+import pytest
+from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
+
+from probescope.db.reader import Run
+
+
+@pytest.fixture(scope="session")
+def full(tiny_llama, tmp_path_factory):
+    from dashboard_runs import full_run
+
+    return Run(full_run(tiny_llama[0], tmp_path_factory.mktemp("full")))
+
+
+class _Text(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.pieces, self.tags = [], set()
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+
+class Page:
+    """One page, run without a browser."""
+
+    def __init__(self, title):
+        self.app = AppTest.from_file(str(files("probescope.app") / "main.py"), default_timeout=120)
+        # AppTest can switch only to pages that are files.
+        self.app._page_hash = calc_hash(title.lower().replace(" ", "-"))
+        self.run()
+
+    def run(self):
+        self.app.run()
+        assert not self.app.exception
+        parsed = _Text("".join(element.proto.body for element in self.app.main.get("html")))
+        self.text = " ".join(" ".join(parsed.pieces).split()).replace("\N{MINUS SIGN}", "-")
+        self.tags = parsed.tags
+
+    def set(self, kind, label, value):
+        (widget,) = (found for found in self.app.get(kind) if found.label == label)
+        widget.set_value(value)
+        self.run()
+
+
+@pytest.fixture
+def visit(monkeypatch):
+    def open_page(path, title, mode="live"):
+        monkeypatch.setattr(sys, "argv", ["main.py", str(path), mode])
+        return Page(title)
+
+    return open_page

@@ -1,0 +1,143 @@
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+from dashboard_runs import MARKUP
+
+from probescope.pipelines.status import Status
+
+STORED = [
+    "Overview",
+    "Quadrant counts",
+    "Conflict AUC",
+    "Robustness",
+    "Probe quality",
+    "Generalisation",
+    "Cosine directions",
+    "Steering results",
+]
+PAGES = [*STORED, "Live probe", "Live steering"]
+
+
+@pytest.mark.parametrize("title", PAGES)
+def test_a_page_shows_no_missing_value_and_sends_no_stored_text_to_markdown(visit, full, title):
+    page = visit(full.path, title)
+    assert page.app.title[0].value == title
+    assert not re.search(r"\b(nan|None|NaN|<NA>)\b", page.text)
+    assert "<b>hi" not in "".join(element.proto.body for element in page.app.get("html"))
+    assert "img" not in page.tags
+    for kind in ("markdown", "caption", "subheader", "info", "warning", "error", "table"):
+        assert not any("a.png" in str(element.value) for element in page.app.get(kind))
+    if title in STORED[:4]:
+        assert MARKUP in page.text
+
+
+def test_quadrants_open_on_the_absolute_rule_only_where_it_is_estimable(visit, full):
+    page = visit(full.path, "Quadrant counts")
+    for row in full.records("quadrant_counts", domain="maths", rule="absolute"):
+        assert f"{row['quadrant']} {row['n']} " in page.text
+    assert "Judged correct" in page.text
+    page.set("selectbox", "Domain", MARKUP)
+    assert "More endorsed" in page.text
+    assert "Judged correct" not in page.text
+    assert "B has 0, D has 0" in page.text
+
+
+def test_the_threshold_moves_the_counts_and_the_funnels_last_step(visit, full):
+    page = visit(full.path, "Quadrant counts")
+    page.set("select_slider", "Threshold on the probability of Yes", 0.9)
+    cells = full.records(
+        "quadrant_sweep", domain="maths", rule="absolute", threshold=0.9, filter="pairs"
+    )
+    assert f"{sum(row['n'] for row in cells)} answers to {cells[0]['questions']} " in page.text
+    assert "A what-if" in page.text
+
+
+@pytest.mark.parametrize("title", ["Conflict AUC", "Robustness"])
+def test_an_inestimable_rule_gives_its_reason_and_no_chart(visit, full, title):
+    page = visit(full.path, title)
+    key = {"source": "maths", "target": MARKUP, "layer": None}
+    for name in ("meta_sj", "truth_oc", "delta_cb"):
+        (row,) = full.records("conflict_auc", **key, rule="relative", statistic=name)
+        assert f"{row['value']:.2f} [{row['low']:.2f} to {row['high']:.2f}]" in page.text
+    assert "ΔFE" in page.text
+    assert page.app.get("vega_lite_chart")
+    page.set("button_group", "Rule for self-judgement", "absolute")
+    (row,) = full.records("conflict_auc", **key, rule="absolute", statistic="delta_cb")
+    assert row["reason"] in page.text
+    assert not page.app.get("vega_lite_chart")
+
+
+def test_a_null_is_worded_as_a_band(visit, full):
+    key = {"source": "maths", "target": MARKUP, "rule": "relative", "statistic": "meta_sj"}
+    (row,) = full.records("conflict_estimates", **key, control="shuffled_labels")
+    expected = f"null band {row['low']:.2f} to {row['high']:.2f}"
+    assert expected in visit(full.path, "Robustness").text
+
+
+def test_alpha_moves_coverage(visit, full):
+    page = visit(full.path, "Probe quality")
+    page.set("selectbox", "Probe", "logistic")
+    (fit,) = full.records("fitted_probes", dataset="cities", probe="logistic", chosen=True)
+    key = {"dataset": "cities", "target": "cities", "probe": "logistic", "layer": fit["layer"]}
+    scores = full.table("statement_scores", **key, pooling="last_token")
+    rows = scores.merge(full.table("statements", dataset="cities")).to_dict("records")
+    for alpha in (0.1, 0.4):
+        page.set("select_slider", "Allowed error rate (alpha)", alpha)
+        covered = sum(row[f"p_value_{row['label']}"] > alpha for row in rows) / len(rows)
+        assert f"Coverage {covered:.2f} aims at {1 - alpha:g}" in page.text
+
+
+def test_steering_pools_the_folder_and_says_what_it_could_not_steer(visit, full, tmp_path):
+    for name in ("one", "two"):
+        shutil.copy(full.path, tmp_path / f"{name}.duckdb")
+    page = visit(tmp_path, "Steering results")
+    assert "The run holds no ttpd direction" in page.text
+    assert " of 2 [" in page.text  # the two datasets, and not their copies
+    assert "Left out: 4 estimates" in page.text
+
+
+def test_live_steering_of_one_statement_gives_no_interval(visit, full):
+    page = visit(full.path, "Live steering")
+    page.set("button_group", "Statements", "Typed")
+    page.app.text_area[0].set_value("The city of Riga is located in [Latvia].")
+    page.set("button", "Steer", True)
+    assert "no interval: one statement" in page.text
+    page.app.text_area[0].set_value("Two [objects] are [marked].")
+    page.set("button", "Steer", True)
+    assert "Mark exactly one object" in page.text
+    assert "no interval" not in page.text
+
+
+def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):
+    for title in ("Quadrant counts", "Conflict AUC", "Robustness"):
+        assert "--questions" in visit(tiny_run, title).text
+
+
+@pytest.mark.parametrize(
+    ("state", "age", "expected"),
+    [
+        ("running", 0, "new is running: Probes"),
+        ("running", 600, "new stopped during “Probes”"),
+        ("failed", 0, f"new failed during “Probes”: {MARKUP}"),
+    ],
+)
+def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, expected):
+    status = Status(run="new", state=state, stage="Probes", error=MARKUP, updated=time.time() - age)
+    (tmp_path / ".new.status.json").write_text(status.model_dump_json())
+    page = visit(tmp_path, "Robustness")
+    assert expected in page.text
+    assert "No results yet" in page.text
+
+
+def test_stored_mode_has_no_live_pages(visit, full):
+    page = visit(full.path, "Overview", mode="stored")
+    assert sorted(page.app.session_state["pages"]) == sorted(STORED)
+
+
+def test_the_dashboard_does_not_import_the_model_libraries():
+    code = "import sys, probescope.app.shell; print({'torch', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

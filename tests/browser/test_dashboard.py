@@ -1,0 +1,159 @@
+import pytest
+from playwright.sync_api import expect
+
+from probescope.pipelines.live_model import live_model
+from probescope.pipelines.status import StatusFile
+from probescope.pipelines.steering.live import steer_live
+from probescope.pipelines.veracity.live import probe_statement
+
+pytestmark = pytest.mark.real_model
+
+MARKUP = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
+
+
+def shown(value, digits=2):
+    text = f"{value:.{digits}f}"
+    return (text if float(text) or abs(value) < 1e-9 else f"{value:.2g}").replace("-", "\u2212")
+
+
+def with_interval(row, value="value", digits=2):
+    middle, low, high = (shown(row[name], digits) for name in (value, "low", "high"))
+    return f"{middle} [{low} to {high}]"
+
+
+def sawmil_mcc(run, target="cities"):
+    key = {"dataset": "cities", "target": target, "probe": "sawmil", "polarity": "all"}
+    (row,) = run.records("probe_metrics", **key, metric="mcc", chosen=True, own_pooling=True)
+    return row
+
+
+def test_an_empty_folder_fills_in(visit, folder, publish):
+    visit.open("Overview")
+    visit.sees("No results yet")
+    with StatusFile(folder / "coming.duckdb") as status:
+        status.begin_stage(MARKUP)
+        visit.sees(f"coming is running: {MARKUP}")
+        run = publish("coming")
+    visit.sees(run.info.model, with_interval(sawmil_mcc(run)), "Steering: cities")
+    expect(visit.main).not_to_contain_text("is running", timeout=60_000)
+    visit.press("Probe quality →")
+    visit.sees("MCC by layer")
+
+
+def test_a_corrupt_file_gives_one_line_beside_the_other_runs(visit, folder, run):
+    (folder / "broken.duckdb").write_bytes(run.path.read_bytes()[:5000])
+    visit.open("Overview")
+    visit.sees("broken.duckdb is damaged", with_interval(sawmil_mcc(run)))
+    expect(visit.main.locator(".ps-error")).to_have_count(1)
+
+
+def test_quadrant_counts(visit, run):
+    def expect_counts(**equals):
+        cells = run.table("quadrant_sweep", domain="arithmetic", rule="relative", **equals)
+        counts = [str(n) for n in cells.sort_values("quadrant").n]
+        expect(visit.main.locator(".ps-quadrants b")).to_have_text(counts, timeout=60_000)
+
+    visit.open("Quadrant counts")
+    visit.choose("Domain", "arithmetic")
+    visit.sees("absolute rule is not estimable", "More endorsed")
+    expect_counts(main=True)
+    visit.slide("End")
+    visit.marks("Pass the relative rule", "0.5")
+    expect_counts(threshold=0.5)
+
+
+def test_conflicts_and_their_controls(visit, run):
+    estimable = run.records("conflict_auc", layer=None, statistic="delta_cb", status="ok")
+    key = {name: estimable[0][name] for name in ("source", "target", "rule")}
+    visit.open("Conflict AUC")
+    visit.choose("Directions fitted on", f"{key['source']} → {key['target']}")
+    for name in ("meta_sj", "truth_oc", "delta_cb"):
+        (row,) = run.records("conflict_auc", **key, layer=None, statistic=name)
+        visit.sees(f"{shown(row['value'])}95% interval {shown(row['low'])} to {shown(row['high'])}")
+    (point,) = run.records("conflict_auc", **key, layer=14, statistic="meta_sj")
+    visit.marks("Layer: 14", "W_meta", f"{point['value']:.3f}")
+
+    visit.open("Robustness")
+    key |= {"statistic": "delta_cb"}
+    (control,) = run.records("conflict_estimates", **key, control="residualised")
+    (null,) = run.records("conflict_estimates", **key, control="shuffled_labels")
+    visit.sees(with_interval(control), f"null band {shown(null['low'])} to {shown(null['high'])}")
+    visit.marks("Residualised", shown(control["value"], 3))
+
+
+def test_probe_quality_and_generalisation(visit, run):
+    own, transferred = sawmil_mcc(run), sawmil_mcc(run, "words")
+    visit.open("Probe quality")
+    visit.sees(f"sAwMIL, layer {own['layer']}{with_interval(own)}", f"{own['n']} test statements")
+    visit.marks("sAwMIL", f"Layer: {own['layer']}", shown(own["value"], 3))
+    visit.marks("Label: Neither", "Abstain")
+    visit.slide("End")
+    visit.sees("aims at 0.5")
+    visit.open("Generalisation")
+    visit.sees(with_interval(transferred), "conformal guarantee holds only")
+    visit.marks("Tested on: words", shown(transferred["value"]))
+
+
+def test_cosines(visit, run):
+    pair = {"source_a": "cities", "direction_a": "sawmil_true"}
+    pair |= {"source_b": "cities", "direction_b": "sawmil_false"}
+    visit.open("Cosine directions")
+    visit.slide("End")
+    for vector, option in (("readout", "Readout vectors"), ("steer", "Steering vectors")):
+        visit.choose("Vectors compared", option)
+        visit.sees(f"Cosines between {option.lower()}", "at layer 20")
+        (row,) = run.records("cosines", **pair, layer=20, vector=vector)
+        visit.marks("sAwMIL is-true (cities)", "sAwMIL is-false (cities)", shown(row["cosine"]))
+
+
+def test_steering_results(visit, run):
+    visit.open("Steering results")
+    for row in run.records("steering_effects", dataset="cities", representative=True):
+        word = "specific" if row["null_p_value"] <= 0.05 else "not specific"
+        visit.sees(f"{with_interval(row, 'beta3', 3)}{word} (p = {row['null_p_value']:.3f}")
+    visit.marks("Pooled, 2 configurations")
+
+
+def test_the_live_probe_shows_text_as_typed_and_outlasts_a_new_run(visit, run, publish):
+    expected = probe_statement(run, live_model(run), MARKUP, "cities")
+    visit.open("Live probe")
+    box = visit.main.get_by_role("textbox", name="Statement")
+    box.fill(MARKUP)
+    visit.main.get_by_role("button", name="Probe", exact=True).click()
+    visit.sees(f"“{MARKUP}”", f"The probe's call{expected.outcome}", "does not hold on typed text")
+    for label, probability in expected.probabilities.items():
+        visit.marks(label.capitalize(), f"{probability:.3f}")
+    assert "".join(visit.main.locator(".ps-token").all_text_contents()) == MARKUP * 3
+    assert visit.main.locator("img, b:text-is('hi')").count() == 0
+
+    box.fill("The city of Li")
+    publish("another")
+    expect(visit.page.get_by_role("combobox", name="Run")).to_have_value(run.name, timeout=60_000)
+    visit.sees(f"“{MARKUP}”")
+    expect(box).to_have_value("The city of Li")
+    visit.choose("Run", "another")
+    visit.open("Overview")
+    visit.sees("Run another")
+
+
+def test_live_steering_of_held_out_and_of_typed_statements(visit, run):
+    (stored,) = run.records(
+        "steering_effects", dataset="cities", direction="sawmil_true", dose=3, representative=True
+    )
+    visit.open("Live steering")
+    visit.choose("Layer", str(stored["layer"]))
+    visit.settle()
+    visit.press("Steer")
+    visit.main.locator("progress").wait_for()
+    visit.sees(
+        f"{shown(stored['beta3'], 3)}95% interval {shown(stored['low'], 3)}",
+        f"Correct object{shown(stored['correct_plus'], 3)}{shown(stored['correct_minus'], 3)}",
+        f"p = {stored['null_p_value']:.3f} among 19 random directions",
+    )
+
+    lines = ["The city of Riga is located in [Latvia].", "<b>Lima</b> is in *sunny* [Peru]."]
+    expected = steer_live(run, live_model(run), layer=stored["layer"], statements=lines)
+    visit.press("Typed")
+    visit.main.get_by_role("textbox", name="True statements").fill("\n".join(lines))
+    visit.press("Steer")
+    visit.sees("<b>Lima</b> is in *sunny* Peru.", f"nats{shown(expected.did.beta3, 3)}")

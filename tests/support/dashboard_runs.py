@@ -1,0 +1,60 @@
+"""A run with something on every page: a tiny model's statements, and planted answers."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from planted_answers import HIDDEN, holding, planted
+from tiny_runs import tiny_study
+
+from probescope.pipelines import run
+from probescope.pipelines.context import Stage
+from probescope.pipelines.self_judgement.conflicts import conflict_tables
+from probescope.pipelines.self_judgement.controls import control_tables
+from probescope.pipelines.self_judgement.quadrants import quadrant_tables
+
+MARKUP = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
+
+
+def full_run(model_folder, folder):
+    """The model always says Yes in the domain named MARKUP."""
+    domains = [
+        _widened(planted("maths", 0, oc=0.3, sj=0.7)),
+        _widened(planted(MARKUP, 1, sj=0.7, log_odds=lambda a: a.log_odds + 7)),
+    ]
+
+    def stages(context):
+        context = replace(context, domains={answers.domain: answers for answers in domains})
+        return [
+            *(Stage(a.domain, a.domain, lambda a=a: _judged(a, context)) for a in domains),
+            Stage("conflicts", "Conflicts", lambda: conflict_tables(context)),
+            Stage("controls", "Controls", lambda: control_tables(context)),
+        ]
+
+    study = tiny_study(
+        model_folder,
+        name="full",
+        statements=[{"data": "cities", "limit": 300}, {"data": "words", "limit": 200}],
+        veracity={"probes": ["logistic", "mean_difference", "char_ngrams"]},
+        steering={"directions": ["mean_difference", "ttpd"], "statements": 6},
+    )
+    with holding(*domains), patch.object(run.self_judgement, "stages", stages):
+        return run.run_study(study, folder)
+
+
+def _widened(answers, width=32):
+    def activations(layer):
+        return np.pad(answers.activations(layer), [(0, 0), (0, width - HIDDEN)])
+
+    return replace(answers, activations=activations)
+
+
+def _judged(answers, context):
+    rows = len(answers.correct)
+    step = {"position": 0, "step": "judged", "questions": rows // 2, "answers": rows}
+    return {
+        **quadrant_tables(answers, context.study.self_judgement),
+        "funnel": pd.DataFrame([{"domain": answers.domain} | step]),
+        "notes": pd.DataFrame([{"source": answers.domain, "note": MARKUP}]),
+    }

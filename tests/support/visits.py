@@ -1,0 +1,63 @@
+"""A visitor to the dashboard, in Chromium."""
+
+import shutil
+
+from playwright.sync_api import expect
+
+PATIENCE_MS = 120_000
+_IDLE = "[data-testid=stApp][data-test-script-state=notRunning]"
+
+
+def launch(playwright):
+    return playwright.chromium.launch(
+        executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+    )
+
+
+class Visit:
+    """Keeps, and blocks, every request that is not for the dashboard itself."""
+
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self.main = page.get_by_test_id("stMain")
+        self.outside_requests, self.script_errors = [], []
+        page.set_default_timeout(PATIENCE_MS)
+        page.route(lambda address: not address.startswith(f"{url}/"), self._block)
+        page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+
+    def open(self, title):
+        if self.page.url.startswith(self.url):
+            self.page.get_by_test_id("stSidebarNav").get_by_role("link", name=title).click()
+        else:
+            path = "" if title == "Overview" else title.lower().replace(" ", "-")
+            self.page.goto(f"{self.url}/{path}")
+        expect(self.main.locator("h1")).to_have_text(title, timeout=PATIENCE_MS)
+        self.settle()
+
+    def sees(self, *texts):
+        for text in texts:
+            expect(self.main).to_contain_text(text, timeout=PATIENCE_MS)
+        self.settle()
+
+    def choose(self, label, option):
+        self.page.get_by_role("combobox", name=label).click()
+        self.page.get_by_role("option", name=option).first.click()
+
+    def press(self, name):
+        self.main.get_by_text(name, exact=True).last.click()
+
+    def slide(self, key):
+        self.main.get_by_role("slider").last.press(key)
+
+    def marks(self, *words):
+        """Waits for a chart to draw a mark whose description has all these words."""
+        selector = "".join(f'[aria-label*="{word}"]' for word in words)
+        self.main.locator(f"svg [role=graphics-symbol]{selector}").first.wait_for(state="attached")
+
+    def settle(self):
+        self.page.wait_for_selector(_IDLE)
+        assert self.page.get_by_test_id("stException").count() == 0
+
+    def _block(self, route):
+        self.outside_requests.append(route.request.url)
+        route.abort()
