@@ -10,6 +10,7 @@ import pandas as pd
 
 from probescope.pipelines.context import Context, Stage, Tables
 from probescope.pipelines.self_judgement.conflicts import source_activations
+from probescope.pipelines.self_judgement.quadrants import Rule
 from probescope.pipelines.veracity.corpus import corpus
 from probescope.probes.arrays import Floats
 from probescope.probes.nulls import null_directions, unit
@@ -17,7 +18,7 @@ from probescope.probes.nulls import null_directions, unit
 _BAND_DRAWS = 400
 _KEY = ["source", "direction", "rule"]
 
-Origin = tuple[str, str | None]  # a source and its rule: the rows behind a direction
+Origin = tuple[str, Rule | None]  # a source and its rule: the rows behind a direction
 
 
 def stages(context: Context) -> list[Stage]:

@@ -1,12 +1,12 @@
 """Sparse-aware multiple-instance learning: a probe on all the tokens of a statement."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from probescope.errors import NotEstimableError
@@ -40,17 +40,15 @@ class SawMIL(ProbeEstimator):
 
     A head is fitted to bags, used to pick the tokens that carry the class, and refitted to tokens.
     `eta` is the share of a positive bag's tokens that may be picked; None takes the masked share.
-    `n_jobs` threads fit the heads. `settings_["flat"]` flags any head whose weights, at either
-    stage, cannot be told from zero.
+    `settings_["flat"]` flags any head whose weights, at either stage, cannot be told from zero.
 
     Bags are a list of (tokens, hidden size) arrays, or `Bags`. The rows of a single
     (rows, hidden size) array are taken as bags of one token each.
     """
 
-    def __init__(self, C: float = 10.0, eta: float | None = None, n_jobs: int | None = None):
+    def __init__(self, C: float = 10.0, eta: float | None = None) -> None:
         self.C = C
         self.eta = eta
-        self.n_jobs = n_jobs
 
     def fit(
         self,
@@ -73,10 +71,9 @@ class SawMIL(ProbeEstimator):
         scaler = Scaler.fit(bags.tokens, bags.repeats)
         means = _bag_means(bags.tokens, bags.index, bags.offsets)
         solver = HingeSolver(bags.tokens, scaler, means)
-        heads: list[_Head] = Parallel(self.n_jobs, require="sharedmem")(
-            delayed(self._fit_head)(solver, bags, codes == code, mask)
-            for code in range(len(self.classes_))
-        )
+        positives = [codes == code for code in range(len(self.classes_))]
+        with ThreadPoolExecutor() as pool:
+            heads = list(pool.map(lambda own: self._fit_head(solver, bags, own, mask), positives))
         if all(head.flat for head in heads):
             raise NotEstimableError(NO_DIRECTION)
         weights = np.array([head.fit.weights for head in heads])

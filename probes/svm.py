@@ -1,10 +1,10 @@
 """One-against-rest hinge SVMs on one activation a statement."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.parallel import Parallel, delayed
 
 from probescope.errors import NotEstimableError
 from probescope.probes.estimator import (
@@ -21,13 +21,12 @@ from probescope.probes.scaler import Scaler
 class MulticlassSVM(ProbeEstimator):
     """A hinge SVM for each class, then a class-balanced softmax over their scores.
 
-    Each of N rows costs `C / N`, as in sAwMIL. `n_jobs` threads fit the heads.
+    Each of N rows costs `C / N`, as in sAwMIL.
     `settings_["flat"]` flags any head whose weights cannot be told from zero.
     """
 
-    def __init__(self, C: float = 10.0, n_jobs: int | None = None) -> None:
+    def __init__(self, C: float = 10.0) -> None:
         self.C = C
-        self.n_jobs = n_jobs
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """X is (rows, hidden size)."""
@@ -37,10 +36,9 @@ class MulticlassSVM(ProbeEstimator):
         solver = HingeSolver(rows, scaler)
         index, margin = np.arange(len(rows)), np.ones(len(rows))
         cost = margin * self.C / len(rows)
-        heads = Parallel(self.n_jobs, require="sharedmem")(
-            delayed(solver.solve)(HingeRows(index, np.where(codes == code, 1.0, -1), margin, cost))
-            for code in range(len(self.classes_))
-        )
+        signs = [np.where(codes == code, 1.0, -1) for code in range(len(self.classes_))]
+        with ThreadPoolExecutor() as pool:
+            heads = list(pool.map(solver.solve, [HingeRows(index, s, margin, cost) for s in signs]))
         if all(head.flat for head in heads):
             raise NotEstimableError(NO_DIRECTION)
         weights = np.array([head.weights for head in heads])

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+from threadpoolctl import ThreadpoolController
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context

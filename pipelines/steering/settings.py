@@ -1,36 +1,35 @@
 """The `[steering]` section of a study."""
 
-from typing import Literal
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from probescope.pipelines.settings import Settings, suggestion
+from probescope.pipelines.veracity.registry import PROBES
 
-from probescope.pipelines.settings import Settings
-
-DirectionName = Literal[
-    "mean_difference",
-    "ttpd",
-    "supervised_pca",
-    "svm_true",
-    "svm_false",
-    "svm_neither",
-    "sawmil_true",
-    "sawmil_false",
-    "sawmil_neither",
-    "logistic_true",
-    "logistic_false",
-    "logistic_neither",
-    "W_mix",
-    "W_meta",
-    "W_truth",
-    "W_oc",
+_DIRECTIONS = [
+    *(
+        recipe.direction_name(name, head)
+        for name, recipe in PROBES.items()
+        if recipe.pooling != "text" and not recipe.shuffled
+        for head in ("true", "false", "neither")
+    ),
+    *("W_mix", "W_meta", "W_truth", "W_oc"),
 ]
 
 
 class SteeringSettings(Settings):
-    directions: tuple[DirectionName, ...] = ("sawmil_true",)
+    directions: tuple[str, ...] = ("sawmil_true",)
     doses: tuple[PositiveFloat, ...] = Field((1.0, 3.0), min_length=1)
     statements: int = Field(100, ge=2)
     best_layers: PositiveInt = 5
     nulls: PositiveInt = 19
     # Questions of each domain whose answers are steered along W_meta and W_truth.
     judgements: NonNegativeInt = 0
+
+    @field_validator("directions")
+    @classmethod
+    def _known_directions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in _DIRECTIONS:
+                known = list(dict.fromkeys(_DIRECTIONS))
+                raise ValueError(f"'{name}' is unknown. {suggestion(name, known)}")
+        return tuple(dict.fromkeys(names))

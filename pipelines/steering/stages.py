@@ -29,7 +29,7 @@ def stages(context: Context) -> list[Stage]:
 
 def _steer(context: Context, dataset: str) -> Tables:
     run, model, settings = context.published, context.model, context.study.steering
-    names, doses = dict.fromkeys(settings.directions), sorted(set(settings.doses))
+    names, doses = settings.directions, sorted(set(settings.doses))
     try:
         targets = held_out_targets(run, model, dataset, settings.statements)
     except NotEstimableError as error:
@@ -51,7 +51,7 @@ def _steer(context: Context, dataset: str) -> Tables:
             effects[median.along, dose] = rank_among_nulls(run, model, targets, median)
 
     estimates = [pd.DataFrame(map(_estimate_row, effects.values()))]
-    for name in names.keys() - {group[0].direction for group in groups}:
+    for name in sorted(set(names) - {group[0].direction for group in groups}):
         reason = (
             f"The run holds no {name} direction at a layer of {dataset}. "
             "Add its probe or its questions to the study, or see why it was not estimable."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.decomposition import PCA
-from threadpoolctl import threadpool_info, threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context, Tables
@@ -146,7 +146,7 @@ class _Evaluation:
     ) -> None:
         dataset = self._corpus.name
         for head, readout, steer in zip(probe.heads, probe.readout, probe.steer, strict=True):
-            direction = name if PROBES[name].binary else f"{name}_{head}"
+            direction = PROBES[name].direction_name(name, head)
             if head in flat:
                 note = f"{direction} has no direction at layer {layer}: its weights may be zero."
                 self._report.note(dataset, note)

@@ -22,6 +22,9 @@ class Recipe:
         """How it is scored."""
         return ("text",) if self.pooling == "text" else ("last_token", "bag")
 
+    def direction_name(self, probe: str, head: str) -> str:
+        return probe if self.binary else f"{probe}_{head}"
+
 
 PROBES = {
     "sawmil": Recipe(

@@ -147,7 +147,7 @@ def test_every_way_of_giving_the_default_mask_agrees_in_threads_too(statements):
     expected = SawMIL().fit(bags, labels).predict_proba(bags)
     for model in (
         SawMIL().fit(bags, labels, masks),
-        SawMIL(n_jobs=2).fit(Bags.merge(bags), labels, np.concatenate(masks)),
+        SawMIL().fit(Bags.merge(bags), labels, np.concatenate(masks)),
     ):
         np.testing.assert_array_equal(model.predict_proba(bags), expected)
     maxima = np.array([model.probe_.scores(bag).max(axis=0) for bag in bags])

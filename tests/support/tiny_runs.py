@@ -1,6 +1,23 @@
 """Studies of a three-layer random model: the whole pipeline in seconds."""
 
+import numpy as np
+
 from probescope.pipelines.study import read_study
+
+# A random model knows no facts, so here the object alone gives the label.
+_OBJECTS = {"true": ["Latvia", "Ice"], "false": ["Peru", "12"], "neither": ["cold", "No"]}
+
+
+def write_statements(path):
+    rng = np.random.default_rng(0)
+    lines = ["statement,label,subject,object"]
+    for _ in range(80):
+        city = "".join(rng.choice(list("abcdefgh"), 5)).title()
+        for label, objects in _OBJECTS.items():
+            place, verb = rng.choice(objects), rng.choice(["is", "is not"])
+            lines.append(f"The city of {city} {verb} located in {place}.,{label},{city},{place}")
+    path.write_text("\n".join(lines))
+    return str(path)
 
 
 def tiny_study(model_folder, **changes):
@@ -8,7 +25,7 @@ def tiny_study(model_folder, **changes):
         "name": "tiny",
         "model": str(model_folder),
         "replicates": 100,
-        "statements": [{"data": "cities", "limit": 300}],
+        "statements": write_statements(model_folder / "places.csv"),
         "veracity": {"probes": ["sawmil", "mean_difference"]},
         "steering": {"directions": ["sawmil_true", "mean_difference", "W_meta"], "statements": 6},
     }

@@ -1,0 +1,106 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from probescope.cli import app, main
+from probescope.db.reader import Run
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line; gives its exit status or message, and its output."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["probescope", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, capsys.readouterr().out
+
+    return call
+
+
+def test_run_from_flags_then_query(command, tiny_llama, tmp_path):
+    flags = ["--statements", "cities", "--limit", 200, "--layers", "2,0", "--name", "mine"]
+    status, out = command("run", "--model", tiny_llama[0], *flags, "--out", tmp_path, "--json")
+    assert (status, json.loads(out)["path"]) == (0, str(tmp_path / "mine.duckdb"))
+    query = "SELECT DISTINCT run, layer FROM probe_metrics WHERE probe = 'sawmil' ORDER BY layer"
+    _, out = command("sql", tmp_path, query, "--json")
+    assert json.loads(out) == [{"run": "mine", "layer": 0}, {"run": "mine", "layer": 2}]
+
+
+def test_sql_json_keeps_small_numbers_nulls_and_lists(command, tiny_run):
+    query = "SELECT 1.234e-30::DOUBLE AS p, NULL::INT AS none, [1, 2] AS list, sum(2) AS total"
+    _, out = command("sql", tiny_run, query, "--json")
+    assert json.loads(out) == [{"p": 1.234e-30, "none": None, "list": [1, 2], "total": 2}]
+
+
+def test_probe_prints_what_its_json_holds(command, tiny_run):
+    arguments = ("probe", tiny_run, "The city of Riga is located in Latvia.")
+    verdict = json.loads(command(*arguments, "--json")[1])
+    assert sum(verdict["probabilities"].values()) == pytest.approx(1)
+    assert f"{verdict['probabilities']['neither']:.3f}" in command(*arguments)[1]
+
+
+def test_steer_prints_the_stored_estimate(command, tiny_run):
+    (row,) = Run(tiny_run).records("steering_effects", direction="sawmil_true", dose=1, layer=1)
+    arguments = ("steer", tiny_run.parent, "--layer", 1, "--dose", 1, "--count", 6)
+    effect = json.loads(command(*arguments, "--json")[1])
+    assert effect["did"]["beta3"] == pytest.approx(row["beta3"], abs=1e-4)
+    assert f"beta3 = {effect['did']['beta3']:.4f}, 95% interval" in command(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --model ./no/such/model --statements cities --replace", "Cannot load the model"),
+        ("run --model {model} --statements missing.csv --replace", "missing.csv"),
+        ("run --model {model} --statements cities --layers 99 --replace", "no layer 99"),
+        ("run --model {model} --statements cities --layers a", "--layers takes numbers"),
+        ("run missing.toml", "Cannot read the study"),
+        ("probe broken.duckdb text", "broken.duckdb is damaged"),
+        ("steer broken.duckdb", "broken.duckdb is damaged"),
+        ("serve broken.duckdb", "broken.duckdb is damaged"),
+        ("serve nowhere", "nowhere does not exist"),
+        ("sql results nonsense", "The query failed"),
+    ],
+)
+def test_bad_input_gives_one_line_and_leaves_results_alone(
+    command, tiny_llama, tiny_run, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    Path("broken.duckdb").write_bytes(tiny_run.read_bytes()[:5000])
+    earlier = Path("results/tiny.duckdb")
+    earlier.parent.mkdir()
+    earlier.write_bytes(tiny_run.read_bytes())
+    words = [word.format(model=tiny_llama[0]) for word in arguments.split()]
+    status, _ = command(*words, *(["--name", "tiny"] if words[0] == "run" else []))
+    assert status.startswith("Error: ") and message in status and "\n" not in status
+    assert earlier.read_bytes() == tiny_run.read_bytes()
+
+
+def test_help_and_stored_results_never_import_torch(tiny_run):
+    for arguments in (["--help"], ["sql", str(tiny_run), "FROM stages"]):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "probescope", *arguments],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert "typer" in imported
+        assert not imported & {"torch", "transformers", "sklearn"}
+
+
+def test_every_command_and_option_is_documented():
+    manual = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    for name, verb in typer.main.get_command(app).commands.items():
+        section = manual.partition(f"## probescope {name}\n")[2].partition("\n## ")[0]
+        options = [p.opts[0] for p in verb.params if p.opts[0].startswith("--")]
+        assert section, name
+        assert [option for option in options if option not in section] == []
