@@ -6,6 +6,7 @@ from collections import defaultdict
 from random import Random
 
 from probescope.pipelines.datasets.invented_names import invent_names, spelling
+from probescope.pipelines.datasets.name_shapes import pool_size
 from probescope.pipelines.datasets.records import Statement
 from probescope.pipelines.datasets.statement_maker import (
     Template,
@@ -15,7 +16,7 @@ from probescope.pipelines.datasets.statement_maker import (
 
 _MIN_POPULATION = 30_000
 _LARGEST = _RANDOM = 700
-_INVENTED_COUNTRIES = 140
+_LONG_COUNTRIES, _SHORT_COUNTRIES = 140, 200
 
 _USUAL_NAMES = {"NL": "Netherlands", "PS": "Palestine", "CD": "Democratic Republic of the Congo"}
 _TAKES_THE = re.compile(
@@ -26,9 +27,12 @@ _DECORATIONS = (
     "South {}",
     "East {}",
     "West {}",
+    "the {}",
     "the {} Islands",
+    "the United {}",
     "the Republic of {}",
     "the Kingdom of {}",
+    "the Democratic Republic of {}",
 )
 # Territories with their states, and places with rival claims: one is never the other's foil.
 _OVERLAPPING = [
@@ -95,11 +99,14 @@ def build_cities(rng: Random) -> list[Statement]:
     ]
     chosen = facts[:_LARGEST] + rng.sample(facts[_LARGEST:], _RANDOM)
 
-    known = [*found_in, *bare.values()]
+    parts = [word for place in places for word in re.split(r"[ -]", place["name"])]
+    known = [*found_in, *parts, *bare.values()]
     needed = invented_subjects_needed(len(chosen), 0.25)
-    new_cities = invent_names([city for city, _ in facts], known, needed, rng, _is_well_formed)
-    new_countries = _invent_countries(list(bare.values()), [*known, *new_cities], rng)
-    return make_statements(chosen, _wording, new_cities, new_countries, rng, may_hold)
+    naming = Random(rng.random())  # a change to invented names then leaves the other rows alone
+    examples = [city for city, _ in facts]
+    new_cities = invent_names(examples, known, pool_size(needed), naming, _is_well_formed)
+    new_countries = _invent_countries(list(bare.values()), examples, [*known, *new_cities], naming)
+    return make_statements(chosen, _wording, new_cities, new_countries, needed, rng, may_hold)
 
 
 def _is_well_formed(name: str) -> bool:
@@ -108,7 +115,9 @@ def _is_well_formed(name: str) -> bool:
     return len(words) <= 3 and all(word.istitle() for word in (words[0], words[-1]))
 
 
-def _invent_countries(real: list[str], known: list[str], rng: Random) -> list[str]:
+def _invent_countries(
+    real: list[str], cities: list[str], known: list[str], rng: Random
+) -> list[str]:
     spellings = [spelling(name) for name in real]
 
     def unlike_any_country(name: str) -> bool:
@@ -117,6 +126,9 @@ def _invent_countries(real: list[str], known: list[str], rng: Random) -> list[st
             return False
         return not difflib.get_close_matches(letters, spellings, cutoff=0.7)
 
-    single_words = [name for name in real if name.isalpha()]
-    names = invent_names(single_words, known, _INVENTED_COUNTRIES, rng, unlike_any_country)
-    return [rng.choice(_DECORATIONS).format(n) if rng.random() < 0.25 else n for n in names]
+    single_words = [name for name in real if name.isalpha() and len(name) > 6]
+    names = invent_names(single_words, known, _LONG_COUNTRIES, rng, unlike_any_country)
+    # Most rows name a short country, and those are too few to teach a chain to spell.
+    short = [city for city in cities if re.fullmatch(r"[A-Z][a-z]{3,5}", city)]
+    names += invent_names(short, [*known, *names], _SHORT_COUNTRIES, rng, unlike_any_country)
+    return [rng.choice(_DECORATIONS).format(n) if rng.random() < 0.4 else n for n in names]

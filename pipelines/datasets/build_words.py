@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 from probescope.pipelines.datasets.invented_names import invent_names
+from probescope.pipelines.datasets.name_shapes import pool_size
 from probescope.pipelines.datasets.records import Statement
 from probescope.pipelines.datasets.statement_file import in_canonical_order
 from probescope.pipelines.datasets.statement_maker import (
@@ -33,6 +34,7 @@ _OFFENSIVE = re.compile(
     r"offensive|derogat|disparag|vulgar|obscen|\bslur|pejorat|insult|\bslang|\bsex|genital"
     r"|reproductive|prostitut|excre|feces|\bracial|\brace of|dark-skinned|retard|subnormal"
 )
+_CRUDE = re.compile(r"^(ass|anal|cum|tit|fag|pub[ei])")  # too short for the check against WordNet
 _TYPES, _SYNONYMS, _INSTANCES = 1050, 280, 300
 
 
@@ -185,10 +187,17 @@ def build_words(folder: Path, rng: Random) -> list[Statement]:
     all_nouns = " ".join(wordnet.offsets)
 
     def accept(name: str) -> bool:
-        return name.lower() not in all_nouns and not has_offence(name.lower())
+        word = name.lower()
+        # Two nouns joined, such as "gunship", are often a real word that WordNet lacks.
+        joined = any(
+            {word[:at], word[at:]} <= wordnet.offsets.keys() for at in range(3, len(word) - 2)
+        )
+        return not (joined or _CRUDE.search(word) or word in all_nouns or has_offence(word))
+
+    naming = Random(rng.random())  # a change to invented names then leaves the other rows alone
 
     def invent(examples: list[str], count: int) -> list[str]:
-        names = invent_names(examples, known, count, rng, accept)
+        names = invent_names(examples, known, pool_size(count), naming, accept)
         known.extend(names)
         return names
 
@@ -203,7 +212,7 @@ def build_words(folder: Path, rng: Random) -> list[Statement]:
         needed = invented_subjects_needed(len(facts), 0.25)
         subjects = invent([s for s, _ in found] if find is _instance_facts else nouns, needed)
         objects = invent(nouns, invented_subjects_needed(len({x for _, x in facts}), 0.25))
-        statements += make_statements(facts, wording, subjects, objects, rng, may_hold)
+        statements += make_statements(facts, wording, subjects, objects, needed, rng, may_hold)
     return in_canonical_order(statements)
 
 

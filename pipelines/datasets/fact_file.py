@@ -6,6 +6,7 @@ from random import Random
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.invented_names import invent_names
+from probescope.pipelines.datasets.name_shapes import pool_size
 from probescope.pipelines.datasets.records import StatementSet
 from probescope.pipelines.datasets.statement_file import check_spreadsheet_safe, plain_text
 from probescope.pipelines.datasets.statement_maker import (
@@ -34,11 +35,11 @@ def statements_from_facts(
         raise ProbescopeError("The share of neither statements must be between 0 and 0.5.")
     wording = Template(plain_text(template))
     facts = _facts(read_table(path, (subject_column, object_column)), subject_column, object_column)
-    subjects, objects = {subject for subject, _ in facts}, {name for _, name in facts}
+    subjects, objects = [subject for subject, _ in facts], [name for _, name in facts]
     notes = []
 
     # Counted first, since the neither share is a share of the rows that are made.
-    usable = len(make_statements(facts, wording, (), (), Random(seed))) // 4
+    usable = len(make_statements(facts, wording, (), (), 0, Random(seed))) // 4
     if usable < len(facts):
         notes.append(
             f"Left out {len(facts) - usable:,} of {len(facts):,} facts: their objects are too "
@@ -46,7 +47,7 @@ def statements_from_facts(
         )
     needed = invented_subjects_needed(usable, neither_share)
     rng = Random(seed)
-    new_subjects = invent_names(subjects, objects, needed, rng)
+    new_subjects = invent_names(subjects, objects, pool_size(needed), rng)
     if needed and not new_subjects:
         raise ProbescopeError(
             f"No new names can be made from the subjects in {path}. "
@@ -54,15 +55,16 @@ def statements_from_facts(
         )
     if len(new_subjects) < needed:
         notes.append(f"Only {len(new_subjects):,} of {needed:,} subjects could be invented.")
+    needed = min(needed, len(new_subjects))
     # A handful of invented objects would let one word stand for the whole class.
-    object_count = max(2, min(len(objects), len(new_subjects)))
-    new_objects = invent_names(objects, [*subjects, *new_subjects], object_count, rng)
+    object_count = max(2, min(len(set(objects)), needed))
+    new_objects = invent_names(objects, [*subjects, *new_subjects], pool_size(object_count), rng)
     if new_subjects and len(new_objects) < object_count:
-        new_objects = sorted(objects)
+        new_objects = sorted(set(objects))
         notes.append("Too few objects could be invented, so neither statements use real ones.")
     if new_subjects:
         notes.append("Invented names are checked against this table only. Read them for real ones.")
-    statements = make_statements(facts, wording, new_subjects, new_objects, Random(seed))
+    statements = make_statements(facts, wording, new_subjects, new_objects, needed, Random(seed))
     return StatementSet(path.stem, tuple(statements), tuple(notes))
 
 

@@ -8,6 +8,7 @@ from random import Random
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.invented_names import spelling
+from probescope.pipelines.datasets.name_shapes import Shape, StandIns
 from probescope.pipelines.datasets.records import Label, Statement
 from probescope.pipelines.datasets.statement_file import check_text, in_canonical_order
 from probescope.pipelines.datasets.statement_text import object_span
@@ -54,25 +55,33 @@ def make_statements(
     wording: Wording,
     invented_subjects: Sequence[str],
     invented_objects: Sequence[str],
+    neither_subjects: int,
     rng: Random,
     may_hold: Callable[[str, str], bool] = lambda subject, name: False,
 ) -> list[Statement]:
-    """Four rows for each fact and each invented subject: two objects, affirmed and negated.
+    """Four rows for each fact and each neither subject: two objects, affirmed and negated.
 
     The wrong objects are a rearrangement of the right ones, so each subject, object and polarity
     is true exactly as often as it is false. A fact that cannot take part in that is left out.
     `may_hold` names further pairs that must not be called false.
+
+    Each neither subject copies the shape of one fact's rows, with the invented names that come
+    nearest, so the more of those there are to choose from, the less their length tells.
     """
     ordered = sorted(set(facts))
     pairs: list[tuple[Fact, Label, Label]] = []
-    for (subject, right), wrong in _wrong_objects(ordered, may_hold, rng).items():
+    wrong_objects = _wrong_objects(ordered, may_hold, rng)
+    for (subject, right), wrong in wrong_objects.items():
         pairs += [((subject, right), "true", "false"), ((subject, wrong), "false", "true")]
     if not pairs:
         raise ProbescopeError(
             "No fact can be given a wrong object. Add subjects whose objects differ."
         )
-    for subject in invented_subjects:
-        pairs += [((subject, x), "neither", "neither") for x in rng.sample(invented_objects, 2)]
+    naming = Random(rng.random())
+    subjects, objects = StandIns(invented_subjects, naming), StandIns(invented_objects, naming)
+    for fact in _spread_over_shapes(wrong_objects, neither_subjects, naming):
+        subject, names = subjects.take(fact[0]), objects.borrow((fact[1], wrong_objects[fact]))
+        pairs += [((subject, name), "neither", "neither") for name in names]
     statements = []
     for (subject, name), affirmed_label, negated_label in pairs:
         for negated, label in ((False, affirmed_label), (True, negated_label)):
@@ -84,6 +93,13 @@ def make_statements(
                 )
             statements.append(Statement(text, label, subject, span, negated))
     return in_canonical_order(statements)
+
+
+def _spread_over_shapes(facts: Iterable[Fact], count: int, rng: Random) -> list[Fact]:
+    """Evenly spaced facts in order of shape, which keeps each shape's share better than chance."""
+    ranked = sorted(facts, key=lambda fact: (*map(Shape.of, fact), rng.random()))
+    chosen = [ranked[(2 * at + 1) * len(ranked) // (2 * count)] for at in range(count)]
+    return rng.sample(chosen, count)  # so that no shape is always served last
 
 
 def _wrong_objects(

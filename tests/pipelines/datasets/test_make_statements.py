@@ -5,6 +5,8 @@ from random import Random
 
 import pytest
 import typer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 from probescope.cli.make_statements import make_statements
@@ -55,6 +57,15 @@ def assert_no_cue(statements):
         )
         assert true == false
     assert len({s.text for s in statements}) == len(statements)
+
+
+def length_auc(statements, part):
+    """How well characters and words tell neither from the rest, on the rows fitted to."""
+    lengths = [(len(part(s)), len(part(s).split())) for s in statements]
+    neither = [s.label == "neither" for s in statements]
+    return roc_auc_score(
+        neither, LogisticRegression().fit(lengths, neither).decision_function(lengths)
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -132,6 +143,27 @@ def test_the_shipped_tables_are_balanced(name):
     assert all(s.object_span[1] == len(s.text) - 1 for s in statements)
     assert all(s.negated == (" is not " in s.text) for s in statements)
     assert_no_cue(statements)
+
+
+@pytest.mark.parametrize("name", ["cities", "words"])
+@pytest.mark.parametrize(
+    "part", [lambda s: s.text, lambda s: s.subject, object_of], ids=["text", "subject", "object"]
+)
+def test_length_does_not_give_neither_away_in_the_shipped_tables(name, part):
+    assert length_auc(load(name), part) < 0.58
+
+
+@pytest.mark.parametrize("name", ["cities", "words"])
+def test_no_invented_object_stands_for_its_class(name):
+    uses = Counter(object_of(s) for s in load(name) if s.label == "neither")
+    assert max(uses.values()) < 0.05 * uses.total()
+
+
+def test_length_does_not_give_neither_away_in_a_users_table(tmp_path):
+    true = [s for s in load("cities") if s.label == "true" and not s.negated]
+    facts = [(s.subject, object_of(s)) for s in true[::3]]
+    made = statements_from_facts(facts_file(tmp_path, facts), TEMPLATE).statements
+    assert length_auc(made, lambda s: s.text) < 0.58
 
 
 def test_cities_is_what_the_builder_makes():
