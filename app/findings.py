@@ -31,6 +31,9 @@ def findings(run: Run) -> list[Finding]:
     leading = [row for row in probes if row["probe"] == probes[0]["probe"]]
     windows = run.records("conflict_auc", layer=None)
     steered = run.records("steering_effects", representative=True, status="ok")
+    strongest = max((row["dose"] for row in steered), default=None)
+    steered = [row for row in steered if row["dose"] == strongest]
+    steered.sort(key=lambda row: (row["direction"] != "sawmil_true", row["direction"]))
     asked = {
         "Probe quality": ("Can a probe read true, false and neither?", _quality(leading, mcc)),
         "Generalisation": ("Does it work on other subjects?", _transfer(leading)),
@@ -57,7 +60,8 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[str]:
                 f"On {row['dataset']}, {probe_name(row['probe'])} at layer {row['layer']} reaches "
                 f"an MCC of {interval(row)} on {counted(row['n'], 'test statement')} (1 is "
                 "perfect, 0 "
-                "is chance)." + (f" The text alone gives {interval(baseline)}." if baseline else "")
+                "is chance)."
+                + (f" Character n-grams of the text give {interval(baseline)}." if baseline else "")
             )
 
 

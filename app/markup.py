@@ -5,9 +5,10 @@ Streamlit's own captions, alerts and tables render Markdown, which fetches image
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import Literal
+from typing import Literal, NewType
 
 Tone = Literal["info", "warning", "error"]
+Score = NewType("Score", str)  # HTML that `score` made
 
 STYLE = """<style>
 [data-testid=stMainBlockContainer] { padding: 3.5rem 2.5rem 4rem; max-width: 1240px }
@@ -45,10 +46,13 @@ STYLE = """<style>
   background: #868B961F; font-size: .85rem }
 .ps-quadrants td.ps-conflict { background: #8A72D638 }
 .ps-quadrants b { display: block; font-size: 2rem; font-weight: 600 }
-.ps-token { white-space: pre-wrap; padding: .3rem .1rem; margin-right: 1px; border-radius: 3px;
-  line-height: 2.3; font-size: 1.1rem;
-  background: color-mix(in srgb, var(--tone) var(--strength), transparent) }
-.ps-confident { border-bottom: 3px solid var(--tone) }
+.ps-tokens { display: flex; flex-wrap: wrap; gap: 1rem 3px; text-align: center }
+.ps-tokens > div { display: grid; gap: 3px; min-width: 3.2rem }
+.ps-tokens > div:first-child { text-align: right; padding-right: .5rem }
+.ps-tokens span { font-size: .8rem; line-height: 1.8rem; padding: 0 .3rem; border-radius: 3px }
+.ps-tokens .ps-token { font-size: 1.05rem; white-space: pre; min-height: 1.8rem }
+.ps-score { background: color-mix(in srgb, var(--tone) var(--strength), transparent) }
+.ps-confident { box-shadow: inset 0 0 0 2px currentColor; font-weight: 700 }
 </style>"""
 
 
@@ -92,16 +96,22 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     )
 
 
-def tokens(entries: Iterable[tuple[str, str, float, bool, str]]) -> str:
-    """Each entry is a token, a colour, its strength from 0 to 1, an underline, and a tooltip."""
-    return "<div>{}</div>".format(
-        "".join(
-            f'<span class="ps-token{" ps-confident" * underlined}" title="{escape(tip)}" '
-            f'style="--tone: {escape(colour)}; --strength: {strength * 60:.0f}%">'
-            f"{escape(text)}</span>"
-            for text, colour, strength, underlined, tip in entries
-        )
+def score(text: str, colour: str, strength: float, *, outlined: bool) -> Score:
+    """`strength` runs from 0 to 1."""
+    return Score(
+        f'<span class="ps-score{" ps-confident" * outlined}" '
+        f'style="--tone: {escape(colour)}; --strength: {strength * 75:.0f}%">{escape(text)}</span>'
     )
+
+
+def tokens(heads: Iterable[str], columns: Iterable[tuple[str, Iterable[Score]]]) -> str:
+    """Each token above its scores, one for each head."""
+    names = "".join(f"<span>{escape(head)}</span>" for head in ("Token", *heads))
+    body = "".join(
+        f'<div><span class="ps-token">{escape(text)}</span>{"".join(scores)}</div>'
+        for text, scores in columns
+    )
+    return f'<div class="ps-tokens"><div>{names}</div>{body}</div>'
 
 
 def quadrants(counts: Mapping[str, int], high: str, low: str) -> str:

@@ -111,8 +111,11 @@ def interval(row: Row | None, value: str = "value", prefix: str = "", digits: in
     if row is None or row[value] is None:
         return NOT_ESTIMABLE
     bounds = span(row[f"{prefix}low"], row[f"{prefix}high"], digits)
-    bounds = bounds.replace(" ", "\N{NO-BREAK SPACE}")
-    return f"{number(row[value], digits)} [{bounds}]"
+    return f"{number(row[value], digits)} {bracketed(bounds)}"
+
+
+def bracketed(bounds: str) -> str:
+    return f"[{bounds}]".replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def p_value(value: float | None) -> str:

@@ -15,7 +15,7 @@ def compared_directions(run: Run) -> list[dict[str, Any]]:
         FROM cosines
         WHERE source_a = source_b AND direction_a = direction_b
         GROUP BY source_a, direction_a, rule_a
-        ORDER BY rule IS NOT NULL, source, direction
+        ORDER BY rule IS NOT NULL, source, direction DESC
         """,
     )
 
@@ -35,31 +35,31 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
 
 
 def not_estimable(run: Run) -> list[dict[str, Any]]:
-    """Why main results are missing: each `reason`, with its `parts`, `probes` and `subjects`."""
+    """Why main results are missing: each `reason`, with its `parts` and `subjects`."""
     return _records(
         run,
         """
-        SELECT rule, reason,
+        SELECT rule, probe, reason,
             list(DISTINCT part ORDER BY part) AS parts,
-            list(DISTINCT probe ORDER BY probe) AS probes,
             list(DISTINCT subject ORDER BY subject) AS subjects
         FROM (
-            SELECT 'probes' AS part, NULL AS rule, probe, target AS subject, reason, status
+            SELECT 'probes' AS part, NULL AS rule, probe,
+                concat_ws(', layer ', target, layer) AS subject, reason, status
             FROM probe_metrics
             WHERE metric = 'mcc' AND polarity = 'all' AND own_pooling
             UNION ALL
-            SELECT if(control = 'none', 'conflicts', 'controls'), rule, '',
+            SELECT if(control = 'none', 'conflicts', 'controls'), rule, NULL,
                 source || ' → ' || target, reason, status
             FROM conflict_estimates
             WHERE statistic IN ('delta_cb', 'delta_fe')
             UNION ALL
-            SELECT 'judgements', rule, '', source, reason, status FROM judgement_steering
+            SELECT 'judgements', rule, NULL, source, reason, status FROM judgement_steering
             UNION ALL
-            SELECT 'steering', rule, '', dataset, reason, status FROM steering_estimates
+            SELECT 'steering', rule, NULL, dataset, reason, status FROM steering_estimates
         )
         WHERE status != 'ok'
         GROUP BY ALL
-        ORDER BY parts, rule, reason
+        ORDER BY parts, rule, probe, reason
         """,
     )
 

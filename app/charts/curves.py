@@ -38,10 +38,11 @@ def curves(
     tips = [
         alt.Tooltip("series:N", title="Curve"),
         alt.Tooltip("layer:Q", title="Layer"),
-        alt.Tooltip("value:Q", title=title, format=".3f"),
+        alt.Tooltip("value:Q", title="Value", format=".3f"),
     ]
     if "low" in table:
-        band = base.mark_area(opacity=0.17) if len(layers) > 1 else base.mark_bar(opacity=0.3)
+        opacity = 0.3 if null_band else 0.17
+        band = base.mark_area(opacity=opacity) if len(layers) > 1 else base.mark_bar(opacity=0.3)
         parts.append(
             band.encode(
                 y=alt.Y("low:Q", title=title, scale=scale),
@@ -84,7 +85,7 @@ def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title
             color=series_colour(colours),
             tooltip=[
                 alt.Tooltip("alpha:Q", title="Alpha"),
-                alt.Tooltip("value:Q", title=title, format=".3f"),
+                alt.Tooltip("value:Q", title="Value", format=".3f"),
             ],
         )
     )
@@ -107,7 +108,7 @@ def _references(references: Mapping[str, float], y: alt.Y) -> list[alt.Chart]:
     for position, (name, value) in enumerate(references.items()):
         line = alt.Chart(pd.DataFrame({"name": [name], "value": [value]})).encode(y=y)
         across = alt.value(alt.ExprRef(f"width * {1 - position / len(references)}"))
-        label = line.mark_text(align="right", baseline="bottom", dx=-3, dy=-3, color=GREY)
+        label = line.mark_text(align="right", baseline="bottom", dx=-3, dy=-3, color=INK)
         parts += [
             line.mark_rule(color=GREY, strokeDash=[4, 4]),
             label.encode(x=across, text="name:N"),

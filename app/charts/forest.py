@@ -23,7 +23,7 @@ def forest(
     reference: float = 0.0,
     domain: tuple[float, float] | None = None,
     names: bool = True,
-    row_height: int = 38,
+    row_height: int = 42,
 ) -> Drawing:
     """`table` has `row`, `series`, `value`, `low` and `high`.
 
@@ -46,7 +46,7 @@ def forest(
     parts = [line.encode(x=x)]
     if (known & null).any():
         blocks = alt.Chart(table[known & null])
-        parts.append(blocks.mark_rule(color=GREY, opacity=0.4, strokeWidth=11).encode(**span))
+        parts.append(blocks.mark_rule(color=GREY, opacity=0.4, strokeWidth=10).encode(**span))
     if (known & ~null).any():
         whiskers = alt.Chart(table[known & ~null])
         parts.append(whiskers.mark_rule(strokeWidth=2).encode(color=hue, **span))
@@ -89,5 +89,5 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
 
 
 def _rows(order: list[str], *, names: bool) -> alt.Y:
-    scale = alt.Scale(type="band", domain=order, paddingInner=0.25, paddingOuter=0.125)
+    scale = alt.Scale(type="band", domain=order, paddingInner=0.4, paddingOuter=0.2)
     return alt.Y("row:N", scale=scale, axis=names_axis() if names else None)

@@ -52,16 +52,18 @@ def _compare(run: Run, compared: Sequence[Row]) -> None:
     rule = None
     if any(row["rule"] for row in compared):
         deltas = run.records("conflict_auc", rule="absolute", statistic="delta_cb", layer=None)
-        estimable = any(row["status"] == "ok" for row in deltas)
-        obstacle = None if estimable or not deltas else deltas[0]["reason"]
-        rule = choose_rule(run, obstacle, "cosines", right)
+        refused = [row for row in deltas if row["source"] == row["target"] and row["reason"]]
+        rule = choose_rule(run, refused[0]["reason"] if refused else None, "cosines", right)
     layers: dict[Key, list[int]] = {
         (row["source"], row["direction"], row["rule"]): row["layers"]
         for row in compared
         if row["rule"] in (None, rule)
     }
-    if rule and not any(key[2] for key in layers):
-        ui.notice(f"No self-judgement direction is estimable under the {rule} rule.", "warning")
+    within = run.records("conflict_auc", rule=rule, statistic="delta_cb", layer=None)
+    ui.refusals(
+        (row for row in within if row["source"] == row["target"]),
+        lambda row: f"some directions of {row['source']}",
+    )
     if not layers:
         return
     _heatmap(run, layers, vector)
@@ -75,8 +77,8 @@ def _heatmap(run: Run, layers: dict[Key, list[int]], vector: str) -> None:
     kinds = list(dict.fromkeys(key[1] for key in layers))
     few = kinds if len(layers) <= 8 else [kind for kind in kinds if kind in _FIRST_SHOWN] or kinds
     left, right = st.columns([3, 2])
-    kinds = left.multiselect("Directions", kinds, few, format_func=direction_name)
-    sources = right.multiselect("Fitted on", sources, sources[:5])
+    kinds = left.multiselect("Directions", kinds, few, format_func=direction_name, wrap=True)
+    sources = right.multiselect("Fitted on", sources, sources[:5], wrap=True)
     keys = [key for key in layers if key[0] in sources and key[1] in kinds]
     if not keys:
         ui.notice("Choose a direction, and data that it was fitted on.")
@@ -135,10 +137,10 @@ def _over_layers(run: Run, keys: list[Key], vector: str) -> None:
     table = table.rename(columns={"cosine": "value", "null_low": "low", "null_high": "high"})
     series = f"{_name(a)} against {_name(b)}"
     table["series"] = series
-    ui.chart(curves(table, {series: colour(a[1])}, "Cosine", domain=(-1, 1), null_band=True))
+    ui.chart(curves(table, {series: colour(a[1])}, "Cosine", null_band=True))
     ui.caption(
-        f"Cosine between the two {_VECTORS[vector]}. The grey null band is no interval: it holds "
-        f"95% of the cosines between {_name(a)} and random directions of {b[0]}."
+        f"Cosine between the two {_VECTORS[vector]}. The grey null band is not an interval: it "
+        f"holds 95% of the cosines between {_name(a)} and random directions of {b[0]}."
     )
 
 

@@ -71,7 +71,7 @@ def _verdict(verdict: Verdict) -> None:
         source = f"{probe_name(verdict.probe)}, {verdict.dataset}, layer {verdict.layer}"
         ui.tiles(
             ("The probe's call", verdict.outcome, source, LABELS.get(verdict.outcome, GREY)),
-            ("Conformal set", kept, f"labels not ruled out at alpha {verdict.alpha:g}", GREY),
+            ("Conformal set", kept, f"not ruled out at alpha {verdict.alpha:g}", GREY),
         )
         ui.caption(
             "The probe abstains unless exactly one label is left. Conformal p-values: "
@@ -86,7 +86,7 @@ def _verdict(verdict: Verdict) -> None:
         ui.chart(bars(table, "The probe's probability", maximum=1))
     ui.notice(
         "The conformal guarantee does not hold on typed text: it covers only statements like the "
-        f"calibration rows of {verdict.dataset}. The verdict is the probe's, and is no fact check."
+        f"calibration rows of {verdict.dataset}. The verdict is not a fact check."
     )
     _tokens(verdict.tokens)
 
@@ -94,35 +94,22 @@ def _verdict(verdict: Verdict) -> None:
 def _tokens(tokens: tuple[TokenScores, ...]) -> None:
     ui.heading("Token by token")
     heads = next(list(token.scores) for token in tokens if token.scores)
-    for head in heads:
-        name, line = st.columns([1, 9], vertical_alignment="center")
-        with name:
-            ui.paragraph(f"is-{head}")
-        line.html(markup.tokens(_coloured(token, head, lone=len(heads) == 1) for token in tokens))
+    columns = [
+        (token.text, [_score(token, head, lone=len(heads) == 1) for head in heads])
+        for token in tokens
+    ]
+    st.html(markup.tokens((f"is-{head}" for head in heads), columns))
     ui.caption(
-        "A token is darker the higher a head scores it above 0, and underlined where that head's "
-        "own conformal test says yes. "
-        + ("Orange marks scores below 0, toward false. " if len(heads) == 1 else "")
-        + "A token has seen only the text up to itself."
+        "Each head's score for each token, which has seen only the text up to itself. A stronger "
+        "colour is a higher score, and an outline means that the head's own conformal test says "
+        "yes." + (" Orange marks scores below 0, toward false." if len(heads) == 1 else "")
     )
-    with st.expander("Token scores"):
-        ui.table(
-            [
-                {"Token": token.text}
-                | {
-                    f"is-{head}": number(token.scores[head]) if token.scores else "not read"
-                    for head in heads
-                }
-                for token in tokens
-            ]
-        )
 
 
-def _coloured(token: TokenScores, head: str, *, lone: bool) -> tuple[str, str, float, bool, str]:
+def _score(token: TokenScores, head: str, *, lone: bool) -> markup.Score:
     if token.scores is None:
-        return token.text, GREY, 0.0, False, "The first position is not read."
+        return markup.score("not read", GREY, 0.1, outlined=False)
     score = token.scores[head]
-    against = lone and score < 0
-    strength = math.tanh(-score if against else max(score, 0))
-    hue = LABELS["false" if against else head]
-    return token.text, hue, strength, head in token.confident, f"is-{head}: {number(score)}"
+    strength = math.tanh(abs(score)) if lone else (1 + math.tanh(score)) / 2
+    hue = LABELS["false" if lone and score < 0 else head]
+    return markup.score(number(score), hue, strength, outlined=head in token.confident)

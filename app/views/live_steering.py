@@ -121,7 +121,7 @@ def _result(effect: SteeringEffect) -> None:
         }
         ui.table(
             [
-                {"Tokens": tokens, "Added (plus)": number(plus, 3), "Subtracted": number(minus, 3)}
+                {"Tokens": tokens, "Added": number(plus, 3), "Subtracted": number(minus, 3)}
                 for tokens, (plus, minus) in means.items()
             ]
         )

@@ -52,8 +52,8 @@ def show(run: Run) -> None:
 
 def _refusal(row: Row) -> dict[str, str]:
     what = " and ".join(_PARTS[part] for part in row["parts"])
-    if probes := ", ".join(probe_name(probe) for probe in row["probes"] if probe):
-        what += f" of {probes}, at one layer or more"
+    if row["probe"]:
+        what += f" ({probe_name(row['probe'])})"
     return {
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
         "Where": "; ".join(row["subjects"]),

@@ -9,7 +9,7 @@ import streamlit as st
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, colour
 from probescope.app.views import elements as ui
-from probescope.app.wording import Row, counted, direction_name, interval, number
+from probescope.app.wording import Row, bracketed, counted, direction_name, interval, number
 from probescope.db.reader import Run
 from probescope.pipelines.steering.pooled import pool_steering
 
@@ -86,4 +86,5 @@ def _family(row: Row) -> str:
 
 
 def _rate(row: Row, name: str) -> str:
-    return f"{row[name]} of {row['n']} [{row[f'{name}_low']:.0%} to {row[f'{name}_high']:.0%}]"
+    bounds = f"{row[f'{name}_low']:.0%} to {row[f'{name}_high']:.0%}"
+    return f"{row[name]} of {row['n']} {bracketed(bounds)}"

@@ -51,8 +51,9 @@ def show(run: Run) -> None:
     _contrasts(chosen)
     _selectivity(own)
     abstention.show(run, dataset, chosen)
-    for row in run.records("notes", source=dataset):
-        ui.caption(row["note"])
+    if notes := run.records("notes", source=dataset):
+        ui.heading("About this dataset")
+        ui.caption(" ".join(row["note"] for row in notes))
 
 
 def _by_layer(rows: Sequence[Row]) -> None:

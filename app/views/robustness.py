@@ -75,7 +75,7 @@ def _controls(rows: Sequence[Row], rule: str) -> None:
         ui.caption(
             f"Means over the window, {rule} rule. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) "
             "minus W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null "
-            "band and no interval: it holds 95% of the null draws, and its point is the real "
+            "band, not an interval: it holds 95% of the null draws, and its point is the real "
             "estimate."
         )
         _numbers(rows)

@@ -78,6 +78,12 @@ def test_a_null_is_worded_as_a_band(visit, full):
     assert expected in visit(full.path, "Robustness").text
 
 
+def test_judgement_steering_is_set_against_random_directions(visit, full):
+    text = visit(full.path, "Robustness").text
+    assert "W_meta, layer 1, dose 3 20 0.500 [0.400 to 0.600] specific (p = 0.050" in text
+    assert "W_truth, layer 1, dose 3 20 0.100 [-0.100 to 0.300] not specific" in text
+
+
 def test_alpha_moves_coverage(visit, full):
     page = visit(full.path, "Probe quality")
     page.set("selectbox", "Probe", "logistic")

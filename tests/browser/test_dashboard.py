@@ -48,13 +48,16 @@ def test_a_corrupt_file_gives_one_line_beside_the_other_runs(visit, folder, run)
 
 
 def test_quadrant_counts(visit, run):
+    absolute = run.table("quadrant_counts", rule="absolute")
+    domain = absolute[absolute.n < 10].domain.iloc[-1]
+
     def expect_counts(**equals):
-        cells = run.table("quadrant_sweep", domain="arithmetic", rule="relative", **equals)
+        cells = run.table("quadrant_sweep", domain=domain, rule="relative", **equals)
         counts = [str(n) for n in cells.sort_values("quadrant").n]
         expect(visit.main.locator(".ps-quadrants b")).to_have_text(counts, timeout=60_000)
 
     visit.open("Quadrant counts")
-    visit.choose("Domain", "arithmetic")
+    visit.choose("Domain", domain)
     visit.sees("absolute rule is not estimable", "More endorsed")
     expect_counts(main=True)
     visit.slide("End")
@@ -123,7 +126,8 @@ def test_the_live_probe_shows_text_as_typed_and_outlasts_a_new_run(visit, run, p
     visit.sees(f"“{MARKUP}”", f"The probe's call{expected.outcome}", "does not hold on typed text")
     for label, probability in expected.probabilities.items():
         visit.marks(label.capitalize(), f"{probability:.3f}")
-    assert "".join(visit.main.locator(".ps-token").all_text_contents()) == MARKUP * 3
+    assert "".join(visit.main.locator(".ps-token").all_text_contents()) == MARKUP
+    visit.sees("".join(map(shown, expected.tokens[-1].scores.values())))
     assert visit.main.locator("img, b:text-is('hi')").count() == 0
 
     box.fill("The city of Li")
@@ -136,7 +140,7 @@ def test_the_live_probe_shows_text_as_typed_and_outlasts_a_new_run(visit, run, p
     visit.sees("Run another")
 
 
-def test_live_steering_of_held_out_and_of_typed_statements(visit, run):
+def test_live_steering_of_held_out_and_of_typed_statements(visit, run, publish):
     (stored,) = run.records(
         "steering_effects", dataset="cities", direction="sawmil_true", dose=3, representative=True
     )
@@ -145,6 +149,7 @@ def test_live_steering_of_held_out_and_of_typed_statements(visit, run):
     visit.settle()
     visit.press("Steer")
     visit.main.locator("progress").wait_for()
+    publish("meanwhile")
     visit.sees(
         f"{shown(stored['beta3'], 3)}95% interval {shown(stored['low'], 3)}",
         f"Correct object{shown(stored['correct_plus'], 3)}{shown(stored['correct_minus'], 3)}",

@@ -30,6 +30,7 @@ def full_run(model_folder, folder):
             *(Stage(a.domain, a.domain, lambda a=a: _judged(a, context)) for a in domains),
             Stage("conflicts", "Conflicts", lambda: conflict_tables(context)),
             Stage("controls", "Controls", lambda: control_tables(context)),
+            Stage("judgements", "Judgement steering", _steered_judgements),
         ]
 
     study = tiny_study(
@@ -41,6 +42,14 @@ def full_run(model_folder, folder):
     )
     with holding(*domains), patch.object(run.self_judgement, "stages", stages):
         return run.run_study(study, folder)
+
+
+def _steered_judgements():
+    key = {"source": "maths", "rule": "relative", "layer": 1, "dose": 3.0, "n": 20, "status": "ok"}
+    nulls = {"null_effects": np.linspace(-0.2, 0.2, 19).tolist()}
+    effects = [("W_meta", 0.5, 0.4, 0.6, 0.05), ("W_truth", 0.1, -0.1, 0.3, 0.55)]
+    rows = pd.DataFrame(effects, columns=["direction", "effect", "low", "high", "null_p_value"])
+    return {"judgement_steering": rows.merge(pd.DataFrame([key | nulls]), how="cross")}
 
 
 def _widened(answers, width=32):
