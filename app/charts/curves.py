@@ -65,7 +65,8 @@ def curves(
     )
     if "chosen" in table:
         ringed = alt.Chart(table.loc[table["chosen"], drawn])
-        parts.append(ringed.mark_point(size=260, color=INK, strokeWidth=1.5).encode(x=x, y=y))
+        ring = ringed.mark_point(size=280, strokeWidth=2, opacity=1)
+        parts.append(ring.encode(x=x, y=y, color=hue))
     return alt.layer(*parts, height=400)
 
 

@@ -22,7 +22,6 @@ def forest(
     *,
     reference: float = 0.0,
     domain: tuple[float, float] | None = None,
-    names: bool = True,
     row_height: int = 42,
 ) -> Drawing:
     """`table` has `row`, `series`, `value`, `low` and `high`.
@@ -32,7 +31,7 @@ def forest(
     null = table["null_band"] if "null_band" in table else pd.Series(False, index=table.index)
     table = table[["row", "series", "value", "low", "high"]]
     order = list(dict.fromkeys(table["row"]))
-    y = _rows(order, names=names)
+    y = _rows(order)
     scale = alt.Scale(domain=list(domain)) if domain else alt.Scale(zero=False, padding=12)
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=5))
     place: dict[str, Any] = {"y": y}
@@ -80,7 +79,7 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
         .mark_tick(color=INK, opacity=0.4, thickness=2, size=24)
         .encode(
             x=alt.X("nulls:Q", title=title),
-            y=_rows(order, names=True),
+            y=_rows(order),
             tooltip=alt.Tooltip("nulls:Q", title="A random direction", format=".3f"),
         )
     )
@@ -88,6 +87,6 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
     return alt.layer(ticks, *effects.layer, height=effects.height)
 
 
-def _rows(order: list[str], *, names: bool) -> alt.Y:
+def _rows(order: list[str]) -> alt.Y:
     scale = alt.Scale(type="band", domain=order, paddingInner=0.4, paddingOuter=0.2)
-    return alt.Y("row:N", scale=scale, axis=names_axis() if names else None)
+    return alt.Y("row:N", scale=scale, axis=names_axis())

@@ -33,7 +33,7 @@ def matrix(
     columns = list(dict.fromkeys(table["column"]))
     across, down = names_axis(), names_axis()
     across.title, across.orient, down.title = column_title, "top", row_title
-    across.labelAngle = -45 if len(columns) > 5 else 0
+    across.labelAngle = 0 if len(columns) <= 5 else -45 if write_cells else -90
     base = alt.Chart(table).encode(
         x=alt.X("column:N", scale=alt.Scale(domain=columns), axis=across),
         y=alt.Y("row:N", scale=alt.Scale(domain=list(dict.fromkeys(table["row"]))), axis=down),
@@ -55,8 +55,14 @@ def matrix(
             f"!isValid(datum.value) || !isFinite(datum.value) ? '{GREY}' "
             ": abs(datum.value) > 0.62 ? 'white' : 'black'"
         )
-        words = base.mark_text(color=alt.ExprRef(ink), lineBreak="\n", fontSize=12)
-        lift = "-7 * (length(split(datum.text, '\\n')) - 1)"
-        words.mark.dy = alt.ExprRef(lift)
+        longest = max(len(line) for text in table["text"] for line in text.splitlines())
+        words = base.mark_text(
+            color=alt.ExprRef(ink),
+            lineBreak="\n",
+            fontSize=12,
+            dy=alt.ExprRef("-7 * (length(split(datum.text, '\\n')) - 1)"),
+            # On a narrow screen the numbers would run together, and are left to the tooltip.
+            opacity=alt.ExprRef(f"width < {5 * longest * len(columns)} ? 0 : 1"),
+        )
         parts.append(words.encode(text="text:N"))
     return alt.layer(*parts, height=alt.Step(row_height))

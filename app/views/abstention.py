@@ -30,7 +30,7 @@ def choose_alpha(run: Run) -> float:
 def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
     """`chosen` holds the dataset's rows of `probe_metrics` at the chosen layers."""
     ui.heading("Mistakes and abstentions")
-    first, second, third = st.columns(3, gap="large")
+    first, second, third = st.columns(3, gap="medium")
     with first:
         probe = ui.choose("Probe", (row["probe"] for row in chosen), probe_name)
     own = sorted((row for row in chosen if row["probe"] == probe), key=lambda r: -r["own_pooling"])
@@ -56,7 +56,7 @@ def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
     )
     _confusion(confusion(*scored, alpha))
     name, aim = probe_name(probe), "Aim: 1 minus alpha"
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         reached = curve.assign(series=name, value=curve["coverage"])
         table = pd.concat([curve.assign(series=aim, value=1 - curve["alpha"]), reached])

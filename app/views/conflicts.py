@@ -78,7 +78,7 @@ def _components(rows: list[Row], rule: str) -> None:
     ui.heading("Is there a direction for each?")
     if not _window_tiles(rows, COMPONENTS):
         return
-    left, right = st.columns([3, 2], gap="large")
+    left, right = st.columns([3, 2], gap="medium")
     with left:
         _curves(rows, COMPONENTS[:2], "AUC on conflicts")
     with right:

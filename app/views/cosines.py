@@ -29,7 +29,7 @@ _VECTORS = {
     "steer": "steering vectors (what is added to activations)",
 }
 _FIRST_SHOWN = ("sawmil_true", "sawmil_false", "mean_difference", "W_meta", "W_truth")
-_MOST_WRITTEN = 14
+_MOST_WRITTEN = 16
 
 
 def show(run: Run) -> None:
@@ -46,7 +46,7 @@ def show(run: Run) -> None:
 
 
 def _compare(run: Run, compared: Sequence[Row]) -> None:
-    left, right = st.columns([3, 2], gap="large")
+    left, right = st.columns([3, 2], gap="medium")
     with left:
         vector = ui.choose("Vectors compared", _VECTORS, lambda name: _VECTORS[name].capitalize())
     rule = None

@@ -66,7 +66,7 @@ def _verdict(verdict: Verdict) -> None:
     ui.heading("Verdict")
     ui.paragraph(f"“{verdict.text}”")
     kept = ", ".join(verdict.conformal_set) or "empty"
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         source = f"{probe_name(verdict.probe)}, {verdict.dataset}, layer {verdict.layer}"
         ui.tiles(

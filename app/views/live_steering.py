@@ -113,7 +113,7 @@ def _result(effect: SteeringEffect) -> None:
     )
     if effect.null_p_value is not None:
         ui.notice(f"Against random directions: {verdict(effect.null_p_value, len(effect.nulls))}.")
-    left, right = st.columns([2, 3], gap="large")
+    left, right = st.columns([2, 3], gap="medium")
     with left:
         means = {
             "Correct object": (did.correct_plus, did.correct_minus),

@@ -39,7 +39,7 @@ def show(run: Run) -> None:
     if refused := queries.not_estimable(run):
         ui.heading("What could not be estimated")
         ui.table([_refusal(row) for row in refused])
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         _data(run)
         _model(run)

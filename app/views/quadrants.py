@@ -23,7 +23,7 @@ def show(run: Run) -> None:
     if not domains:
         ui.absent(run, "judged answers", "Run a study with --questions or --answers.")
         return
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         domain = ui.choose("Domain", domains)
     main = run.records("quadrant_sweep", domain=domain, main=True)
@@ -34,7 +34,7 @@ def show(run: Run) -> None:
     obstacle = _shortage([row for row in main if row["rule"] == "absolute"])
     rule = choose_rule(run, obstacle, domain, right)
     cells = _at_threshold(run, domain, rule)
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         _counts(cells, rule)
     with right:
@@ -51,7 +51,7 @@ def _shortage(cells: list[Row]) -> str | None:
 def _at_threshold(run: Run, domain: str, rule: str) -> list[Row]:
     sweep = run.records("quadrant_sweep", domain=domain, rule=rule)
     main = next(row for row in sweep if row["main"])
-    left, right = st.columns(2, gap="large", vertical_alignment="center")
+    left, right = st.columns(2, gap="medium", vertical_alignment="center")
     threshold = left.select_slider(
         "Threshold on the probability of Yes" if rule == "absolute" else "Share kept at each end",
         sorted({row["threshold"] for row in sweep}),

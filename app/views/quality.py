@@ -88,7 +88,7 @@ def _at_chosen_layers(rows: Sequence[Row]) -> None:
 
     def lines(metrics: Sequence[str]) -> list[dict[str, object]]:
         return [
-            {"Probe": _place(found["mcc"])}
+            {"Probe": _name(found["mcc"]), "Layer": _layer(found["mcc"])}
             | {METRICS[metric]: interval(found.get(metric)) for metric in metrics}
             for found in by_probe.values()
         ]
@@ -109,7 +109,7 @@ def _at_chosen_layers(rows: Sequence[Row]) -> None:
 def _contrasts(chosen: Sequence[Row]) -> None:
     mcc = [row for row in chosen if row["metric"] == "mcc"]
     probes = [row for row in mcc if not is_baseline(row)]
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         ui.heading("Last token or whole bag")
         pooled = [row for row in probes if row["polarity"] == "all"]
@@ -149,6 +149,10 @@ def _paired(rows: Sequence[Row], series: Callable[[Row], str], title: str) -> No
 
 def _name(row: Row) -> str:
     return probe_name(row["probe"])
+
+
+def _layer(row: Row) -> str:
+    return "none" if row["layer"] is None else str(row["layer"])
 
 
 def _place(row: Row) -> str:

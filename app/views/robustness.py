@@ -33,7 +33,7 @@ _PURPOSES = {
     "length_matched": "Keeps B and C answers of like length",
     "xy_labels": "Judges with X and Y in place of Yes and No",
     "second_draw": "Draws other pairs of answers",
-    "threshold_sweep": "Moves the rule's threshold",
+    "threshold_sweep": "Filters single answers at this threshold",
     "shuffled_labels": "Fits the directions to shuffled labels",
     "random_directions": "Scores along random directions",
 }
@@ -64,14 +64,12 @@ def _controls(rows: Sequence[Row], rule: str) -> None:
         table["series"] = table["statistic"].map(STATISTICS)
         table["null_band"] = table["control"].isin(_NULLS)
         is_delta = table["statistic"] == "delta_cb"
-        left, right = st.columns([4, 3])
+        left, right = st.columns(2)
         with left:
             ui.chart(forest(table[is_delta], _colours(["delta_cb"]), "ΔCB"))
         with right:
             aucs, hues = table[~is_delta], _colours(COMPONENTS[:2])
-            ui.chart(
-                forest(aucs, hues, "AUC on conflicts", reference=0.5, domain=(0, 1), names=False)
-            )
+            ui.chart(forest(aucs, hues, "AUC on conflicts", reference=0.5, domain=(0, 1)))
         ui.caption(
             f"Means over the window, {rule} rule. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) "
             "minus W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null "

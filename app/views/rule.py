@@ -57,7 +57,7 @@ def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:
             row["source"] == row["target"],
         ),
     )
-    left, right = st.columns([3, 2], gap="large")
+    left, right = st.columns([3, 2], gap="medium")
     with left:
         pair = choose(
             "Directions fitted on → conflicts scored in",

@@ -78,7 +78,7 @@ def _by_layer(measured: Sequence[Row]) -> None:
     doses = sorted({row["dose"] for row in rows})
     hues = {f"Dose {dose:g}": GREY for dose in doses}
     hues[f"Dose {doses[-1]:g}"] = colour(rows[0]["direction"])
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="medium")
     with left:
         ui.chart(forest(table.assign(value=table["beta3"]), hues, "Effect β3, in nats"))
     with right:

@@ -87,7 +87,7 @@ def test_conflicts_and_their_controls(visit, run):
 def test_probe_quality_and_generalisation(visit, run):
     own, transferred = sawmil_mcc(run), sawmil_mcc(run, "words")
     visit.open("Probe quality")
-    visit.sees(f"sAwMIL, layer {own['layer']}{with_interval(own)}", f"{own['n']} test statements")
+    visit.sees(f"sAwMIL{own['layer']}{with_interval(own)}", f"{own['n']} test statements")
     visit.marks("sAwMIL", f"Layer: {own['layer']}", shown(own["value"], 3))
     visit.marks("Label: Neither", "Abstain")
     visit.slide("End")
