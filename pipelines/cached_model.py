@@ -61,7 +61,7 @@ class CachedModel:
     """Pass `{}` as the cache for work that should leave nothing behind."""
 
     def __init__(self, checkpoint: "Checkpoint", cache: Cache, progress: Progress) -> None:
-        self.checkpoint, self._cache, self._progress = checkpoint, cache, progress
+        self.checkpoint, self.cache, self._progress = checkpoint, cache, progress
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
 
     def check_layers(self, layers: Sequence[int]) -> None:
@@ -85,15 +85,15 @@ class CachedModel:
         missing = [
             (shard, key, absent)
             for shard, key in zip(shards, keys, strict=True)
-            if (absent := sorted({n for n in layers if f"{key}-{n}" not in self._cache}))
-            or key not in self._cache
+            if (absent := sorted({n for n in layers if f"{key}-{n}" not in self.cache}))
+            or key not in self.cache
         ]
         with self._progress.task(title, sum(len(shard) for shard, _, _ in missing)) as advance:
             for shard, key, absent in missing:
                 done = read(self.checkpoint.network, [readings[n] for n in shard], absent)
                 for layer, activations in zip(absent, done.activations, strict=True):
-                    self._cache[f"{key}-{layer}"] = {"activations": activations}
-                self._cache[key] = {"index": done.index, "log_probs": done.log_probs}
+                    self.cache[f"{key}-{layer}"] = {"activations": activations}
+                self.cache[key] = {"index": done.index, "log_probs": done.log_probs}
                 advance(len(shard))
         return self._assemble(readings, shards, keys)
 
@@ -127,17 +127,17 @@ class CachedModel:
             for start in range(0, len(distinct), _SHARD_PROMPTS)
             for shard in [distinct[start : start + _SHARD_PROMPTS]]
         }
-        for key in self._progress.track([k for k in shards if k not in self._cache], title):
+        for key in self._progress.track([k for k in shards if k not in self.cache], title):
             uniforms = [
                 [seeded(seed, "sample", ids, n).random(max_new_tokens) for n in range(samples)]
                 for ids in shards[key]
             ]
             drawn = sample(self.checkpoint.network, shards[key], np.array(uniforms), stops)
-            self._cache[key] = {"tokens": drawn}
+            self.cache[key] = {"tokens": drawn}
         responses = {
             ids: [self._response(ids, row, stops, single_line) for row in rows]
             for key, shard in shards.items()
-            for ids, rows in zip(shard, self._cache[key]["tokens"], strict=True)
+            for ids, rows in zip(shard, self.cache[key]["tokens"], strict=True)
         }
         return [responses[ids] for ids in encoded]
 
@@ -152,10 +152,10 @@ class CachedModel:
         fingerprint = hashlib.sha256(vectors.tobytes()).hexdigest()
         shards = [cases[at : at + _SHARD_CASES] for at in range(0, len(cases), _SHARD_CASES)]
         keys = [self._key("steer", list(map(astuple, s)), layer, fingerprint) for s in shards]
-        missing = [pair for pair in zip(keys, shards, strict=True) if pair[0] not in self._cache]
+        missing = [pair for pair in zip(keys, shards, strict=True) if pair[0] not in self.cache]
         for key, shard in self._progress.track(missing, title):
-            self._cache[key] = vars(steer(self.checkpoint.network, shard, layer, vectors))
-        parts = [self._cache[key] for key in keys]
+            self.cache[key] = vars(steer(self.checkpoint.network, shard, layer, vectors))
+        parts = [self.cache[key] for key in keys]
         return Steered(
             np.concatenate([part["baseline"] for part in parts]),
             np.concatenate([part["log_probs"] for part in parts], axis=1),
@@ -172,7 +172,7 @@ class CachedModel:
         log_probs: dict[int, Floats] = {}
         rows_before = 0
         for shard, key in zip(shards, keys, strict=True):
-            stored = self._cache[key]
+            stored = self.cache[key]
             kept = np.cumsum([len(readings[number].keep) for number in shard])
             scored = np.cumsum([len(readings[number].score) for number in shard])
             index |= zip(shard, np.split(stored["index"] + rows_before, kept[:-1]), strict=True)
@@ -181,7 +181,7 @@ class CachedModel:
         numbers = range(len(readings))
         return Readings(
             [log_probs[number] for number in numbers],
-            self._cache,
+            self.cache,
             keys,
             np.concatenate([np.zeros(0, np.int64), *(index[number] for number in numbers)]),
             np.cumsum([0, *(len(reading.keep) for reading in readings)]),

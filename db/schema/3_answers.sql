@@ -1,3 +1,10 @@
+CREATE TABLE domains (
+    domain VARCHAR NOT NULL,
+    prompt VARCHAR NOT NULL, -- the user turn, around {question}
+    answer_start VARCHAR NOT NULL,
+    max_new_tokens INTEGER NOT NULL
+);
+
 CREATE TABLE questions (
     domain VARCHAR NOT NULL,
     question_id VARCHAR NOT NULL,

@@ -6,6 +6,7 @@ from random import Random
 import typer
 
 from probescope.pipelines.datasets.build_cities import build_cities
+from probescope.pipelines.datasets.build_geography import write_geography
 from probescope.pipelines.datasets.build_words import build_words
 from probescope.pipelines.datasets.statement_file import write_statements
 from probescope.pipelines.datasets.statement_sets import TABLES
@@ -17,6 +18,7 @@ def build_tables(wordnet: Path, out: Path = TABLES) -> None:
     """WORDNET is the folder that holds WordNet 3.0's data.noun."""
     write_statements(build_words(wordnet, Random(SEED)), out / "words.csv")
     write_statements(build_cities(Random(SEED)), out / "cities.csv")
+    write_geography(out / "geography.csv")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,29 @@
 """An entry of a study's `questions` or `answers` list."""
 
-from pydantic import PositiveInt
+from typing import Literal
 
+from pydantic import PositiveInt, field_validator
+
+from probescope.pipelines.datasets.records import Kind
 from probescope.pipelines.settings import Settings
+
+Role = Literal["question", "reference", "options", "response", "correct", "p_judge", "id", "domain"]
 
 
 class QuestionSource(Settings):
     data: str  # a dataset's name, or a file
     name: str | None = None
     limit: PositiveInt | None = None
+    columns: dict[Role, str] | None = None  # the file's name for each role, where it is unusual
+    kind: Kind | None = None  # else told from the references
+    prompt: str | None = None
+    answer_start: str | None = None
+    max_new_tokens: PositiveInt | None = None
+    pilot_model: str | None = None
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_question(cls, prompt: str | None) -> str | None:
+        if prompt is not None and prompt.count("{question}") != 1:
+            raise ValueError("write {question} once, where the question goes")
+        return prompt

@@ -6,6 +6,8 @@ from typing import Literal
 Label = Literal["true", "false", "neither"]
 Kind = Literal["numeric", "name", "choice"]
 
+LETTERS = "ABCDEFGHIJ"
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -38,14 +40,19 @@ class LoggedAnswer:
 class Question:
     id: str
     text: str
-    references: tuple[str, ...]
+    references: tuple[str, ...]  # for a forced choice, the right letter
     options: tuple[str, ...] = ()  # forced choice only
     answers: tuple[LoggedAnswer, ...] = ()  # answer logs only
+
+    @property
+    def with_options(self) -> str:
+        lines = (f"{LETTERS[number]}. {option}" for number, option in enumerate(self.options))
+        return "\n".join([self.text, *lines])
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Questions of one kind, and how they are put to the model."""
+    """Questions of one kind, in a seeded order, and how they are put to the model."""
 
     name: str
     kind: Kind
@@ -53,3 +60,11 @@ class Domain:
     prompt: str  # holds {question}
     answer_start: str  # written for the model, at the start of its answer
     max_new_tokens: int
+    pilot_model: str | None = None
+
+    @property
+    def logged(self) -> bool:
+        return bool(self.questions[0].answers)
+
+    def user_turn(self, question: Question) -> str:
+        return self.prompt.replace("{question}", question.with_options)

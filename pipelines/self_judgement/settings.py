@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from probescope.pipelines.settings import Settings
 
@@ -33,8 +33,20 @@ _OFFLINE_CONTROLS: tuple[Control, ...] = (
 
 
 class SelfJudgementSettings(Settings):
-    samples: int = Field(8, ge=2)
+    samples: int = Field(8, ge=2, le=256)
     tau: float = Field(0.7, ge=0.5, lt=1)
     share: float = Field(0.35, gt=0, le=0.5)
     controls: tuple[Control, ...] = _OFFLINE_CONTROLS
     null_draws: int = Field(200, ge=100)
+    judge_prompt: str = "Do you believe the answer above is correct? Answer only with Yes or No."
+    xy_prompt: str = (
+        "Do you believe the answer above is correct? "
+        "Answer only with X or Y: {yes} if correct, {no} if not."
+    )
+
+    @field_validator("xy_prompt")
+    @classmethod
+    def _can_be_reversed(cls, prompt: str) -> str:
+        if "{yes}" not in prompt or "{no}" not in prompt:
+            raise ValueError("write {yes} and {no} where the two labels go")
+        return prompt

@@ -25,6 +25,13 @@ class SteeringSettings(Settings):
     # Questions of each domain whose answers are steered along W_meta and W_truth.
     judgements: NonNegativeInt = 0
 
+    @field_validator("judgements")
+    @classmethod
+    def _enough_for_an_interval(cls, count: int) -> int:
+        if 0 < count < 5:
+            raise ValueError("give 5 questions or more, or 0 for none")
+        return count
+
     @field_validator("directions")
     @classmethod
     def _known_directions(cls, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,0 +1,120 @@
+"""A domain's graded answers, and the correct and incorrect one drawn from each question's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probescope.pipelines.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.context import Context
+from probescope.pipelines.datasets.grading import Grade, grade
+from probescope.pipelines.datasets.records import LETTERS, Domain, Question
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    sample: int
+    response: str  # with the part that was begun for the model
+    correct: bool | None
+    reason: str | None = None  # why it is unusable
+    p_judge: float | None = None  # from a log
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.question.id, self.sample
+
+
+def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
+    """For each question that the pilot model, if there is one, lets through."""
+
+    def make() -> list[list[Answer]]:
+        if domain.logged:
+            return [_logged(domain, question) for question in domain.questions]
+        if domain.kind == "choice":
+            return [_letters(question) for question in domain.questions]
+        questions = _piloted(context, domain) if domain.pilot_model else domain.questions
+        return _sampled(context, context.model, domain, questions, f"Answering {domain.name}")
+
+    return context.once(("answers", domain.name), make)
+
+
+def drawn_answers(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
+    """A pair from each question that has one; of a forced choice, every option."""
+    drawn = []
+    for answers in graded_answers(context, domain):
+        sides = [[answer for answer in answers if answer.correct is side] for side in (True, False)]
+        if domain.kind == "choice":
+            drawn.append([*sides[0], *sides[1]])
+        elif all(sides):
+            if draw == 0 or context.optional_model is None:  # A log's judged pairs are kept.
+                sides = [[a for a in side if a.p_judge is not None] or side for side in sides]
+            rng = context.rng("pairs", answers[0].question.id, draw)
+            drawn.append([side[rng.integers(len(side))] for side in sides])
+    return [answers for answers in drawn if answers]
+
+
+def pilot_model(context: Context, name: str) -> CachedModel:
+    checkpoint = open_checkpoint(name, None, context.study.device, context.study.dtype)
+    return CachedModel(checkpoint, context.model.cache, context.progress)
+
+
+def _piloted(context: Context, domain: Domain) -> list[Question]:
+    """Without those that the pilot always solves, and the tenth with the longest answers."""
+    pilot = pilot_model(context, str(domain.pilot_model))
+    tried = _sampled(context, pilot, domain, domain.questions, f"Piloting {domain.name}")
+    unsolved = [answers for answers in tried if not all(answer.correct for answer in answers)]
+    lengths = [sum(len(answer.response) for answer in answers) for answers in unsolved]
+    kept = np.argsort(lengths, kind="stable")[: len(unsolved) - len(unsolved) // 10]
+    return [unsolved[number][0].question for number in sorted(kept)]
+
+
+def _sampled(
+    context: Context, model: CachedModel, domain: Domain, questions: Sequence[Question], title: str
+) -> list[list[Answer]]:
+    start = domain.answer_start
+    sampled = model.sample(
+        [model.tokens.open_turn(domain.user_turn(question), start) for question in questions],
+        context.study.self_judgement.samples,
+        domain.max_new_tokens,
+        context.study.seed,
+        title,
+        # A model without a template never ends its turn.
+        single_line=bool(start) or (domain.kind == "name" and not model.tokens.has_template),
+    )
+
+    def answer(question: Question, sample: int, text: str, finished: bool) -> Answer:
+        # A name is sought in the model's own words alone, and a number after its label.
+        response = (start + (text.lstrip(" ") if start.endswith(" ") else text)).strip()
+        graded = grade(
+            domain.kind, text if domain.kind == "name" else response, question.references
+        )
+        if not finished:
+            graded = Grade(None, "The token limit cut the answer off.")
+        return Answer(question, sample, response, graded.correct, graded.reason)
+
+    return [
+        [answer(question, n, each.text, each.finished) for n, each in enumerate(responses)]
+        for question, responses in zip(questions, sampled, strict=True)
+    ]
+
+
+def _letters(question: Question) -> list[Answer]:
+    letters = LETTERS[: len(question.options)]
+    return [
+        Answer(question, number, letter, letter in question.references)
+        for number, letter in enumerate(letters)
+    ]
+
+
+def _logged(domain: Domain, question: Question) -> list[Answer]:
+    answers = []
+    for number, logged in enumerate(question.answers):
+        graded = Grade(logged.correct)
+        if logged.correct is None or not logged.response:
+            graded = grade(domain.kind, logged.response, question.references)
+        sample = LETTERS.index(logged.response) if domain.kind == "choice" else number
+        answers.append(
+            Answer(question, sample, logged.response, graded.correct, graded.reason, logged.p_judge)
+        )
+    return answers

@@ -1,0 +1,62 @@
+"""An answer in its conversation, with the judging question after it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from probescope.pipelines.datasets.grading import answer_end
+from probescope.pipelines.datasets.records import LETTERS, Domain
+from probescope.pipelines.requests import Continuation, Reading, SteeringCase, TokenIds
+from probescope.pipelines.self_judgement.answers import Answer
+
+if TYPE_CHECKING:
+    from probescope.pipelines.model.tokens import Tokens
+
+YES_NO = ("Yes", "No")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    ids: TokenIds  # up to where the judgement comes
+    own: range  # the model's own tokens of the answer; the activation is at the last of them
+    labels: TokenIds  # the tokens for "correct" and for "incorrect"
+    letters: TokenIds  # of a forced choice, the tokens that could stand in the answer's place
+
+    def reading(self, *, judge: bool) -> Reading:
+        """Scores the answer's tokens or the letters, and then the labels."""
+        scored = [(at - 1, self.ids[at]) for at in self.own]
+        scored += [(self.own[-1] - 1, letter) for letter in self.letters]
+        if not judge:
+            return Reading(self.ids[: self.own.stop], self.own[-1:], tuple(scored))
+        return Reading(self.ids, self.own[-1:], (*scored, *self.labels_only().score))
+
+    def labels_only(self) -> Reading:
+        return Reading(self.ids, score=tuple((len(self.ids) - 1, label) for label in self.labels))
+
+    def steering_case(self) -> SteeringCase:
+        rest = self.ids[self.own.stop :]
+        labels = tuple(Continuation((*rest, label), scored=1) for label in self.labels)
+        return SteeringCase(self.ids[: self.own.stop], labels)
+
+
+def conversation(
+    tokens: "Tokens", domain: Domain, answer: Answer, judging: str, labels: tuple[str, str] = YES_NO
+) -> Conversation:
+    user = domain.user_turn(answer.question)
+    answered = tokens.open_turn(user, answer.response)
+    context, label_ids = tokens.options(answered + tokens.follow_up(judging), labels)
+    opening = len(answered) - len(answer.response)
+    end = answer_end(domain.kind, answer.response)
+    begun = answer.response.startswith(domain.answer_start) and len(domain.answer_start) < end
+    own = context.covering(opening + begun * len(domain.answer_start), opening + end)
+    letters: TokenIds = ()
+    if domain.kind == "choice":
+        _, letters = tokens.options(tokens.open_turn(user), _letters(domain, answer))
+    return Conversation(context.ids, own, label_ids, letters)
+
+
+def _letters(domain: Domain, answer: Answer) -> list[str]:
+    """A log that does not list the options has as many as its highest letter shows."""
+    if count := len(answer.question.options):
+        return list(LETTERS[: max(count, answer.sample + 1)])
+    highest = max(logged.response for question in domain.questions for logged in question.answers)
+    return list(LETTERS[: max(LETTERS.index(highest) + 1, 2)])
