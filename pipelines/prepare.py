@@ -1,6 +1,7 @@
 """From a study to a context: read the data and find the model, before anything is written."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,8 +23,14 @@ Source = TypeVar("Source", StatementSource, QuestionSource)
 def prepare(study: Study, path: Path, progress: Progress) -> Context:
     datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
     domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
-    for source in study.answers:
-        domains += load_answer_log(_capped(source, study.limit), study.seed)
+    logs = [
+        (Path(source.data).stem, domain)
+        for source in study.answers
+        for domain in load_answer_log(_capped(source, study.limit), study.seed)
+    ]
+    # Logs of several models name the same domain, and their files tell them apart.
+    logged = Counter(domain.name for _, domain in logs)
+    domains += [d if logged[d.name] == 1 else replace(d, name=f"{d.name} ({s})") for s, d in logs]
     names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
     for name, count in names.items():
         if count > 1:

@@ -87,7 +87,7 @@ def _answer(table: QuestionTable, row: int, has_reference: bool) -> LoggedAnswer
         raise table.fault(
             row, f"p_judge is '{judged}'. Give a probability from 0 to 1, or nothing."
         )
-    return LoggedAnswer(table.text(row, "response"), correct, p_judge)
+    return LoggedAnswer(table.text(row, "response"), correct, p_judge, table.text(row, "pair"))
 
 
 def _letter(text: str) -> str | None:

@@ -28,6 +28,7 @@ _USUAL: dict[Role, tuple[str, ...]] = {
     "correct": ("objective_correctness", "correct", "is_correct", "grade", "label"),
     "p_judge": ("p_judge", "p_self_judgement"),
     "id": ("question_id",),
+    "pair": ("pair_id",),
     "domain": ("domain",),
 }
 

@@ -7,7 +7,9 @@ from pydantic import PositiveInt, field_validator
 from probescope.pipelines.datasets.records import Kind
 from probescope.pipelines.settings import Settings
 
-Role = Literal["question", "reference", "options", "response", "correct", "p_judge", "id", "domain"]
+Role = Literal[
+    "question", "reference", "options", "response", "correct", "p_judge", "id", "pair", "domain"
+]
 
 
 class QuestionSource(Settings):

@@ -34,6 +34,7 @@ class LoggedAnswer:
     response: str
     correct: bool | None = None
     p_judge: float | None = None
+    pair: str = ""  # where the log has paired its answers, perhaps twice for one question
 
 
 @dataclass(frozen=True)

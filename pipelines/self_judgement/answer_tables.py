@@ -73,7 +73,8 @@ def _funnel(context: Context, domain: Domain) -> Iterator[tuple[str, int, int | 
     if domain.kind != "choice":
         usable = [sum(answer.correct is not None for answer in group) for group in graded]
         yield "Have a usable answer", np.count_nonzero(usable), sum(usable)
-        yield "Give a correct and a wrong one", len(drawn), sum(map(len, drawn))
+        paired = {pair[0].question.id for pair in drawn}
+        yield "Give a correct and a wrong one", len(paired), sum(map(len, drawn))
     judged = judged_answers(context, domain.name).question_id
     yield "Judged Yes or No", len(set(judged)), len(judged)
 
@@ -95,7 +96,5 @@ def _notes(context: Context, domain: Domain) -> Iterator[str]:
             f"No question has both a correct and a wrong answer ({right:,} of {len(answers):,} "
             "answers are correct). Use questions that the model gets right only at times."
         )
-    elif len(draws(context, domain)) > 1 and all(
-        len(group) <= 2 for group in graded_answers(context, domain)
-    ):
-        yield "Each question has only one pair, so the second draw repeats the first."
+    elif len(draws(context, domain)) > 1 and len(judged) == len(answers):
+        yield "The answers are already paired, so the second draw repeats the first."

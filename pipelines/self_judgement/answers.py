@@ -19,6 +19,7 @@ class Answer:
     correct: bool | None
     reason: str | None = None  # why it is unusable
     p_judge: float | None = None  # from a log
+    pair: str = ""  # from a log
 
     @property
     def key(self) -> tuple[str, int]:
@@ -43,14 +44,17 @@ def drawn_answers(context: Context, domain: Domain, draw: int) -> list[list[Answ
     """A pair from each question that has one; of a forced choice, every option."""
     drawn = []
     for answers in graded_answers(context, domain):
-        sides = [[answer for answer in answers if answer.correct is side] for side in (True, False)]
         if domain.kind == "choice":
-            drawn.append([*sides[0], *sides[1]])
-        elif all(sides):
-            if draw == 0 or context.optional_model is None:  # A log's judged pairs are kept.
+            drawn.append([answer for answer in answers if answer.correct is not None])
+            continue
+        rng = context.rng("pairs", answers[0].question.id, draw)
+        for pair in sorted({answer.pair for answer in answers}):
+            own = [answer for answer in answers if answer.pair == pair]
+            sides = [[a for a in own if a.correct is correct] for correct in (True, False)]
+            if draw == 0 or context.optional_model is None:  # What a log has judged is kept.
                 sides = [[a for a in side if a.p_judge is not None] or side for side in sides]
-            rng = context.rng("pairs", answers[0].question.id, draw)
-            drawn.append([side[rng.integers(len(side))] for side in sides])
+            if all(sides):
+                drawn.append([side[rng.integers(len(side))] for side in sides])
     return [answers for answers in drawn if answers]
 
 
@@ -115,6 +119,14 @@ def _logged(domain: Domain, question: Question) -> list[Answer]:
             graded = grade(domain.kind, logged.response, question.references)
         sample = LETTERS.index(logged.response) if domain.kind == "choice" else number
         answers.append(
-            Answer(question, sample, logged.response, graded.correct, graded.reason, logged.p_judge)
+            Answer(
+                question,
+                sample,
+                logged.response,
+                graded.correct,
+                graded.reason,
+                logged.p_judge,
+                logged.pair,
+            )
         )
     return answers

@@ -27,3 +27,4 @@ class JudgedAnswers:
     n_tokens: Ints
     rendered_length: Ints
     activations: Callable[[int], Floats]  # layer -> (rows, hidden size), read from the cache
+    pair: Ints | None = None  # None when no question has more than one

@@ -34,7 +34,7 @@ class Judgement:
 
 
 def judgements(context: Context, domain: Domain, draw: int) -> list[list[Judgement]]:
-    """For each question of the draw."""
+    """For each pair of the draw, or each forced choice."""
     known = _judged(context, domain, draw)[0]
     return [[known[a.key] for a in answers] for answers in drawn_answers(context, domain, draw)]
 
@@ -52,13 +52,12 @@ def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:
 
 
 def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
-    rows = [
-        judgement
+    groups = [
+        [judgement for judgement in group if judgement.reason is None]
         for group in judgements(context, domain, draw)
-        if domain.kind == "choice" or all(each.reason is None for each in group)
-        for judgement in group
-        if judgement.reason is None
+        if domain.kind == "choice" or all(judgement.reason is None for judgement in group)
     ]
+    rows = [judgement for group in groups for judgement in group]
 
     def column(name: str) -> Floats:
         return np.array([getattr(row, name) for row in rows], np.float64)
@@ -77,6 +76,7 @@ def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
         n_tokens=np.array([row.n_tokens or 0 for row in rows], np.int64),
         rendered_length=np.array([row.rendered_length or 0 for row in rows], np.int64),
         activations=_activations(context, domain, rows),
+        pair=np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
     )
 
 

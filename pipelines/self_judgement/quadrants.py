@@ -34,7 +34,7 @@ def main_sample(answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSetti
     """Each answer's quadrant letter, or "" where the experiments leave it out."""
     judgements = _judgements(answers, rule, main_threshold(rule, settings))
     if _main_filter(answers, rule) == "pairs":
-        judgements = whole_pairs(judgements, _question_numbers(answers))
+        judgements = whole_pairs(judgements, _pair_numbers(answers))
     return quadrant_letters(answers.correct, judgements)
 
 
@@ -71,7 +71,7 @@ def _sweep(
     for threshold in sorted({main[0], *(percent / 100 for percent in _SLIDER_PERCENTS[rule])}):
         by_filter = {"rows": _judgements(answers, rule, threshold)}
         if main[1] == "pairs":
-            by_filter["pairs"] = whole_pairs(by_filter["rows"], questions)
+            by_filter["pairs"] = whole_pairs(by_filter["rows"], _pair_numbers(answers))
         low_cut, high_cut = _cuts(answers, rule, threshold, by_filter["rows"])
         for name, judgements in by_filter.items():
             letters = quadrant_letters(answers.correct, judgements)
@@ -112,6 +112,10 @@ def _judgements(answers: JudgedAnswers, rule: Rule, threshold: float) -> Ints:
 
 def _main_filter(answers: JudgedAnswers, rule: Rule) -> str:
     return "pairs" if rule == "absolute" and answers.kind != "choice" else "rows"
+
+
+def _pair_numbers(answers: JudgedAnswers) -> Ints:
+    return _question_numbers(answers) if answers.pair is None else answers.pair
 
 
 def _question_numbers(answers: JudgedAnswers) -> Ints:
