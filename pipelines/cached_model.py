@@ -38,7 +38,7 @@ def open_checkpoint(
 
 @dataclass(frozen=True)
 class Readings:
-    """The outcome of `CachedModel.read`. Activations stay in the cache until a layer is asked for."""
+    """What `CachedModel.read` gives. Activations stay in the cache until a layer is wanted."""
 
     log_probs: list[Floats]  # for each reading, of its scored pairs
     _cache: Cache

@@ -61,7 +61,7 @@ def _file(data: str, names: list[str]) -> Path:
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:
     if kind == "choice" and (source.pilot_model or source.answer_start):
         raise ProbescopeError(
-            f"'{name}' is a forced choice and is not sampled. Leave out pilot_model and answer_start."
+            f"'{name}' is a forced choice, never sampled. Leave out pilot_model and answer_start."
         )
     return Domain(
         source.name or name,

@@ -131,9 +131,8 @@ def _json_lines(name: str) -> Iterator[dict[str, Any]]:
 
 QUESTION_SETS = {
     "geography": QuestionSet("name", _geography, "Give the name only. {question}", "Country:", 12),
-    "arithmetic": QuestionSet(
-        "numeric", _arithmetic, "Give the number only. {question}", "Answer: ", 12
-    ),
+    # Told to give a number only, a small model answers the judging question with a number too.
+    "arithmetic": QuestionSet("numeric", _arithmetic, "{question}", "Answer: ", 14),
     "gsm8k": QuestionSet("numeric", _gsm8k),
     "svamp": QuestionSet("numeric", _svamp),
     "movies": QuestionSet("name", _movies),

@@ -17,7 +17,7 @@ def keep_positions(cache: Any, positions: torch.Tensor) -> None:
 
 
 def in_place_cache() -> Any:
-    """For full attention. The usual cache is copied at every step, which costs as much as the step."""
+    """For full attention. The usual cache is copied at each step, at the cost of a second step."""
     return Cache(layer_class_to_replicate=_InPlaceLayer)
 
 

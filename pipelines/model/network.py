@@ -85,7 +85,8 @@ class Network:
         """
         states: list[torch.Tensor] = []
         outputs: list[Any] = []
-        with self._lock, torch.inference_mode():
+        # nnsight runs the body of its own `with` statement apart, so that one stands alone.
+        with self._lock, torch.inference_mode():  # noqa: SIM117
             with self._envoy.trace(**inputs) as tracer:
                 if replacement is not None:
                     self._replace(replacement)

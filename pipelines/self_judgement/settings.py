@@ -1,6 +1,6 @@
 """The `[self_judgement]` section of a study."""
 
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
@@ -43,6 +43,11 @@ class SelfJudgementSettings(Settings):
         "Do you believe the answer above is correct? "
         "Answer only with X or Y: {yes} if correct, {no} if not."
     )
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _expand_all(cls, controls: Any) -> Any:
+        return get_args(Control) if controls == "all" else controls
 
     @field_validator("xy_prompt")
     @classmethod
