@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from probescope.pipelines.context import Context, Tables
@@ -72,7 +71,7 @@ def _funnel(context: Context, domain: Domain) -> Iterator[tuple[str, int, int | 
     yield "Asked", len(graded), sum(map(len, graded))
     if domain.kind != "choice":
         usable = [sum(answer.correct is not None for answer in group) for group in graded]
-        yield "Have a usable answer", np.count_nonzero(usable), sum(usable)
+        yield "Have a usable answer", sum(map(bool, usable)), sum(usable)
         paired = {pair[0].question.id for pair in drawn}
         yield "Give a correct and a wrong one", len(paired), sum(map(len, drawn))
     judged = judged_answers(context, domain.name).question_id
