@@ -79,7 +79,11 @@ class Checkpoint:
                 "Name a complete causal language model."
             )
         model.to(self.device).eval().requires_grad_(False)
-        if (self.device, self.dtype) == ("cpu", "float32"):
+        # In 16 bits a logit near 20 moves in steps of 1/8, which would tie most Yes/No judgements.
+        head = model.get_output_embeddings()
+        for name, weights in list(head.named_parameters(recurse=False)):
+            setattr(head, name, torch.nn.Parameter(weights.float(), requires_grad=False))
+        if self.device == "cpu":
             use_onednn(model)
         network = Network(model)
         if not packing_holds(network):

@@ -96,7 +96,7 @@ class Network:
                 if scored is None:
                     tracer.stop()
                 # Cutting the head's input, not calling it ourselves, keeps any scaling of logits.
-                self._head.input = self._head.input.flatten(0, 1)[self.tensor(scored)][None]
+                self._head.input = self._head.input.flatten(0, 1)[self.tensor(scored)][None].float()
                 outputs.append(self._envoy.output)
         logits = outputs[0].logits[0].float() if outputs else torch.zeros(0, 0)
         activations = [state.float().cpu().numpy() for state in states]

@@ -17,8 +17,8 @@ class _OneDnnLinear(nn.Linear):
 
 
 def use_onednn(model: nn.Module) -> None:
-    """Switch a float32 CPU model over in place. The weights stay as they are."""
+    """Switch a CPU model's float32 layers over in place. The weights stay as they are."""
     if torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64"):  # type: ignore[no-untyped-call]
         for module in model.modules():
-            if type(module) is nn.Linear:
+            if type(module) is nn.Linear and module.weight.dtype == torch.float32:
                 module.__class__ = _OneDnnLinear

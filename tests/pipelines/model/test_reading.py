@@ -97,3 +97,10 @@ def test_bfloat16_is_close_to_float32_and_still_packs(tmp_path):
     expected = hooked_pass(plain, (3, 4, 5))[0][2]
     assert checkpoint.network.packable_length > 0
     assert np.linalg.norm(ours.bags(2).tokens - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_a_bfloat16_models_logits_are_not_rounded_into_ties(tmp_path):
+    save_tiny_model(tmp_path, "gpt2")  # whose head shares its weights with the embedding
+    model = CachedModel(open_checkpoint(str(tmp_path), dtype="bfloat16"), {}, Progress())
+    reading = Reading((3, 4, 5), score=tuple((2, token) for token in range(300)))
+    assert len(set(model.read([reading], [], "").log_probs[0])) == 300
