@@ -5,15 +5,14 @@ from typing import Any
 import torch
 from transformers import Cache, DynamicLayer
 
-_SPARE_POSITIONS = 64
+_LEAST_SPARE_POSITIONS = 64
 
 
 def keep_positions(cache: Any, positions: torch.Tensor) -> None:
-    """Cut a cache down to some of its positions."""
+    """Cut an `in_place_cache` down to some of its positions."""
     for layer in cache.layers:
         if layer.is_initialized:
-            layer.keys = layer.keys.index_select(2, positions)
-            layer.values = layer.values.index_select(2, positions)
+            layer.keep(positions)
 
 
 def in_place_cache() -> Any:
@@ -32,12 +31,16 @@ class _InPlaceLayer(DynamicLayer):  # type: ignore[misc]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         if not self.is_initialized:
             self.lazy_initialization(keys, values)
-            self._hold(keys, values)
+            self._hold(keys, values, 0)
             return self.keys, self.values
         rows, _, start, _ = self.keys.shape
         stop = start + keys.shape[2]
         if stop > self._buffers[0].shape[2]:
-            self._hold(torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2))
+            self._hold(
+                torch.cat([self.keys, keys], 2),
+                torch.cat([self.values, values], 2),
+                2 * keys.shape[2],
+            )
         else:
             self._view(rows, stop)
             self.keys[:, :, start:], self.values[:, :, start:] = keys, values
@@ -45,16 +48,22 @@ class _InPlaceLayer(DynamicLayer):  # type: ignore[misc]
 
     def reorder_cache(self, parents: torch.Tensor) -> None:
         if len(parents) > len(self._buffers[0]):
-            self._hold(self.keys[parents], self.values[parents])
+            self._hold(self.keys[parents], self.values[parents], 0)
             return
         moved = torch.nonzero(parents != torch.arange(len(parents), device=parents.device))[:, 0]
         keys, values = self.keys[parents[moved]], self.values[parents[moved]]
         self._view(len(parents), keys.shape[2])
         self.keys[moved], self.values[moved] = keys, values
 
-    def _hold(self, keys: torch.Tensor, values: torch.Tensor) -> None:
-        spare = (0, 0, 0, _SPARE_POSITIONS)
-        self._buffers = [torch.nn.functional.pad(held, spare) for held in (keys, values)]
+    @torch.inference_mode()
+    def keep(self, positions: torch.Tensor) -> None:
+        keys, values = self.keys[:, :, positions], self.values[:, :, positions]
+        self._view(len(keys), len(positions))
+        self.keys[:], self.values[:] = keys, values
+
+    def _hold(self, keys: torch.Tensor, values: torch.Tensor, spare: int) -> None:
+        padding = (0, 0, 0, max(spare, _LEAST_SPARE_POSITIONS))
+        self._buffers = [torch.nn.functional.pad(held, padding) for held in (keys, values)]
         self._view(len(keys), keys.shape[2])
 
     def _view(self, rows: int, positions: int) -> None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from transformers import DynamicCache
 
-from probescope.pipelines.model.kv_cache import keep_positions
+from probescope.pipelines.model.kv_cache import in_place_cache, keep_positions
 from probescope.pipelines.model.network import Network, Replacement
 from probescope.pipelines.model.tree import PrefixTree
 from probescope.probes.arrays import Bools, Floats, Ints
@@ -44,7 +43,7 @@ def run_packed(network: Network, plan: Plan) -> Iterator[Part]:
     In depth-first order, all that a node can see from earlier passes lies on the way to its own
     pass's first node, so the key-value cache never holds more than one sequence.
     """
-    tree, cache = plan.tree, DynamicCache()
+    tree, cache = plan.tree, in_place_cache()
     keys = np.zeros(0, dtype=np.int64)
     for nodes in np.array_split(np.arange(len(tree)), -(-len(tree) // network.pass_tokens)):
         still_seen = np.flatnonzero(tree.end[keys] > nodes[0])

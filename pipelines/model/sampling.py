@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache
 
 from probescope.pipelines.model.kv_cache import in_place_cache, keep_positions
 from probescope.pipelines.model.network import Network
@@ -24,7 +23,7 @@ class _TreeDecoder:
     """All rows are branches of one growing tree, so no key or value is held twice."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._cache = network, DynamicCache()
+        self._network, self._cache = network, in_place_cache()
 
     def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
         tree = prefix_tree(prompts)
