@@ -1,6 +1,6 @@
 """A run's headline results, in sentences. Which ones are told does not depend on their values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from probescope.app.steering_wording import verdict
@@ -34,10 +34,14 @@ def findings(run: Run) -> list[Finding]:
     strongest = max((row["dose"] for row in steered), default=None)
     steered = [row for row in steered if row["dose"] == strongest]
     steered.sort(key=lambda row: (row["direction"] != "sawmil_true", row["direction"]))
-    asked = {
+    asked: dict[str, tuple[str, Iterable[str]]] = {
         "Probe quality": ("Can a probe read true, false and neither?", _quality(leading, mcc)),
         "Generalisation": ("Does it work on other subjects?", _transfer(leading)),
         "Conflict AUC": ("Correctness, or the model's own opinion?", _conflicts(windows)),
+        "Quadrant counts": (
+            "Does the model misjudge its answers?",
+            () if windows else _counts(run),
+        ),
         "Steering results": ("Does the model use the direction?", map(_steering, steered)),
     }
     return [
@@ -91,6 +95,17 @@ def _conflicts(windows: list[Row]) -> Iterator[str]:
                     f"{interval(truth)}; chance is 0.5."
                 )
                 break
+
+
+def _counts(run: Run) -> Iterator[str]:
+    cells: dict[str, dict[str, int]] = {}
+    for row in run.records("quadrant_counts", rule="absolute"):
+        cells.setdefault(row["domain"], {})[row["quadrant"]] = row["n"]
+    for domain, n in cells.items():
+        yield (
+            f"Of {counted(sum(n.values()), 'answer')} in {domain} that pass the absolute rule, "
+            f"{n['B']:,} are correct but judged incorrect, and {n['C']:,} the reverse."
+        )
 
 
 def _steering(row: Row) -> str:

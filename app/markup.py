@@ -11,8 +11,8 @@ Tone = Literal["info", "warning", "error"]
 Score = NewType("Score", str)  # HTML that `score` made
 
 STYLE = """<style>
-[data-testid=stMainBlockContainer] { padding: 3.5rem 2.5rem 4rem; max-width: 1240px }
-@media (max-width: 640px) { [data-testid=stMainBlockContainer] { padding: 3.5rem 1rem } }
+[data-testid=stMainBlockContainer] { padding: 4rem 2.5rem 4rem; max-width: 1240px }
+@media (max-width: 640px) { [data-testid=stMainBlockContainer] { padding: 4rem 1rem } }
 [data-testid=stMain] h1 { font-size: 2.1rem; padding: .4rem 0 .8rem }
 [data-testid=stMain] h3 { font-size: 1.35rem; padding-top: 1.2rem }
 [data-testid=stSidebarHeader]::before { content: "probescope"; font-size: 1.4rem; font-weight: 700;

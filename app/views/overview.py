@@ -35,7 +35,7 @@ def show(run: Run) -> None:
                     st.html(markup.finding(finding.question, finding.answer))
                     page = st.session_state["pages"][finding.page]
                     st.page_link(page, label=f"{finding.page} →")
-        ui.caption("Brackets are 95% intervals.")
+        ui.caption("Square brackets hold 95% intervals.")
     if refused := queries.not_estimable(run):
         ui.heading("What could not be estimated")
         ui.table([_refusal(row) for row in refused])

@@ -34,7 +34,7 @@ def show(run: Run) -> None:
     obstacle = _shortage([row for row in main if row["rule"] == "absolute"])
     rule = choose_rule(run, obstacle, domain, right)
     cells = _at_threshold(run, domain, rule)
-    left, right = st.columns(2, gap="medium")
+    left, right = st.columns([2, 3], gap="medium")
     with left:
         _counts(cells, rule)
     with right:
@@ -96,7 +96,7 @@ def _funnel(run: Run, domain: str, cells: list[Row]) -> None:
         steps.append((step, cells[0]["questions"], sum(row["n"] for row in cells), DELTA))
     table = pd.DataFrame(
         {
-            "row": wrapped(step[:1].upper() + step[1:], 28),
+            "row": wrapped(step[:1].upper() + step[1:], 34),
             "value": questions,
             "text": f"{questions:,}" + ("" if answers is None else f" ({answers:,})"),
             "colour": colour,

@@ -95,25 +95,29 @@ def _numbers(rows: Sequence[Row]) -> None:
 
 def _judgement_steering(run: Run, source: str, rule: str) -> None:
     ui.heading("Does steering change the model's judgement?")
-    rows = run.records("judgement_steering", source=source, rule=rule)
+    rows = run.records("judgement_steering", source=source)
     if not rows:
-        ui.absent(run, "judgement steering here", "Set judgements under [steering] in the study.")
+        ui.absent(run, "judgement steering", "Set judgements under [steering] in the study.")
         return
+    rows = [row for row in rows if row["rule"] == rule]
+    if not rows:
+        ui.notice("Judgements were steered under the absolute rule alone, since it is estimable.")
     if measured := [row for row in rows if row["status"] == "ok"]:
         table = pd.DataFrame(measured).rename(columns={"effect": "value", "null_effects": "nulls"})
         table = table.assign(row=list(map(_arm, measured)), series=table["direction"])
         hues = {name: colour(name) for name in table["series"]}
         ui.chart(among_nulls(table, hues, "Change in the Yes/No log-odds, plus minus minus"))
         ui.caption(
-            f"Each direction of {source} ({rule} rule) is added to, then subtracted from, the "
-            "answer's last token. Positive means that adding it moves the model toward Yes. Lines "
-            "are 95% intervals, and grey ticks are random directions steered as far."
+            f"Each direction of {source} ({rule} rule), refitted without the steered questions, is "
+            "added to, then subtracted from, the answer's last token. Positive means that adding "
+            "it moves the model toward Yes. Lines are 95% intervals, and grey ticks are random "
+            "directions steered as far."
         )
         ui.table(
             [
                 {
                     "Steered": _arm(row),
-                    "Rows": f"{row['n']:,}",
+                    "Answers": f"{row['n']:,}",
                     "Effect": interval(row, "effect", digits=3),
                     "Against random directions": (
                         verdict(row["null_p_value"], len(row["null_effects"]))

@@ -7,7 +7,9 @@ import time
 import pytest
 from dashboard_runs import MARKUP
 
+from probescope.pipelines.run import run_study
 from probescope.pipelines.status import Status
+from probescope.pipelines.study import read_study
 
 STORED = [
     "Overview",
@@ -116,6 +118,15 @@ def test_live_steering_of_one_statement_gives_no_interval(visit, full):
     page.set("button", "Steer", True)
     assert "Mark exactly one object" in page.text
     assert "no interval" not in page.text
+
+
+def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
+    log = tmp_path / "log.csv"
+    rows = [f"q{n},right,1,{0.1 if n < 3 else 0.9}\nq{n},wrong,0,0.8" for n in range(5)]
+    log.write_text("\n".join(["question,response,correct,p_judge", *rows]))
+    path = run_study(read_study(None, {"answers": [str(log)]}), tmp_path)
+    assert "3 are correct but judged incorrect, and 5 the reverse" in visit(path, "Overview").text
+    assert "Not estimable: Each quadrant needs 10" in visit(path, "Quadrant counts").text
 
 
 def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):

@@ -114,7 +114,8 @@ def test_steering_results(visit, run):
     for row in run.records("steering_effects", dataset="cities", representative=True):
         word = "specific" if row["null_p_value"] <= 0.05 else "not specific"
         visit.sees(f"{with_interval(row, 'beta3', 3)}{word} (p = {row['null_p_value']:.3f}")
-    visit.marks("Pooled, 2 configurations")
+    steered = run.table("steering_effects", direction="mean_difference", status="ok")
+    visit.marks(f"Pooled, {steered.dataset.nunique()} configuration")
 
 
 def test_the_live_probe_shows_text_as_typed_and_outlasts_a_new_run(visit, run, publish):
