@@ -84,7 +84,13 @@ class Run:
             return self._opened[1].cursor().execute("USE run_file")
 
 
-_DAMAGE = (duckdb.IOException, duckdb.PermissionException, duckdb.SerializationException)
+_DAMAGE = (
+    duckdb.BinderException,  # a missing column
+    duckdb.CatalogException,  # a missing table
+    duckdb.IOException,
+    duckdb.PermissionException,
+    duckdb.SerializationException,
+)
 
 
 def _select(

@@ -1,1 +1,6 @@
 """The language model. Nothing outside this package imports torch, transformers or nnsight."""
+
+import os
+
+# By default torch's idle threads spin for so long that a run and a live page starve each other.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -91,3 +91,12 @@ def test_one_writer_at_a_time_for_each_run(tmp_path):
         exclusive(tmp_path / "a.duckdb"),
     ):
         pass
+
+
+@pytest.mark.parametrize("damage", ["DROP TABLE notes", "ALTER TABLE notes DROP note"])
+def test_a_run_with_a_part_missing_is_named_as_damaged(tmp_path, damage):
+    path = write_run(tmp_path / "a.duckdb")
+    with duckdb.connect(path) as connection:
+        connection.execute(damage)
+    with pytest.raises(ProbescopeError, match="is damaged"):
+        Run(path).records("notes", ["note"])
