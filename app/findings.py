@@ -63,8 +63,7 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[str]:
             yield (
                 f"On {row['dataset']}, {probe_name(row['probe'])} at layer {row['layer']} reaches "
                 f"an MCC of {interval(row)} on {counted(row['n'], 'test statement')} (1 is "
-                "perfect, 0 "
-                "is chance)."
+                "perfect, 0 is chance)."
                 + (f" Character n-grams of the text give {interval(baseline)}." if baseline else "")
             )
 
@@ -91,8 +90,9 @@ def _conflicts(windows: list[Row]) -> Iterator[str]:
                 place = f"Within {source}" if source == target else f"From {source} to {target}"
                 yield (
                     f"{place} ({counted(delta['n'], 'conflict')}, {rule} rule), the opinion "
-                    f"direction has an AUC of {interval(meta)} and the correctness direction "
-                    f"{interval(truth)}; chance is 0.5."
+                    f"direction follows the model's judgement with an AUC of {interval(meta)}, and "
+                    f"the correctness direction follows the grade with {interval(truth)}; chance "
+                    "is 0.5."
                 )
                 break
 

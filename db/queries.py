@@ -35,13 +35,14 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
 
 
 def not_estimable(run: Run) -> list[dict[str, Any]]:
-    """Why main results are missing: each `reason`, with its `parts` and `subjects`."""
+    """The main results that are missing, by `part`: their `subjects`, and the first's `reason`."""
     return _records(
         run,
         """
-        SELECT rule, probe, reason,
-            list(DISTINCT part ORDER BY part) AS parts,
-            list(DISTINCT subject ORDER BY subject) AS subjects
+        SELECT part, rule, probe,
+            list(DISTINCT subject ORDER BY subject) AS subjects,
+            first(reason ORDER BY subject, reason) AS reason,
+            count(DISTINCT reason) AS reasons
         FROM (
             SELECT 'probes' AS part, NULL AS rule, probe,
                 concat_ws(', layer ', target, layer) AS subject, reason, status
@@ -52,6 +53,10 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
                 source || ' → ' || target, reason, status
             FROM conflict_estimates
             WHERE statistic IN ('delta_cb', 'delta_fe')
+            -- Where the estimate itself is missing, that its controls are too is no news.
+            QUALIFY control = 'none'
+                OR bool_or(control = 'none' AND status = 'ok')
+                    OVER (PARTITION BY source, target, rule)
             UNION ALL
             SELECT 'judgements', rule, NULL, source, reason, status FROM judgement_steering
             UNION ALL
@@ -59,7 +64,7 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
         )
         WHERE status != 'ok'
         GROUP BY ALL
-        ORDER BY parts, rule, probe, reason
+        ORDER BY part, rule, probe
         """,
     )
 

@@ -12,10 +12,11 @@ from probescope.db.reader import Run
 _PARTS = {
     "probes": "MCC",
     "conflicts": "conflict AUC",
-    "controls": "controls",
+    "controls": "some controls",
     "judgements": "judgement steering",
     "steering": "steering",
 }
+_MOST_NAMED = 4
 _KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "forced choice"}
 
 
@@ -51,13 +52,14 @@ def show(run: Run) -> None:
 
 
 def _refusal(row: Row) -> dict[str, str]:
-    what = " and ".join(_PARTS[part] for part in row["parts"])
+    what, subjects = _PARTS[row["part"]], row["subjects"]
+    more = len(subjects) - _MOST_NAMED
     if row["probe"]:
         what += f" ({probe_name(row['probe'])})"
     return {
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
-        "Where": "; ".join(row["subjects"]),
-        "Why": row["reason"],
+        "Where": "; ".join(subjects[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else ""),
+        "Why": row["reason"] + (" The page gives the other reasons." if row["reasons"] > 1 else ""),
     }
 
 

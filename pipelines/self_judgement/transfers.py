@@ -70,7 +70,10 @@ class Transfer:
         else:
             reasons = [self.source.lack(cells), self.target.lack(target_cells)]
         if any(reasons):
-            raise NotEstimableError(" ".join(filter(None, reasons)))
+            # The two samples' remedies are often the same, and then said once, at the end.
+            sentences = [s for reason in reasons if reason for s in reason[:-1].split(". ")]
+            last_uses = list(dict.fromkeys(reversed(sentences)))[::-1]
+            raise NotEstimableError(". ".join(last_uses) + ".")
 
     def means(self, directions: Sequence[str] = COMPONENTS) -> Fit:
         return partial(mean_contrasts, directions, self.source.quadrants)
