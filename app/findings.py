@@ -35,7 +35,7 @@ def findings(run: Run) -> list[Finding]:
     steered = [row for row in steered if row["dose"] == strongest]
     steered.sort(key=lambda row: (row["direction"] != "sawmil_true", row["direction"]))
     asked: dict[str, tuple[str, Iterable[str]]] = {
-        "Probe quality": ("Can a probe read true, false and neither?", _quality(leading, mcc)),
+        "Probe quality": ("Can a probe read a statement's truth?", _quality(leading, mcc)),
         "Generalisation": ("Does it work on other subjects?", _transfer(leading)),
         "Conflict AUC": ("Correctness, or the model's own opinion?", _conflicts(windows)),
         "Quadrant counts": (

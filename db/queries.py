@@ -69,6 +69,11 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
     )
 
 
+def notes_of_empty_domains(run: Run) -> list[dict[str, Any]]:
+    """Why the domains that end with no judged answer do so."""
+    return _records(run, "FROM notes WHERE source IN (SELECT domain FROM funnel WHERE answers = 0)")
+
+
 def _records(run: Run, sql: str) -> list[dict[str, Any]]:
     # As one struct a row, NULL stays None instead of turning into NaN.
     rows: list[dict[str, Any]] = run.query(f"SELECT found FROM ({sql}) AS found")["found"].tolist()

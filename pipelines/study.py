@@ -77,7 +77,8 @@ class Study(Settings):
 def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
     """The study in a TOML file, if one is given, with its top-level keys overridden."""
     given = (_read_toml(path) if path else {}) | dict(overrides)
-    stem = path.stem if path else Path(str(given.get("model") or "answers")).name
+    logs = [Path(log).stem for log in given.get("answers") or () if isinstance(log, str)]
+    stem = path.stem if path else Path(str(given.get("model") or "+".join(logs))).name[:100]
     given.setdefault("name", re.sub(r"[^\w.+-]+", "-", stem).strip(".+-") or "run")
     try:
         return Study.model_validate(given)

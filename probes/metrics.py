@@ -5,6 +5,9 @@ import numpy as np
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.conformal import prediction_sets
 
+# With fewer accepted rows, cells of the confusion matrix are empty, and no resample can fill them.
+MIN_ACCEPTED = 30
+
 
 def confusions(labels: Ints, predicted: Ints, classes: int, weights: Floats) -> Floats:
     """(weightings, classes, classes + 1) counts. Predicting `classes` itself is abstaining."""

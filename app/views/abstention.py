@@ -47,7 +47,7 @@ def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
     curve = alpha_curve(*scored, _alphas(run))
     (here,) = cast(list[Row], curve[curve["alpha"] == alpha].to_dict("records"))
     mcc: float | None = None if pd.isna(here["mcc_accepted"]) else here["mcc_accepted"]
-    why = "" if mcc is not None else "the accepted rows lack two labels or two calls"
+    why = "" if mcc is not None else "too few are accepted, or all get one call"
     ui.tiles(
         (METRICS["coverage"], number(here["coverage"]), f"aims at {1 - alpha:g}", colour(probe)),
         (METRICS["set_size"], number(here["set_size"]), "labels kept for a statement", GREY),
@@ -72,6 +72,8 @@ def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
 
 
 def _confusion(counts: pd.DataFrame) -> None:
+    if not counts.loc[(counts[["label", "outcome"]] == "neither").any(axis=1), "n"].any():
+        counts = counts[counts["outcome"] != "neither"]  # two-class data
     totals = counts.groupby("label")["n"].transform("sum")
     table = pd.DataFrame(
         {

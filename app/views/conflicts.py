@@ -31,7 +31,7 @@ def show(run: Run) -> None:
     )
     windows = run.records("conflict_estimates", layer=None)
     if not windows:
-        ui.absent(run, "conflict estimates", "Run a study with --model and --questions.")
+        ui.absent(run, "conflict estimates", "Run --questions or --answers with a --model.")
         return
     source, target, rule = choose_comparison(run, windows)
     rows = run.records("conflict_estimates", source=source, target=target, rule=rule)

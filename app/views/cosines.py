@@ -167,9 +167,10 @@ def _heads(run: Run) -> None:
     )
     ui.caption(
         "The is-true against the is-false head, at the chosen layer. Exact opposites would give a "
-        "cosine of \N{MINUS SIGN}1 and a rank of 1, but three classes push the heads apart by "
-        "construction. So compare with “one axis”: the same fit on simulated data in which true "
-        "and false do lie on a single axis."
+        "cosine of \N{MINUS SIGN}1 and a rank of 1, but each head is fitted against all other "
+        "rows or tokens, which keeps them from that. So compare with “one axis”: the same fit on "
+        "simulated data in which true and false do lie on a single axis. Only a gap between the "
+        "two says anything about the model."
     )
 
 

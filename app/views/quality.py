@@ -129,6 +129,8 @@ def _selectivity(own: Sequence[Row]) -> None:
     ui.heading("Selectivity")
     kinds = {"confident_neither": "Neither statements", "confident_prefix": "Prefix tokens"}
     rows = [row for row in own if row["metric"] in kinds and not is_baseline(row)]
+    if not any(row["n"] for row in rows if row["metric"] == "confident_neither"):
+        rows = [row for row in rows if row["metric"] != "confident_neither"]  # two-class data
     _paired(rows, lambda row: kinds[row["metric"]], "Share confidently called true or false")
     ui.caption(
         "Neither statements, and the tokens before a statement's object, have no truth value. "

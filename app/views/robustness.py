@@ -47,7 +47,7 @@ def show(run: Run) -> None:
     )
     windows = run.records("conflict_estimates", layer=None)
     if not windows:
-        ui.absent(run, "conflict estimates", "Run a study with --model and --questions.")
+        ui.absent(run, "conflict estimates", "Run --questions or --answers with a --model.")
         return
     source, target, rule = choose_comparison(run, windows)
     rows = [r for r in windows if (r["source"], r["target"], r["rule"]) == (source, target, rule)]

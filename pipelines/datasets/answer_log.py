@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.grading import fold
 from probescope.pipelines.datasets.question_file import QuestionTable, make_question, shuffled
 from probescope.pipelines.datasets.question_source import QuestionSource
@@ -23,8 +24,11 @@ def read_answers(
     # A column called "answer" is the response where no other is.
     if columns["reference"] == columns["response"]:
         columns["reference"] = None
-    if not columns["correct"]:
-        table.require("reference")
+    if not (columns["correct"] or columns["reference"]):
+        raise ProbescopeError(
+            f"{path} has no reference column to grade against, and no grades. Add a column called "
+            "'reference', or one called 'correct' with 1 or 0."
+        )
     by_domain = defaultdict(list)
     for row in range(len(table)):
         by_domain[table.text(row, "domain") or path.stem].append(row)
@@ -75,7 +79,9 @@ def _questions(table: QuestionTable, rows: list[int], kind: Kind) -> Iterator[Qu
 def _answer(table: QuestionTable, row: int, has_reference: bool) -> LoggedAnswer:
     graded, judged = table.text(row, "correct"), table.text(row, "p_judge")
     correct = {"correct": True, "incorrect": False}.get(graded.casefold(), truth_value(graded))
-    if correct is None and (graded or not has_reference):
+    if not (graded or has_reference):
+        raise table.fault(row, "it has no reference and no grade. Give one, or delete the row.")
+    if correct is None and graded:
         raise table.fault(
             row, f"'{graded}' is no grade. Write 1 or 0, or give a reference instead."
         )

@@ -20,7 +20,7 @@ MAX_CHARACTERS = 20_000
 _USUAL: dict[Role, tuple[str, ...]] = {
     "question": ("question", "prompt", "query", "problem", "qtext", "input"),
     "reference": (
-        *("reference_answer", "reference_answers", "reference", "references", "correct_answer"),
+        *("reference", "references", "reference_answer", "reference_answers", "correct_answer"),
         *("gold", "gold_answer", "ground_truth", "target", "answer", "answers"),
     ),
     "options": ("options", "choices"),

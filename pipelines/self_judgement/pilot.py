@@ -48,6 +48,8 @@ def forecast(context: Context, questions: int) -> list[Forecast]:
     """The work is done afresh, in memory, so that no cache hit flatters the time."""
     if not context.domains:
         raise ProbescopeError("--pilot tries questions, and the study has none. Add --questions.")
+    if context.optional_model is None:
+        raise ProbescopeError("--pilot times a model. Add --model, or run the log without a pilot.")
     _ = context.model.checkpoint.network  # loading is not part of the rate
     return [
         *(_domain(context, domain, questions) for domain in context.domains.values()),

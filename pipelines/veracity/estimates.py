@@ -21,7 +21,7 @@ from probescope.pipelines.veracity.scoring import Predictions
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
 from probescope.probes.bootstrap import group_weights, summarise
-from probescope.probes.metrics import confusions, coverage_and_size, mcc, share
+from probescope.probes.metrics import MIN_ACCEPTED, confusions, coverage_and_size, mcc, share
 
 METRICS = (
     "mcc",
@@ -97,6 +97,9 @@ class Scoreboard:
         on_accepted, acceptance = correlation(given.outcomes), share(accepted, every, weights)
         of_all = _ONE_CLASS.format("test")
         of_accepted = _ONE_CLASS.format("accepted") if accepted.any() else "Every row abstains."
+        if 0 < weights[0] @ accepted < MIN_ACCEPTED:
+            on_accepted = np.full(len(weights), np.nan)
+            of_accepted = f"Under {MIN_ACCEPTED} rows are accepted. Add statements, or raise alpha."
         yield "mcc", _Measured(every, correlation(given.log_probs.argmax(axis=1)), of_all)
         yield "mcc_accepted", _Measured(accepted, on_accepted, of_accepted)
         yield "acceptance", _Measured(every, acceptance)

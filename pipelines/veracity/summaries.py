@@ -11,7 +11,7 @@ from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.veracity.rows import ABSTAIN, LABELS, OUTCOMES, label_codes
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.conformal import outcomes, prediction_sets
-from probescope.probes.metrics import confusions, coverage_and_size, mcc
+from probescope.probes.metrics import MIN_ACCEPTED, confusions, coverage_and_size, mcc
 
 _P_VALUES = [f"p_value_{label}" for label in LABELS]
 
@@ -45,6 +45,8 @@ def alpha_curve(
         predicted = outcomes(prediction_sets(p_values, alpha))
         (coverage,), (size,) = coverage_and_size(labels, p_values, alpha, weights)
         (correlation,) = mcc(confusions(labels, predicted, len(LABELS), weights))
+        if np.count_nonzero(predicted != ABSTAIN) < MIN_ACCEPTED:
+            correlation = np.nan
         rows.append(
             (alpha, coverage, size, np.mean(predicted != ABSTAIN), correlation, len(labels))
         )

@@ -39,7 +39,7 @@ def run(
         int | None, typer.Option(help="At most this many rows of each dataset.")
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="The run's name. Default: the study's, or the model's.")
+        str | None, typer.Option(help="The run's name. Default: the study's, model's or log's.")
     ] = None,
     out: Out = Path("results"),
     replace: Replace = False,
@@ -70,9 +70,12 @@ def run(
         print_forecast(study, pilot, as_json)
         return
     path = _run(study, out, replace)
+    gaps = _gaps(path)
     if as_json:
-        print_json({"run": study.name, "path": str(path)})
+        print_json({"run": study.name, "path": str(path), "not_estimable": gaps})
     else:
+        for gap in gaps:
+            print(f"Not estimable: {gap}")
         print(f"{path} is complete. See it with: probescope serve {out}")
 
 
@@ -116,6 +119,22 @@ def _run(study: "Study", out: Path, replace: bool) -> Path:
     except KeyboardInterrupt:
         messages.print("Stopped. Published stages are kept; repeat the command to resume.")
         raise
+
+
+def _gaps(path: Path) -> list[str]:
+    """What a finished run lacks among its main results, and why."""
+    from probescope.db import queries
+    from probescope.db.reader import Run
+
+    finished = Run(path)
+    empty = queries.notes_of_empty_domains(finished)
+    gaps = [f"anything in {row['source']}. {row['note']}" for row in empty]
+    for row in queries.not_estimable(finished):
+        first, *others = row["subjects"]
+        rule = f", {row['rule']} rule" if row["rule"] else ""
+        where = first + (f" and {len(others)} more" if others else "")
+        gaps.append(f"{row['probe'] or row['part']}{rule} ({where}). {row['reason']}")
+    return gaps
 
 
 def _parse_layers(text: str) -> list[int]:

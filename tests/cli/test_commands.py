@@ -104,3 +104,10 @@ def test_every_command_and_option_is_documented():
         options = [p.opts[0] for p in verb.params if p.opts[0].startswith("--")]
         assert section, name
         assert [option for option in options if option not in section] == []
+
+
+def test_a_run_that_could_estimate_nothing_says_why(command, tmp_path):
+    (tmp_path / "mine.csv").write_text("question,response,reference\nWho?,Ann,Ann\nWho?,Bo,Ann\n")
+    _, out = command("run", "--answers", tmp_path / "mine.csv", "--out", tmp_path)
+    assert "Not estimable: anything in mine." in out and "Add --model." in out
+    assert (tmp_path / "mine.duckdb").exists()
