@@ -75,6 +75,8 @@ def _counts(cells: list[Row], rule: str) -> None:
     first = cells[0]
     total = sum(row["n"] for row in cells)
     text = f"{counted(total, 'answer')} to {counted(first['questions'], 'question')}, {rule} rule."
+    if first["filter"] == "pairs":
+        text += f" They make {counted(total // 2, 'pair')}."
     if first["low_cut"] is not None and first["high_cut"] is not None:
         text += (
             f" SJ = 0 up to a probability of Yes of {first['low_cut']:.3f}, "
