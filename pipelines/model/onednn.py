@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN with pre-packed weights: on x86, two to three times MKL's speed."""
+"""Linear layers through oneDNN with pre-packed weights, which beats the default on x86."""
 
 import platform
 
