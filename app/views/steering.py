@@ -1,6 +1,7 @@
 """The steering effects that a run stored, and all runs' effects pooled."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import pandas as pd
 import streamlit as st
@@ -30,7 +31,8 @@ def show(run: Run, runs: Sequence[Run]) -> None:
         own = [row for row in rows if row["dataset"] == dataset]
         ui.refusals(own, _arm)
         if measured := [row for row in own if row["status"] == "ok"]:
-            _against_nulls([row for row in measured if row["representative"]])
+            chosen = (row for row in measured if row["representative"])
+            _against_nulls(sorted(chosen, key=itemgetter("direction", "source", "dose")))
             _by_layer(measured)
     else:
         ui.absent(run, "steering results", "Run a study with --statements.")

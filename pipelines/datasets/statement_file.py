@@ -168,11 +168,11 @@ def _statement(cells: Mapping[Role, Any], label: Label, signed: bool) -> Stateme
 
 def check_text(text: str) -> None:
     if not text:
-        raise ProbescopeError("the statement is empty. Fill it in or remove the row.")
+        raise ProbescopeError("the statement is empty. Fill it in, or leave it out.")
     if len(text) > MAX_CHARACTERS:
         raise ProbescopeError(
             f"the statement has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
-            "Shorten it or remove the row."
+            "Shorten it, or leave it out."
         )
     if re.search(r"[\x00\ud800-\udfff]", text):
         raise ProbescopeError("the statement holds a broken character. Type it again.")

@@ -89,6 +89,13 @@ def _notes(context: Context, domain: Domain) -> Iterator[str]:
             remedy = next((text for sign, text in _REMEDIES.items() if sign in reason), "")
             advice = f" {remedy}" if remedy and count > len(reasons) / 4 else ""
             yield f"{count:,} of {len(reasons):,} {what} are unusable. {reason}{advice}"
+    if context.optional_model and domain.logged:
+        yield (
+            "These answers come from a log, and their activations from this run's model. The "
+            "results mean something only if that model gave them."
+        )
+    if context.optional_model and all(d.kind == "choice" for d in context.domains.values()):
+        yield "A forced choice is only a target. Add free-response questions to fit directions on."
     if not judged:
         right = sum(answer.correct is True for answer in answers)
         yield (

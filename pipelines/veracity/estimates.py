@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
 from probescope.pipelines.veracity.rows import (
     ABSTAIN,
@@ -36,6 +35,7 @@ METRICS = (
     "confident_neither",
     "confident_prefix",
 )
+_LEAST_DEFINED = 0.95  # the share of resamples in which a statistic must exist
 _NO_NEITHER = "No test row is labelled neither."
 _ONE_CLASS = "The {} rows have only one label, or all get one prediction."
 
@@ -78,10 +78,11 @@ class Scoreboard:
             return row | {"reason": measured.reason}
         if subjects.min() == subjects.max():
             return row | {"reason": "These rows have one subject, which gives no interval."}
-        try:
-            return row | asdict(summarise(measured.statistics)) | {"status": "ok"}
-        except NotEstimableError:
-            return row | {"reason": measured.reason}
+        if np.isfinite(measured.statistics).mean() < _LEAST_DEFINED:
+            # The resamples that are left all hold the same few rows, and so agree too well.
+            reason = "It rests on a few rows: nearly all have one label, or get one prediction."
+            return row | {"reason": reason}
+        return row | asdict(summarise(measured.statistics)) | {"status": "ok"}
 
     def _measure(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
         yield from self._agreement(given, weights)

@@ -115,8 +115,8 @@ def _find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> d
     fits = [fit for fit in run.records("fitted_probes", columns) if fit["layer"] is not None]
     if not fits:
         raise ProbescopeError(
-            f"The run '{run.name}' has no probe on activations yet. "
-            "Wait for its first stage, or make a run with --statements."
+            f"The run '{run.name}' has no probe on activations. "
+            "Make a run with --statements, or let this one go on if it has some."
         )
     wanted = {"dataset": dataset or fits[0]["dataset"], "probe": probe, "layer": layer}
     for column, value in wanted.items():

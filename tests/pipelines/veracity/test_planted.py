@@ -12,8 +12,10 @@ from veracity_runs import PlantedModel, make_context, make_statements, run_stage
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.records import StatementSet
 from probescope.pipelines.veracity.corpus import corpus
+from probescope.pipelines.veracity.estimates import Scoreboard
 from probescope.pipelines.veracity.fitting import simplest_within_one_error
 from probescope.pipelines.veracity.registry import PROBES
+from probescope.pipelines.veracity.scoring import Predictions
 from probescope.pipelines.veracity.stages import stages
 from probescope.pipelines.veracity.summaries import alpha_curve, confusion
 
@@ -214,3 +216,19 @@ def test_a_dataset_that_cannot_be_split_is_refused(tmp_path, rows, message):
 def test_the_stated_number_of_rows_is_enough(tmp_path):
     run = run_on(tmp_path, [StatementSet("least", TWO.statements[:50])], layers=[1])
     assert set(run.table("fitted_probes").status) == {"ok"}
+
+
+def test_an_mcc_that_hangs_on_one_row_gets_no_interval(tmp_path):
+    dataset = make_statements("one", 120)
+    context = make_context(tmp_path / "a.duckdb", PlantedModel([dataset]), [dataset])
+    rows = corpus(context, "one").rows(None)
+
+    def mcc(called_false):
+        outcomes = np.zeros(len(rows), np.intp)
+        outcomes[np.flatnonzero(rows.labels == "false")[:called_false]] = 1
+        predictions = Predictions(tuple(LABELS), np.log(np.eye(3)[outcomes] * 0.7 + 0.1), outcomes)
+        estimates = Scoreboard(context, rows).estimates(predictions, by_polarity=False)
+        return next(row for row in estimates if row["metric"] == "mcc")
+
+    assert "rests on a few rows" in mcc(1)["reason"]
+    assert mcc(40)["low"] > 0
