@@ -7,8 +7,7 @@ from probescope.db.reader import Run
 
 def compared_directions(run: Run) -> list[dict[str, Any]]:
     """Each direction that has cosines, with its `layers`. The veracity probes come first."""
-    return _records(
-        run,
+    return run.query_records(
         """
         SELECT source_a AS source, direction_a AS direction, rule_a AS rule,
             list(DISTINCT layer ORDER BY layer) AS layers
@@ -22,8 +21,7 @@ def compared_directions(run: Run) -> list[dict[str, Any]]:
 
 def data_sizes(run: Run) -> list[dict[str, Any]]:
     """The rows of each dataset by label, and of each domain by kind of question."""
-    return _records(
-        run,
+    return run.query_records(
         """
         SELECT 'statement' AS unit, dataset AS name, label AS kind, count(*) AS n
         FROM statements GROUP BY ALL
@@ -36,8 +34,7 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
 
 def not_estimable(run: Run) -> list[dict[str, Any]]:
     """The main results that are missing, by `part`: their `subjects`, and the first's `reason`."""
-    return _records(
-        run,
+    return run.query_records(
         """
         SELECT part, rule, probe,
             list(DISTINCT subject ORDER BY subject) AS subjects,
@@ -71,10 +68,6 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
 
 def notes_of_empty_domains(run: Run) -> list[dict[str, Any]]:
     """Why the domains that end with no judged answer do so."""
-    return _records(run, "FROM notes WHERE source IN (SELECT domain FROM funnel WHERE answers = 0)")
-
-
-def _records(run: Run, sql: str) -> list[dict[str, Any]]:
-    # As one struct a row, NULL stays None instead of turning into NaN.
-    rows: list[dict[str, Any]] = run.query(f"SELECT found FROM ({sql}) AS found")["found"].tolist()
-    return rows
+    return run.query_records(
+        "FROM notes WHERE source IN (SELECT domain FROM funnel WHERE answers = 0)"
+    )

@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
@@ -62,16 +63,23 @@ class Run:
         self, name: str, columns: Sequence[str] = (), /, **equals: object
     ) -> list[dict[str, Any]]:
         """As `table`, in plain Python values, with None for NULL."""
-        try:
-            with self._cursor() as cursor:
-                return fetch_records(cursor.execute(*_select(name, columns, equals)))
-        except _DAMAGE as error:
-            raise unreadable(self.path) from error
+        return self.query_records(*_select(name, columns, equals))
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
+        with self._executed(sql, parameters) as cursor:
+            return cursor.df()
+
+    def query_records(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+        with self._executed(sql, parameters) as cursor:
+            return fetch_records(cursor)
+
+    @contextmanager
+    def _executed(
+        self, sql: str, parameters: Sequence[object]
+    ) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             with self._cursor() as cursor:
-                return cursor.execute(sql, parameters).df()
+                yield cursor.execute(sql, parameters)
         except _DAMAGE as error:
             raise unreadable(self.path) from error
 

@@ -13,6 +13,7 @@ from probescope.pipelines.self_judgement.conflicts import source_activations
 from probescope.pipelines.self_judgement.quadrants import Rule
 from probescope.pipelines.veracity.corpus import corpus
 from probescope.probes.arrays import Floats
+from probescope.probes.geometry import cosine_matrix
 from probescope.probes.nulls import null_directions, unit
 
 _BAND_DRAWS = 400
@@ -69,16 +70,16 @@ def _nulls(context: Context, origin: Origin, layer: int) -> Floats:
 def _cosines(
     rows: list[dict[str, Any]], keys: pd.DataFrame, vector: str, nulls: dict[Origin, Floats]
 ) -> pd.DataFrame:
-    vectors = unit(np.array([row[vector] for row in rows]))
+    vectors = np.array([row[vector] for row in rows])
     bands = {
-        origin: np.percentile(vectors @ drawn.T, [2.5, 97.5], axis=1)
+        origin: np.percentile(unit(vectors) @ drawn.T, [2.5, 97.5], axis=1)
         for origin, drawn in nulls.items()
     }
     low, high = np.stack([bands[row["source"], row["rule"]] for row in rows], axis=-1)
     pairs = keys.merge(keys, how="cross", suffixes=("_a", "_b"))
     return pairs.assign(
         vector=vector,
-        cosine=np.clip(vectors @ vectors.T, -1, 1).ravel(),
+        cosine=cosine_matrix(vectors).ravel(),
         null_low=low.ravel(),
         null_high=high.ravel(),
     )

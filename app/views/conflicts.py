@@ -9,7 +9,7 @@ from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, colour
 from probescope.app.views import elements as ui
-from probescope.app.views.rule import choose_comparison, experiment, forced_choice
+from probescope.app.views.rule import choose_comparison, experiment, forced_choice, window_estimates
 from probescope.app.wording import SIDES, STATISTICS, Row, counted, interval, number
 from probescope.db.reader import Run
 
@@ -29,9 +29,8 @@ def show(run: Run) -> None:
         "disagree, so a direction has to take sides. AUC is how often it ranks a positive answer "
         "above a negative one: 0.5 is chance, and below 0.5 it follows the other side."
     )
-    windows = run.records("conflict_estimates", layer=None)
+    windows = window_estimates(run)
     if not windows:
-        ui.absent(run, "conflict estimates", "Run --questions or --answers with a --model.")
         return
     source, target, rule = choose_comparison(run, windows)
     rows = run.records("conflict_estimates", source=source, target=target, rule=rule)

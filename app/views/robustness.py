@@ -10,7 +10,7 @@ from probescope.app.charts.style import colour
 from probescope.app.steering_wording import verdict
 from probescope.app.views import elements as ui
 from probescope.app.views.conflicts import COLOURS, COMPONENTS, fixed_effects
-from probescope.app.views.rule import choose_comparison
+from probescope.app.views.rule import choose_comparison, window_estimates
 from probescope.app.wording import (
     CONTROLS,
     NOT_ESTIMABLE,
@@ -45,9 +45,8 @@ def show(run: Run) -> None:
         "reads an answer's length, its likelihood or the type of question. Each control removes "
         "one such explanation. A result that holds stays where it is from row to row."
     )
-    windows = run.records("conflict_estimates", layer=None)
+    windows = window_estimates(run)
     if not windows:
-        ui.absent(run, "conflict estimates", "Run --questions or --answers with a --model.")
         return
     source, target, rule = choose_comparison(run, windows)
     rows = [r for r in windows if (r["source"], r["target"], r["rule"]) == (source, target, rule)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from probescope.app.views.elements import caption, choose, key, notice
+from probescope.app.views.elements import absent, caption, choose, key, notice
 from probescope.app.wording import SIDES, Row
 from probescope.db.reader import Run
 
@@ -43,6 +43,14 @@ def choose_rule(run: Run, obstacle: str | None, scope: object, place: DeltaGener
                 f"{obstacle}"
             )
     return rule
+
+
+def window_estimates(run: Run) -> list[Row]:
+    """The window rows of `conflict_estimates`. Where there are none, the page says so."""
+    windows = run.records("conflict_estimates", layer=None)
+    if not windows:
+        absent(run, "conflict estimates", "Run --questions or --answers with a --model.")
+    return windows
 
 
 def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:

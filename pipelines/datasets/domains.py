@@ -10,7 +10,7 @@ from probescope.pipelines.datasets.question_file import read_questions
 from probescope.pipelines.datasets.question_sets import QUESTION_SETS
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.records import Domain, Kind, Question
-from probescope.pipelines.settings import suggestion
+from probescope.pipelines.datasets.table_file import as_path
 
 _PROMPTS: dict[Kind, str] = {
     "numeric": "Solve the problem. Reason briefly, then end with one line of the form "
@@ -31,7 +31,7 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
         }
         source = QuestionSource(**defaults | source.model_dump(exclude_none=True))
         return _domain(source.data, source.kind or known.kind, known.load(seed), source)
-    path = _file(source.data, list(QUESTION_SETS))
+    path = as_path(source.data, "known set", QUESTION_SETS)
     return _domain(path.stem, *read_questions(path, source, seed), source)
 
 
@@ -40,7 +40,7 @@ def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
     if source.data in published:
         path = fetch(published[source.data])
     else:
-        path = _file(source.data, list(published))
+        path = as_path(source.data, "known set", published)
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
     found = list(read_answers(path, source, seed))
@@ -49,13 +49,6 @@ def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
         names = (f"{source.name}-{name}" for name, _, _ in found)
         return [replace(domain, name=name) for domain, name in zip(domains, names, strict=True)]
     return domains
-
-
-def _file(data: str, names: list[str]) -> Path:
-    path = Path(data).expanduser()
-    if path.suffix or len(path.parts) > 1 or path.exists():
-        return path
-    raise ProbescopeError(f"'{data}' is neither a file nor a known set. {suggestion(data, names)}")
 
 
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:

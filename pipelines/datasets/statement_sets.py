@@ -12,7 +12,7 @@ from probescope.pipelines.datasets.published import fetch
 from probescope.pipelines.datasets.records import Label, Statement, StatementSet
 from probescope.pipelines.datasets.statement_file import read_statements
 from probescope.pipelines.datasets.statement_source import StatementSource
-from probescope.pipelines.settings import suggestion
+from probescope.pipelines.datasets.table_file import as_path
 
 TABLES = Path(__file__).parent / "tables"
 _BUILT_IN = ("cities", "words")
@@ -41,13 +41,7 @@ def _files(source: StatementSource) -> list[Path]:
     if source.data in _TRILEMMA:
         parts = _TRILEMMA[source.data]
         return [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
-    path = Path(source.data).expanduser()
-    if path.suffix or len(path.parts) > 1 or path.exists():
-        return [path]
-    raise ProbescopeError(
-        f"'{source.data}' is neither a file nor a statement set. "
-        f"{suggestion(source.data, list(STATEMENT_SETS))}"
-    )
+    return [as_path(source.data, "statement set", STATEMENT_SETS)]
 
 
 def _sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:

@@ -15,6 +15,7 @@ from typing import Any
 import charset_normalizer
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.settings import suggestion
 
 MAX_MEGABYTES = 200  # after decompression
 MAX_ROWS = 1_000_000
@@ -69,6 +70,16 @@ def truth_value(cell: Any) -> bool | None:
     if re.fullmatch(r"[01]([.,]0+)?", word):
         return word[0] == "1"
     return _TRUTH_WORDS.get(word)
+
+
+def as_path(data: str, kind: str, names: Collection[str]) -> Path:
+    """The file meant by `data`, which is none of the `names`. A bare word is taken for a typo."""
+    path = Path(data).expanduser()
+    if path.suffix or len(path.parts) > 1 or path.exists():
+        return path
+    raise ProbescopeError(
+        f"'{data}' is neither a file nor a {kind}. {suggestion(data, list(names))}"
+    )
 
 
 def read_table(path: Path, expected: Collection[str]) -> Table:

@@ -15,6 +15,7 @@ from probescope.pipelines.self_judgement.transfers import AtLayer, Layer, Transf
 from probescope.probes.arrays import Floats
 from probescope.probes.bootstrap import summarise
 from probescope.probes.nulls import rank_p_value
+from probescope.probes.window import window_layers
 
 Row: TypeAlias = dict[str, Any]
 
@@ -39,11 +40,6 @@ class Analysis:
     statistics: Sequence[str] = COMPONENT_STATISTICS
     curve: bool = False  # a row for each layer
     window: bool = True  # a row for the mean over the window
-
-
-def window_layers(n_layers: int) -> list[int]:
-    """Those from 40% to 80% of the depth, in whole numbers so that the ends are exact."""
-    return [n for n in range(n_layers) if 2 * (n_layers - 1) <= 5 * n <= 4 * (n_layers - 1)]
 
 
 def estimate(context: Context, analyses: Sequence[Analysis], title: str) -> list[Row]:

@@ -20,14 +20,14 @@ from probescope.probes.bootstrap import group_weights, summarise
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.nulls import null_directions, rank_p_value, unit
 from probescope.probes.quadrants import LEFT_OUT
-
-_MIDDLE_DEPTH = 0.6
+from probescope.probes.window import distance_from_middle
 
 
 def steered_layer(context: Context) -> int:
     """The nearest to the window's middle: fixed in advance, not chosen on any result."""
-    middle = _MIDDLE_DEPTH * (context.model.n_layers - 1)
-    return min(context.layers, key=lambda layer: abs(layer - middle))
+    return min(
+        context.layers, key=lambda layer: distance_from_middle(layer, context.model.n_layers)
+    )
 
 
 def judgement_steering_tables(context: Context, domain: Domain) -> Tables:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError, ProbescopeError
@@ -46,7 +47,7 @@ def held_out_targets(run: Run, model: CachedModel, dataset: str, count: int) -> 
 def typed_targets(run: Run, model: CachedModel, lines: Sequence[str]) -> list[Target]:
     """Each line marks its object in square brackets, or else ends on it."""
     study = run.info.study
-    targets: dict[str, Target] = {}
+    targets: dict[SteeringCase, Target] = {}
     for line in filter(None, map(str.strip, lines)):
         text, span = line, None
         if marked := _BRACKETED.fullmatch(line):
@@ -61,21 +62,26 @@ def typed_targets(run: Run, model: CachedModel, lines: Sequence[str]) -> list[Ta
                 "Write it like: The city of Riga is located in [Latvia]."
             )
         # A repeated statement would count twice, and narrow the interval.
-        targets[line] = Target(None, text, *parts)
+        target = Target(None, text, *parts)
+        targets[target.case] = target
     if not targets:
         raise ProbescopeError("Type a statement, like: The city of Riga is located in [Latvia].")
-    return list({target.case: target for target in targets.values()}.values())
+    return list(targets.values())
 
 
 def _case(
-    model: CachedModel, text: str, span: tuple[int, int] | None, format: str, seed: int
+    model: CachedModel,
+    text: str,
+    span: tuple[int, int] | None,
+    format: Literal["plain", "chat"],
+    seed: int,
 ) -> tuple[str, SteeringCase] | None:
     if span is None:
         words = list(_WORD.finditer(text))
         if not words:
             return None
         span = words[-1].span()
-    encoded = model.tokens.statement(text, span, "chat" if format == "chat" else "plain")
+    encoded = model.tokens.statement(text, span, format)
     if not encoded.object or encoded.object.start - 1 not in encoded.bag:
         return None
     start, stop = encoded.object.start, encoded.object.stop

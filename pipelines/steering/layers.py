@@ -4,9 +4,7 @@ from collections import defaultdict
 
 from probescope.db.reader import Run
 from probescope.pipelines.steering.effects import Direction
-
-# The self-judgement directions have no validation score, so theirs are the window's middle layers.
-_MIDDLE_DEPTH = 0.6
+from probescope.probes.window import distance_from_middle
 
 
 def ranked_directions(run: Run, dataset: str) -> list[list[Direction]]:
@@ -18,13 +16,14 @@ def ranked_directions(run: Run, dataset: str) -> list[list[Direction]]:
         )
         if row["validation_mcc"] is not None
     }
-    middle = _MIDDLE_DEPTH * ((run.info.n_layers or 1) - 1)
+    n_layers = run.info.n_layers or 1
 
     def merit(along: Direction) -> tuple[bool, float, float]:
         probes = (along.direction, along.direction.rpartition("_")[0])
         keys = [(along.source, probe, along.layer) for probe in probes]
         chosen, mcc = next((validation[key] for key in keys if key in validation), (False, -1.0))
-        return chosen, mcc, -abs(along.layer - middle)
+        # The W directions have no validation score, so the window's middle layers are their best.
+        return chosen, mcc, -distance_from_middle(along.layer, n_layers)
 
     by_direction = defaultdict(list)
     for row in run.records(

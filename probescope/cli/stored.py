@@ -25,8 +25,6 @@ def serve(
     """Serve the dashboard."""
     from probescope.app.launcher import dashboard
 
-    if not path.is_dir():
-        api.open(path)  # A missing or damaged file is reported here, not in the browser.
     with dashboard(path, host, port, live=not read_only and _is_loopback(host)) as server:
         print(f"The dashboard is at {server.url}; Ctrl-C stops it.", flush=True)
         server.wait()

@@ -10,12 +10,12 @@ from scipy.stats import norm
 from probescope.db.writer import publish
 from probescope.pipelines.self_judgement.conflicts import conflict_tables, source_activations
 from probescope.pipelines.self_judgement.controls import control_tables
-from probescope.pipelines.self_judgement.estimates import window_layers
 from probescope.pipelines.self_judgement.experiments import over_window
 from probescope.pipelines.self_judgement.samples import main_samples
 from probescope.pipelines.self_judgement.settings import Control
 from probescope.pipelines.self_judgement.transfers import Layer, Transfer
 from probescope.probes.bootstrap import summarise
+from probescope.probes.window import window_layers
 
 AUCS = ["mix_c_over_b", "oc_c_over_b", "meta_sj", "truth_oc"]
 
