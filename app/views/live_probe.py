@@ -12,8 +12,8 @@ from probescope.app.views import elements as ui
 from probescope.app.views.abstention import choose_alpha
 from probescope.app.wording import is_baseline, number, p_value, probe_name, probe_order
 from probescope.db.reader import Run
-from probescope.pipelines.live_model import live_model
-from probescope.pipelines.veracity.live import TokenScores, Verdict, probe_statement
+from probescope.pipelines.live.model import live_model
+from probescope.pipelines.live.probe import TokenScores, Verdict, probe_statement
 
 
 def show(run: Run) -> None:

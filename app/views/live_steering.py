@@ -13,10 +13,10 @@ from probescope.app.steering_wording import BETA3, EXPLANATION, verdict
 from probescope.app.views import elements as ui
 from probescope.app.wording import counted, direction_name, number, sourced_direction, span
 from probescope.db.reader import Run
-from probescope.pipelines.live_model import live_model
+from probescope.pipelines.live.model import live_model
+from probescope.pipelines.live.steering import MAX_DOSE, MAX_STATEMENTS, steer_live, steerable
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.steering.effects import SteeringEffect
-from probescope.pipelines.steering.live import MAX_DOSE, MAX_STATEMENTS, steer_live, steerable
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
 

@@ -11,8 +11,8 @@ from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
     from probescope.db.reader import Run
+    from probescope.pipelines.live.probe import Verdict
     from probescope.pipelines.steering.effects import SteeringEffect
-    from probescope.pipelines.veracity.live import Verdict
 
 RunPath = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run file, or a folder that holds one run.")
@@ -33,8 +33,8 @@ def probe(
     as_json: AsJson = False,
 ) -> None:
     """Probe one statement: true, false or neither."""
-    from probescope.pipelines.live_model import live_model
-    from probescope.pipelines.veracity.live import probe_statement
+    from probescope.pipelines.live.model import live_model
+    from probescope.pipelines.live.probe import probe_statement
 
     run = _open_run(run_path)
     verdict = probe_statement(run, live_model(run), text, dataset, probe, layer, alpha)
@@ -69,9 +69,9 @@ def steer(
     as_json: AsJson = False,
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
-    from probescope.pipelines.live_model import live_model
+    from probescope.pipelines.live.model import live_model
+    from probescope.pipelines.live.steering import find_direction, steer_live
     from probescope.pipelines.progress import Progress
-    from probescope.pipelines.steering.live import find_direction, steer_live
 
     run = _open_run(run_path)
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)

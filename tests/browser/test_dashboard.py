@@ -1,10 +1,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from probescope.pipelines.live_model import live_model
+from probescope.pipelines.live.model import live_model
+from probescope.pipelines.live.probe import probe_statement
+from probescope.pipelines.live.steering import steer_live
 from probescope.pipelines.status import StatusFile
-from probescope.pipelines.steering.live import steer_live
-from probescope.pipelines.veracity.live import probe_statement
 
 pytestmark = pytest.mark.real_model
 

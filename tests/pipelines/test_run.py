@@ -8,7 +8,7 @@ from tiny_runs import tiny_study
 import probescope
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.live_model import live_model
+from probescope.pipelines.live.model import live_model
 from probescope.pipelines.model.checkpoint import Checkpoint
 from probescope.pipelines.run import run_study
 from probescope.pipelines.status import unfinished_runs

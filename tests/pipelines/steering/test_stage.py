@@ -4,9 +4,9 @@ from hooks import hooked_pass
 
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.live_model import live_model
+from probescope.pipelines.live.model import live_model
+from probescope.pipelines.live.steering import steer_live
 from probescope.pipelines.steering.cases import held_out_targets
-from probescope.pipelines.steering.live import steer_live
 
 OURS = {"direction": "sawmil_true", "dose": 3.0}
 

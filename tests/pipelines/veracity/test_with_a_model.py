@@ -16,9 +16,9 @@ from probescope.pipelines.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.datasets.statement_file import write_statements
 from probescope.pipelines.datasets.statement_sets import load_statements
 from probescope.pipelines.datasets.statement_source import StatementSource
+from probescope.pipelines.live.probe import probe_statement
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.study import read_study
-from probescope.pipelines.veracity.live import probe_statement
 from probescope.pipelines.veracity.stages import stages
 from probescope.pipelines.veracity.summaries import confusion
 from probescope.pipelines.veracity.zero_shot import from_options
@@ -184,7 +184,7 @@ def test_bad_settings_get_a_remedy(veracity, message):
 
 def test_stored_results_need_no_heavy_library():
     code = (
-        "import sys, probescope.pipelines.veracity.summaries, probescope.pipelines.veracity.live;"
+        "import sys, probescope.pipelines.veracity.summaries, probescope.pipelines.live.probe;"
         "assert not {'sklearn', 'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,1 @@
+"""A stored run and its model, on text that someone types."""
