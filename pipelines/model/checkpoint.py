@@ -25,8 +25,16 @@ _MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 
 class Checkpoint:
     def __init__(
-        self, name: str, revision: str | None = None, device: str = "auto", dtype: str = "auto"
+        self,
+        name: str,
+        revision: str | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        *,
+        device_map: str | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
+        self.device_map = device_map
         is_folder = Path(name).is_dir()
         self.name = str(Path(name).resolve()) if is_folder else name
         self.device = _choose_device(device)
@@ -41,7 +49,7 @@ class Checkpoint:
                 ).parent.name
             self._source: dict[str, Any] = {
                 "revision": None if is_folder else self.revision,
-                "trust_remote_code": False,
+                "trust_remote_code": trust_remote_code,
             }
             config = AutoConfig.from_pretrained(name, **self._source)
             tokenizer = AutoTokenizer.from_pretrained(name, **self._source)
