@@ -9,18 +9,18 @@ from probescope.db.reader import Run
 from probescope.pipelines.veracity.scoring import Calibration
 from probescope.probes.linear import LinearProbe
 
-_ARRAYS = [field.name for field in fields(LinearProbe) if field.name != "classes"]
+ARRAYS = [field.name for field in fields(LinearProbe) if field.name != "classes"]
 
 
 def probe_columns(probe: LinearProbe) -> dict[str, Any]:
-    return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in _ARRAYS}
+    return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in ARRAYS}
 
 
 def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
     (row,) = run.records(
-        "fitted_probes", ["classes", *_ARRAYS], dataset=dataset, probe=probe, layer=layer
+        "fitted_probes", ["classes", *ARRAYS], dataset=dataset, probe=probe, layer=layer
     )
-    return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in _ARRAYS})
+    return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
 
 
 def load_calibration(
