@@ -1,4 +1,4 @@
-"""The stage that sets all directions side by side: cosines, null directions and dose scales."""
+"""The stage that sets all directions side by side, and stores what using them live will need."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from probescope.pipelines.context import Context, Stage, Tables
+from probescope.pipelines.live import references
 from probescope.pipelines.self_judgement.conflicts import source_activations
-from probescope.pipelines.self_judgement.quadrants import Rule
+from probescope.pipelines.self_judgement.quadrants import RULES, Rule
+from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample, main_samples
 from probescope.pipelines.veracity.corpus import corpus
 from probescope.probes.arrays import Floats
 from probescope.probes.geometry import cosine_matrix
 from probescope.probes.nulls import null_directions, unit
+from probescope.probes.window import distance_from_middle
 
 _BAND_DRAWS = 400
 _KEY = ["source", "direction", "rule"]
@@ -29,42 +32,65 @@ def stages(context: Context) -> list[Stage]:
 
 
 def _compare(context: Context) -> Tables:
-    layers = sorted(context.published.table("directions", ["layer"])["layer"].unique().tolist())
+    stored = context.published.records("directions", [*_KEY, "layer"])
+    layers = sorted({row["layer"] for row in stored})
+    fitted = {(row["source"], row["direction"], row["rule"]) for row in stored}
+    samples = {
+        (sample.domain, rule): sample
+        for rule in RULES
+        for sample in main_samples(context, rule)
+        if all((sample.domain, name, rule) in fitted for name in COMPONENTS)
+    }
     parts = defaultdict(list)
     for layer in context.progress.track(layers, "Cosines"):
-        for name, rows in _layer_tables(context, layer):
+        for name, rows in _layer_tables(context, layer, samples):
             parts[name].append(rows.assign(layer=layer))
+    for sample in samples.values():
+        parts["question_folds"].append(references.question_folds(sample))
     return {name: pd.concat(frames) for name, frames in parts.items()}
 
 
-def _layer_tables(context: Context, layer: int) -> Iterator[tuple[str, pd.DataFrame]]:
+def _layer_tables(
+    context: Context, layer: int, samples: dict[Origin, Sample]
+) -> Iterator[tuple[str, pd.DataFrame]]:
     rows = context.published.records("directions", layer=layer)
     keys = pd.DataFrame(rows, columns=_KEY)
     origins = dict.fromkeys((row["source"], row["rule"]) for row in rows)
-    nulls = {origin: _nulls(context, origin, layer) for origin in origins}
+    n_layers = context.model.n_layers
+    nulls: dict[Origin, Floats] = {}
+
+    corpora = (corpus(context, name) for name in context.datasets)
+    steered = [data for data in corpora if layer in data.layers]
+    for data in steered:
+        read = data.rows(layer)
+        training, calibration = data.part(read, "train"), data.part(read, "calibration")
+        projections = calibration.last @ np.array([row["steer"] for row in rows]).T
+        yield "dose_scales", keys.assign(dataset=data.name, sigma=projections.std(axis=0, ddof=1))
+        if (data.name, None) in origins:
+            nulls[data.name, None] = _nulls(context, (data.name, None), training.last)
+        if layer == min(data.layers, key=lambda n: distance_from_middle(n, n_layers)):
+            yield "familiarity", references.familiarity_row(data.name, training, calibration)
+
+    for source, rule in origins:
+        if rule is not None:
+            activations = source_activations(context, source, rule, layer)
+            nulls[source, rule] = _nulls(context, (source, rule), activations)
+            sample = samples.get((source, rule))
+            if sample and layer in references.axis_layers(context.layers, n_layers):
+                yield "answer_axes", pd.DataFrame(references.answer_axes(sample, activations))
+
     for vector in ("readout", "steer"):
         yield "cosines", _cosines(rows, keys, vector, nulls)
-
-    steered = [name for name in context.datasets if layer in corpus(context, name).layers]
-    for dataset in steered:
-        calibration = corpus(context, dataset).last_tokens(layer, "calibration")
-        projections = calibration @ np.array([row["steer"] for row in rows]).T
-        yield "dose_scales", keys.assign(dataset=dataset, sigma=projections.std(axis=0, ddof=1))
     for (source, rule), drawn in nulls.items() if steered else ():
         kept = drawn[: context.study.steering.nulls].astype(np.float32)
         stored = {"source": source, "rule": rule, "draw": range(len(kept)), "vector": list(kept)}
         yield "null_directions", pd.DataFrame(stored)
 
 
-def _nulls(context: Context, origin: Origin, layer: int) -> Floats:
-    source, rule = origin
-    if rule is None:
-        activations = corpus(context, source).last_tokens(layer, "train")
-    else:
-        activations = source_activations(context, source, rule, layer)
+def _nulls(context: Context, origin: Origin, activations: Floats) -> Floats:
     draws = max(_BAND_DRAWS, context.study.steering.nulls)
     # The same signs at every layer make a null a direction through the model, as the real ones are.
-    return null_directions(activations, draws, context.rng("null directions", source, rule))
+    return null_directions(activations, draws, context.rng("null directions", *origin))
 
 
 def _cosines(

@@ -4,24 +4,26 @@ from collections import defaultdict
 
 from probescope.db.reader import Run
 from probescope.pipelines.steering.effects import Direction
+from probescope.pipelines.veracity.registry import PROBES
 from probescope.probes.window import distance_from_middle
 
 
 def ranked_directions(run: Run, dataset: str) -> list[list[Direction]]:
     """For each stored direction that can steer `dataset`, its layers from best to worst."""
+    columns = ["dataset", "probe", "layer", "classes", "chosen", "validation_mcc"]
     validation = {
-        (row["dataset"], row["probe"], row["layer"]): (row["chosen"], row["validation_mcc"])
-        for row in run.records(
-            "fitted_probes", ["dataset", "probe", "layer", "chosen", "validation_mcc"]
+        (fit["dataset"], PROBES[fit["probe"]].direction_name(fit["probe"], head), fit["layer"]): (
+            fit["chosen"],
+            fit["validation_mcc"],
         )
-        if row["validation_mcc"] is not None
+        for fit in run.records("fitted_probes", columns)
+        if fit["probe"] in PROBES and fit["validation_mcc"] is not None
+        for head in fit["classes"] or ()
     }
     n_layers = run.info.n_layers or 1
 
     def merit(along: Direction) -> tuple[bool, float, float]:
-        probes = (along.direction, along.direction.rpartition("_")[0])
-        keys = [(along.source, probe, along.layer) for probe in probes]
-        chosen, mcc = next((validation[key] for key in keys if key in validation), (False, -1.0))
+        chosen, mcc = validation.get((along.source, along.direction, along.layer), (False, -1.0))
         # The W directions have no validation score, so the window's middle layers are their best.
         return chosen, mcc, -distance_from_middle(along.layer, n_layers)
 

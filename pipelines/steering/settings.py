@@ -4,15 +4,16 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from probescope.pipelines.settings import Settings, suggestion
 from probescope.pipelines.veracity.registry import PROBES
+from probescope.probes.contrasts import DIRECTIONS
 
-_DIRECTIONS = [
+_KNOWN = [
     *(
         recipe.direction_name(name, head)
         for name, recipe in PROBES.items()
         if recipe.pooling != "text" and not recipe.shuffled
         for head in ("true", "false", "neither")
     ),
-    *("W_mix", "W_meta", "W_truth", "W_oc"),
+    *DIRECTIONS,
 ]
 
 
@@ -36,7 +37,7 @@ class SteeringSettings(Settings):
     @classmethod
     def _known_directions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if name not in _DIRECTIONS:
-                known = list(dict.fromkeys(_DIRECTIONS))
+            if name not in _KNOWN:
+                known = list(dict.fromkeys(_KNOWN))
                 raise ValueError(f"'{name}' is unknown. {suggestion(name, known)}")
         return tuple(dict.fromkeys(names))

@@ -1,0 +1,47 @@
+"""Whether a text is like the calibration rows: the conformal p-value of its distance."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from probescope.probes import conformal
+from probescope.probes.arrays import Floats
+from probescope.probes.bags import Bags
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A text stands for the mean of its tokens: a last token is much the same full stop in all."""
+
+    centre: Floats
+    gain: Floats
+    distances: Floats  # of the calibration rows, sorted
+
+    @classmethod
+    def fit(cls, training: Bags, calibration: Bags) -> Self:
+        means = _means(training)
+        spread = means.std(axis=0)
+        varies = spread > np.finfo(np.float32).eps * np.abs(means).max(axis=0)
+        gain = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+        # Rounded as they will be stored, before the calibration rows are measured with them.
+        fitted = cls(means.mean(axis=0).astype(np.float32), gain.astype(np.float32), np.zeros(0))
+        return replace(fitted, distances=np.sort(fitted.distance(calibration)))
+
+    def distance(self, bags: Bags) -> Floats:
+        """Each bag's mean squared z-score."""
+        distance: Floats = np.square((_means(bags) - self.centre) * self.gain).mean(axis=1)
+        return distance
+
+    def p_values(self, bags: Bags) -> Floats:
+        """At most `a` for at most a share `a` of texts drawn as the calibration rows were."""
+        return conformal.p_values(self.distances, self.distance(bags))
+
+
+def _means(bags: Bags) -> Floats:
+    return np.array(
+        [
+            bags.tokens[index].mean(axis=0, dtype=np.float64)
+            for index in np.split(bags.index, bags.offsets[1:-1])
+        ]
+    )
