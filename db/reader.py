@@ -1,24 +1,35 @@
 """Reading one run file."""
 
-import json
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 import pandas as pd
+from pydantic import BaseModel, Json, ValidationError
 
-from probescope.db.connection import attach_read_only, fetch_records, identifier, unreadable
+from probescope.db.catalogue import attach_read_only
+from probescope.db.connection import fetch_records, identifier, unreadable
 from probescope.errors import ProbescopeError
 
+# An open file keeps the blocks that it has read, so only a few stay open. Each run remembers its
+# latest results instead, which lets a page read a whole folder without opening it all again.
+_MOST_OPEN = 8
+_OPEN_SETTINGS: dict[str, str | int] = {"memory_limit": "512MB", "threads": 1, "async_threads": 0}
+_REMEMBERED_BYTES = 4_000_000
 
-@dataclass(frozen=True)
-class RunInfo:
-    study: dict[str, Any]
+Records: TypeAlias = list[dict[str, Any]]
+
+
+class RunInfo(BaseModel, frozen=True):
+    study: Json[dict[str, Any]]
     study_hash: str
     model: str | None
     model_revision: str | None
@@ -26,8 +37,17 @@ class RunInfo:
     hidden_size: int | None
     dtype: str | None
     device: str | None
-    libraries: dict[str, str]
+    libraries: Json[dict[str, str]]
     created_at: datetime
+
+
+@dataclass(eq=False)
+class _Published:
+    """One version of a run file."""
+
+    version: tuple[int, int]
+    connection: duckdb.DuckDBPyConnection | None = None
+    results: dict[Hashable, tuple[Records, int]] = field(default_factory=dict)  # with their bytes
 
 
 class Run:
@@ -37,7 +57,7 @@ class Run:
         self.path = path
         self.name = path.stem
         self._lock = threading.Lock()
-        self._opened: tuple[tuple[int, int], duckdb.DuckDBPyConnection] | None = None
+        self._published: _Published | None = None
 
     @property
     def version(self) -> tuple[int, int]:
@@ -52,53 +72,85 @@ class Run:
 
     @property
     def info(self) -> RunInfo:
-        (row,) = self.records("run_info", [field.name for field in fields(RunInfo)])
-        return RunInfo(**row | {key: json.loads(row[key]) for key in ("study", "libraries")})
+        try:
+            return RunInfo.model_validate(self.records("run_info")[0])
+        except ValidationError as error:
+            raise unreadable(self.path) from error
 
     def table(self, name: str, columns: Sequence[str] = (), /, **equals: object) -> pd.DataFrame:
         """The rows of a table or view whose columns equal the keywords; None matches NULL."""
         return self.query(*_select(name, columns, equals))
 
-    def records(
-        self, name: str, columns: Sequence[str] = (), /, **equals: object
-    ) -> list[dict[str, Any]]:
+    def records(self, name: str, columns: Sequence[str] = (), /, **equals: object) -> Records:
         """As `table`, in plain Python values, with None for NULL."""
         return self.query_records(*_select(name, columns, equals))
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
-        with self._executed(sql, parameters) as cursor:
-            return cursor.df()
+        with self._cursor(self._current()) as cursor:
+            return cursor.execute(sql, parameters).df()
 
-    def query_records(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
-        with self._executed(sql, parameters) as cursor:
-            return fetch_records(cursor)
+    def query_records(self, sql: str, parameters: Sequence[object] = ()) -> Records:
+        published = self._current()
+        key = sql, *(tuple(each) if isinstance(each, list) else each for each in parameters)
+        if (result := published.results.get(key)) is None:
+            with self._cursor(published) as cursor:
+                rows = fetch_records(cursor.execute(sql, parameters))
+            result = rows, _bytes(rows)
+            if result[1] > _REMEMBERED_BYTES // 4:
+                return rows
+        with self._lock:
+            results = published.results
+            results.pop(key, None)
+            results[key] = result
+            while sum(size for _, size in results.values()) > _REMEMBERED_BYTES:
+                del results[next(iter(results))]
+        return [_copied(row) for row in result[0]]
 
-    @contextmanager
-    def _executed(
-        self, sql: str, parameters: Sequence[object]
-    ) -> Iterator[duckdb.DuckDBPyConnection]:
-        try:
-            with self._cursor() as cursor:
-                yield cursor.execute(sql, parameters)
-        except _DAMAGE as error:
-            raise unreadable(self.path) from error
-
-    def _cursor(self) -> duckdb.DuckDBPyConnection:
+    def _current(self) -> _Published:
         with self._lock:
             version = self.version
-            if self._opened is None or self._opened[0] != version:
-                self._opened = version, attach_read_only({"run_file": self.path})
+            if self._published is None or self._published.version != version:
+                self._published = _Published(version)
+            return self._published
+
+    @contextmanager
+    def _cursor(self, published: _Published) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self._lock:
+            connection = published.connection or attach_read_only(
+                {"main": self.path}, **_OPEN_SETTINGS
+            )
+            _keep_open(published, connection)
+        try:
             # Threads that share a connection get each other's rows.
-            return self._opened[1].cursor().execute("USE run_file")
+            with connection.cursor() as cursor:
+                yield cursor
+        except duckdb.Error as error:
+            raise unreadable(self.path) from error
 
 
-_DAMAGE = (
-    duckdb.BinderException,  # a missing column
-    duckdb.CatalogException,  # a missing table
-    duckdb.IOException,
-    duckdb.PermissionException,
-    duckdb.SerializationException,
-)
+_open: weakref.WeakKeyDictionary[_Published, None] = weakref.WeakKeyDictionary()  # oldest first
+_open_lock = threading.Lock()
+
+
+def _keep_open(published: _Published, connection: duckdb.DuckDBPyConnection) -> None:
+    with _open_lock:
+        _open.pop(published, None)
+        _open[published], published.connection = None, connection
+        for idle in list(_open)[:-_MOST_OPEN]:
+            del _open[idle]
+            idle.connection = None  # It closes when the queries that hold it have ended.
+
+
+def _bytes(rows: Records) -> int:
+    def of(value: object) -> int:
+        inner = len(value) * of(value[0]) if isinstance(value, list) and value else 0
+        return sys.getsizeof(value) + inner
+
+    return 1000 + sum(sys.getsizeof(row) + sum(map(of, row.values())) for row in rows)
+
+
+def _copied(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {name: deepcopy(cell) for name, cell in row.items() if type(cell) in (list, dict)}
 
 
 def _select(

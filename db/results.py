@@ -8,7 +8,8 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from probescope.db.connection import SUFFIX, attach_read_only, fetch_records, identifier, literal
+from probescope.db.catalogue import attach_read_only, table_names
+from probescope.db.connection import SUFFIX, fetch_records, identifier, literal
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 
@@ -31,22 +32,14 @@ class Results:
             raise ProbescopeError(f"{path} holds no runs. Make one with `probescope run`.")
         self.runs = {file.stem: Run(file) for file in files.values()}
         self._connection = attach_read_only(files)
-        listed = self._connection.execute(
-            "SELECT DISTINCT table_name FROM duckdb_columns() WHERE database_name = 'run_0'"
-        )
-        self.tables = sorted(name for (name,) in listed.fetchall())
+        self.tables = table_names()
         for table in map(identifier, self.tables):
             union = " UNION ALL BY NAME ".join(
                 f"SELECT {literal(file.stem)} AS run, COLUMNS(lambda name: name != 'run') "
-                f"FROM {alias}.{table}"
-                for alias, file in files.items()
+                f"FROM {schema}.{table}"
+                for schema, file in files.items()
             )
-            try:
-                self._connection.execute(f"CREATE VIEW {table} AS {union}")
-            except duckdb.Error as error:
-                raise ProbescopeError(
-                    f"A run in {path} has no readable table {table}. Move that file elsewhere."
-                ) from error
+            self._connection.execute(f"CREATE VIEW {table} AS {union}")
 
     def table(self, name: str) -> pd.DataFrame:
         return self.sql(f"SELECT * FROM {identifier(name)}")

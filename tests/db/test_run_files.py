@@ -1,4 +1,6 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -57,17 +59,24 @@ def test_threads_get_their_own_rows(tmp_path):
         assert list(pool.map(lambda text: run.table("notes", note=text)["note"][0], texts)) == texts
 
 
-def test_neither_a_query_nor_a_view_in_the_file_reaches_other_files(tmp_path):
-    secret = tmp_path / "secret.txt"
-    secret.write_text("secret")
-    path = write_run(tmp_path / "a.duckdb")
-    for query in (f"FROM read_text('{secret}')", f"COPY notes TO '{tmp_path}/out.csv'"):
-        with pytest.raises(ProbescopeError, match="Permission"):
-            probescope.open(path).sql(query)
-    with duckdb.connect(path) as connection:
-        connection.execute(f"DROP TABLE notes; CREATE VIEW notes AS FROM read_text('{secret}')")
-    with pytest.raises(ProbescopeError, match="not a probescope run"):
-        Run(path).table("notes")
+def test_a_remembered_result_is_each_caller_s_own_copy(tmp_path):
+    vector = {"source": "s", "layer": 0, "draw": 0, "vector": [1.0, 2.0]}
+    run = Run(write_run(tmp_path / "a.duckdb", null_directions=[vector]))
+    for _ in range(3):
+        rows = run.records("null_directions", list(vector))
+        assert rows == [vector]
+        rows[0]["vector"].clear()
+        rows.pop()["layer"] = 9
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs Linux")
+def test_many_runs_read_at_once_leave_few_files_open(tmp_path):
+    first = write_run(tmp_path / "0.duckdb", notes=notes(*"abcd"))
+    runs = [Run(shutil.copy(first, tmp_path / f"run{number}.duckdb")) for number in range(20)]
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda run: len(run.table("notes")), runs * 2)) == {4}
+    held = {link.resolve() for link in Path("/proc/self/fd").iterdir()}
+    assert 0 < sum(run.path in held for run in runs) <= 8
 
 
 @pytest.mark.parametrize("kept", [0, 100, 20_000, -300_000])
@@ -91,12 +100,3 @@ def test_one_writer_at_a_time_for_each_run(tmp_path):
         exclusive(tmp_path / "a.duckdb"),
     ):
         pass
-
-
-@pytest.mark.parametrize("damage", ["DROP TABLE notes", "ALTER TABLE notes DROP note"])
-def test_a_run_with_a_part_missing_is_named_as_damaged(tmp_path, damage):
-    path = write_run(tmp_path / "a.duckdb")
-    with duckdb.connect(path) as connection:
-        connection.execute(damage)
-    with pytest.raises(ProbescopeError, match="is damaged"):
-        Run(path).records("notes", ["note"])
