@@ -10,7 +10,7 @@ from probescope.probes.arrays import Floats, Labels
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% percentile interval, from `replicates` valid resamples."""
+    """A value with its percentile interval, from `replicates` valid resamples."""
 
     value: float
     low: float
@@ -28,11 +28,11 @@ def group_weights(groups: Labels, replicates: int, rng: np.random.Generator) -> 
     return np.vstack([np.ones(len(group_of_row)), draws[:, group_of_row]])
 
 
-def summarise(statistics: Floats) -> Estimate:
+def summarise(statistics: Floats, level: float = 0.95) -> Estimate:
     """Read a statistic computed under each row of `group_weights`; NaN marks an undefined one."""
     value, replicates = statistics[0], statistics[1:]
     valid = replicates[np.isfinite(replicates)]
     if not np.isfinite(value) or not len(valid):
         raise NotEstimableError("the statistic is undefined on these rows")
-    low, high = np.percentile(valid, [2.5, 97.5])
+    low, high = np.percentile(valid, [50 - 50 * level, 50 + 50 * level])
     return Estimate(float(value), float(low), float(high), len(valid))

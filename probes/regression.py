@@ -41,11 +41,11 @@ class WeightedRegression:
 
     def residuals(self, outcome: Floats) -> Floats:
         """(weightings, rows). Unlike coefficients, these are unique when columns are collinear."""
-        return outcome - self._solve(outcome) @ self.design.T
+        return outcome - self.solve(outcome) @ self.design.T
 
     def coefficients(self, outcome: Floats) -> Floats:
         """(columns, weightings); NaN where the design is singular."""
-        return np.where(self.singular, np.nan, self._solve(outcome).T)
+        return np.where(self.singular, np.nan, self.solve(outcome).T)
 
     def contrast(self, column: int) -> Floats:
         """(weightings, rows): what turns any outcome into one column's coefficient."""
@@ -57,7 +57,8 @@ class WeightedRegression:
         singular: Bools = self.rank < self.design.shape[1]
         return singular
 
-    def _solve(self, outcome: Floats) -> Floats:
+    def solve(self, outcome: Floats) -> Floats:
+        """(weightings, columns); where the design is singular, the solution of least norm."""
         if outcome.ndim == 1:
             moments = self.weights @ (self.design * outcome[:, None])
         else:
