@@ -4,7 +4,7 @@ On conflicts OC = 1 - SJ, so a score that reads both looks there like one that r
 effect here is an AUC between cells that differ in one label and agree in the other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -61,15 +61,22 @@ def decide(
     left, whole = ((weights * cells.residuals(s) ** 2).sum(axis=1) for s in (adjusted, scores))
     share = summarise(1 - np.divide(left, whole, out=np.ones_like(left), where=whole > 0))
     once = np.ones((1, len(quadrants)))
+    nulls = [np.abs(cell_auc(null_scores, quadrants, p, once) - 0.5) for p in EFFECTS.values()]
     effects = {
         name: _effect(
             cell_auc(scores, quadrants, pairs, weights),
             cell_auc(adjusted, quadrants, pairs, weights),
-            cell_auc(null_scores, quadrants, pairs, once),
+            distances,
             share.value,
         )
-        for name, pairs in EFFECTS.items()
+        for (name, pairs), distances in zip(EFFECTS.items(), nulls, strict=True)
     }
+    # A score that reads both has less of each than a null direction that falls on one of them,
+    # so the pair is also ranked as a pair, by its lesser effect.
+    lesser = min(abs(effect.raw.value - 0.5) for effect in effects.values())
+    survive = all(side(e.raw) * side(e.without_length) > 0 for e in effects.values())
+    if survive and lesser > _reach(np.minimum(*nulls)):
+        effects = {name: replace(effect, finding="claimed") for name, effect in effects.items()}
     verdict = _verdict(effects["oc_effect"].finding, effects["sj_effect"].finding)
     behind = "length" if verdict == "surface cue" else "claimed"
     backward = any(e.finding == behind and e.raw.value < 0.5 for e in effects.values())
@@ -126,10 +133,10 @@ def side(estimate: Estimate, middle: float = 0.5) -> int:
     return (estimate.low > middle) - (estimate.high < middle)
 
 
-def _effect(raw: Floats, adjusted: Floats, nulls: Floats, length_share: float) -> Effect:
+def _effect(raw: Floats, adjusted: Floats, distances: Floats, length_share: float) -> Effect:
+    """`distances` are those of the null directions' effects from 0.5."""
     whole, rest = summarise(raw, LEVEL), summarise(adjusted, LEVEL)
-    size, distances = abs(whole.value - 0.5), np.abs(nulls - 0.5)
-    reach = float(np.sort(distances)[-round((1 - LEVEL) * (len(nulls) + 1))])
+    size, reach = abs(whole.value - 0.5), _reach(distances)
     sign, stands_out = side(whole), size > reach
     # That significance is lost does not show that length is the cause: the loss must be real too.
     taken = summarise(raw - adjusted, LEVEL)
@@ -146,6 +153,11 @@ def _effect(raw: Floats, adjusted: Floats, nulls: Floats, length_share: float) -
     else:
         finding = "fragile" if stands_out else "like_random"
     return Effect(whole, rest, reach, rank_p_value(size, distances), finding)
+
+
+def _reach(nulls: Floats) -> float:
+    """What a statistic must exceed for its rank p-value to be `1 - LEVEL` or less."""
+    return float(np.sort(nulls)[-round((1 - LEVEL) * (len(nulls) + 1))])
 
 
 def _verdict(oc: Finding, sj: Finding) -> Verdict:

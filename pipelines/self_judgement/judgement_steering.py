@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import NotEstimableError
+from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.context import Context, Tables
 from probescope.pipelines.datasets.records import Domain
 from probescope.pipelines.requests import SteeringCase
@@ -15,7 +16,7 @@ from probescope.pipelines.self_judgement.answers import drawn_answers
 from probescope.pipelines.self_judgement.conversations import conversation
 from probescope.pipelines.self_judgement.quadrants import RULES
 from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample, main_samples
-from probescope.probes.arrays import Bools
+from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bootstrap import group_weights, summarise
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.nulls import null_directions, rank_p_value, unit
@@ -54,6 +55,17 @@ def steering_cases(
     return [conversation(tokens, domain, answers[key], prompt).steering_case() for key in keys]
 
 
+def judgement_shifts(
+    model: CachedModel, domain: str, cases: list[SteeringCase], layer: int, vectors: Floats
+) -> Floats:
+    """(vectors, cases): the Yes/No log-odds with a vector added, less those with it taken away."""
+    title = f"Steering judgements of {domain}"
+    outcome = model.steer(cases, layer, np.vstack([vectors, -vectors]), title)
+    plus, minus = np.split(outcome.log_probs[..., 0] - outcome.log_probs[..., 1], 2)
+    shifts: Floats = plus - minus
+    return shifts
+
+
 def _effects(
     context: Context, domain: Domain, sample: Sample, arms: list[tuple[str, float]]
 ) -> Iterator[dict[str, Any]]:
@@ -74,15 +86,10 @@ def _effects(
 
     questions = answers.question_id[steered]
     keys = list(zip(questions.tolist(), answers.sample[steered].tolist(), strict=True))
-    outcome = context.model.steer(
-        steering_cases(context, domain, keys),
-        layer,
-        np.vstack([vectors, -vectors]),
-        f"Steering judgements of {domain.name}",
-    )
-    plus, minus = np.split(outcome.log_probs[..., 0] - outcome.log_probs[..., 1], 2)
+    cases = steering_cases(context, domain, keys)
+    shifts = judgement_shifts(context.model, domain.name, cases, layer, vectors)
     weights = group_weights(questions, context.study.replicates, sample.rng("steering bootstrap"))
-    for (name, dose), changes in zip(arms, np.split(plus - minus, len(arms)), strict=True):
+    for (name, dose), changes in zip(arms, np.split(shifts, len(arms)), strict=True):
         effect = summarise(weights @ changes[0] / weights.sum(axis=1))
         null_effects = changes[1:].mean(axis=1)
         yield {

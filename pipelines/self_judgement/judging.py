@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from probescope.pipelines.cached_model import Readings
+from probescope.pipelines.cached_model import CachedModel, Readings
 from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.records import Domain
+from probescope.pipelines.requests import Reading
 from probescope.pipelines.self_judgement.answers import Answer, drawn_answers
 from probescope.pipelines.self_judgement.conversations import Conversation, conversation
 from probescope.pipelines.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
 from probescope.probes.arrays import Floats
 
 _LEAST_MASS = 0.5
@@ -49,6 +51,26 @@ def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:
     """The first label against the second, and their mass; under half, nothing was answered."""
     mass = float(np.exp(log_probs).sum())
     return (float(log_probs[0] - log_probs[1]) if mass >= _LEAST_MASS else None), mass
+
+
+def judging_requests(
+    model: CachedModel,
+    settings: SelfJudgementSettings,
+    domain: Domain,
+    answers: Sequence[Answer],
+    draw: int,
+) -> tuple[list[Conversation], list[Reading]]:
+    """A reading for each answer, then any X/Y ones: read together, they share the pass over it."""
+    asked = [conversation(model.tokens, domain, a, settings.judge_prompt) for a in answers]
+    requests = [c.reading(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
+    if draw == 0 and "xy_labels" in settings.controls:
+        for yes, no in ("XY", "YX"):
+            prompt = settings.xy_prompt.replace("{yes}", yes).replace("{no}", no)
+            requests += [
+                conversation(model.tokens, domain, answer, prompt, (yes, no)).labels_only()
+                for answer in answers
+            ]
+    return asked, requests
 
 
 def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
@@ -116,17 +138,8 @@ def _judged(
 def _ask(
     context: Context, domain: Domain, answers: Sequence[Answer], draw: int
 ) -> tuple[list[Judgement], Readings]:
-    """All in one request, so that an answer's several judging prompts share the pass over it."""
     model, settings = context.model, context.study.self_judgement
-    asked = [conversation(model.tokens, domain, a, settings.judge_prompt) for a in answers]
-    requests = [c.reading(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
-    if with_xy := draw == 0 and "xy_labels" in settings.controls:
-        for yes, no in ("XY", "YX"):
-            prompt = settings.xy_prompt.replace("{yes}", yes).replace("{no}", no)
-            requests += [
-                conversation(model.tokens, domain, answer, prompt, (yes, no)).labels_only()
-                for answer in answers
-            ]
+    asked, requests = judging_requests(model, settings, domain, answers, draw)
     title = f"Judging {domain.name}" + (", second draw" if draw else "")
     readings = model.read(requests, context.layers, title)
     made = []
@@ -134,7 +147,7 @@ def _ask(
         own, *reversed_labels = readings.log_probs[number :: len(answers)]
         judgement = replace(_read(answer, asked[number], own), stored_at=(draw, number))
         both = [label_log_odds(log_probs)[0] for log_probs in reversed_labels]
-        if with_xy and None not in both:
+        if both and None not in both:
             judgement = replace(judgement, xy_log_odds=float(np.mean(np.array(both))))
         made.append(judgement)
     return made, readings

@@ -69,7 +69,8 @@ def measure(
         dose * sigma * np.array(_stored(run, "directions", "steer", along))
         for (along, dose), sigma in zip(arms, sigmas, strict=True)
     ]
-    cells, divergence = _steer(model, targets, layer, np.array(vectors), f"Steering layer {layer}")
+    title = f"Steering layer {layer}"
+    cells, divergence = steered_cells(model, targets, layer, np.array(vectors), title)
     study = run.info.study
     rng = seeded(study["seed"], "locality", dataset)
     weights = group_weights(np.arange(len(targets)), study["replicates"], rng)
@@ -104,13 +105,15 @@ def rank_among_nulls(
     rows = run.records("null_directions", source=along.source, rule=along.rule, layer=along.layer)
     vectors = np.array([row["vector"] for row in sorted(rows, key=lambda row: row["draw"])])
     title = f"Random directions beside {along.direction}, dose {effect.dose:g}"
-    cells, _ = _steer(model, targets, along.layer, effect.dose * effect.sigma * vectors, title)
+    cells, _ = steered_cells(
+        model, targets, along.layer, effect.dose * effect.sigma * vectors, title
+    )
     nulls = tuple(map(difference_in_differences, cells))
     p_value = rank_p_value(abs(effect.did.beta3), np.abs([null.beta3 for null in nulls]))
     return replace(effect, nulls=nulls, null_p_value=p_value)
 
 
-def _steer(
+def steered_cells(
     model: CachedModel, targets: Sequence[Target], layer: int, vectors: Floats, title: str
 ) -> tuple[Floats, Floats]:
     """The four cells (vectors, statements, 4), and the mean KL (vectors, statements)."""
