@@ -1,23 +1,36 @@
 """Editing key-value caches without copying them whole."""
 
-from typing import Any
-
+import numpy as np
 import torch
 from transformers import Cache, DynamicLayer
+
+from probescope.pipelines.model.devices import Indices
+from probescope.probes.arrays import Ints
 
 _LEAST_SPARE_POSITIONS = 64
 
 
-def keep_positions(cache: Any, positions: torch.Tensor) -> None:
-    """Cut an `in_place_cache` down to some of its positions."""
-    for layer in cache.layers:
-        if layer.is_initialized:
-            layer.keep(positions)
-
-
-def in_place_cache() -> Any:
+class InPlaceCache(Cache):  # type: ignore[misc]
     """For full attention. The usual cache is copied at each step, at the cost of a second step."""
-    return Cache(layer_class_to_replicate=_InPlaceLayer)
+
+    def __init__(self) -> None:
+        super().__init__(layer_class_to_replicate=_InPlaceLayer)
+
+    @torch.inference_mode()
+    def keep_positions(self, positions: Ints) -> None:
+        kept = Indices(positions)
+        for layer in self.layers:
+            if layer.is_initialized:
+                layer.keep(kept[layer.keys.device])
+
+    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
+        """Row `i` becomes a copy of row `beam_idx[i]`."""
+        numbers = beam_idx.cpu().numpy()
+        parents = Indices(numbers)
+        moved = Indices(np.flatnonzero(numbers != np.arange(len(numbers))))
+        for layer in self.layers:
+            if layer.is_initialized:
+                layer.reorder(parents[layer.keys.device], moved[layer.keys.device])
 
 
 class _InPlaceLayer(DynamicLayer):  # type: ignore[misc]
@@ -46,16 +59,14 @@ class _InPlaceLayer(DynamicLayer):  # type: ignore[misc]
             self.keys[:, :, start:], self.values[:, :, start:] = keys, values
         return self.keys, self.values
 
-    def reorder_cache(self, parents: torch.Tensor) -> None:
+    def reorder(self, parents: torch.Tensor, moved: torch.Tensor) -> None:
         if len(parents) > len(self._buffers[0]):
             self._hold(self.keys[parents], self.values[parents], 0)
             return
-        moved = torch.nonzero(parents != torch.arange(len(parents), device=parents.device))[:, 0]
         keys, values = self.keys[parents[moved]], self.values[parents[moved]]
         self._view(len(parents), keys.shape[2])
         self.keys[moved], self.values[moved] = keys, values
 
-    @torch.inference_mode()
     def keep(self, positions: torch.Tensor) -> None:
         keys, values = self.keys[:, :, positions], self.values[:, :, positions]
         self._view(len(keys), len(positions))

@@ -11,9 +11,14 @@ from nnsight import NNsight
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.model import anatomy
+from probescope.pipelines.model.attention import tree_mask
+from probescope.pipelines.model.devices import Downloads, Indices, free_gpu_bytes
 from probescope.probes.arrays import Bools, Floats, Ints
 
 _NO_POSITIONS = np.zeros(0, dtype=np.int64)
+# Past these a CPU's or a GPU's matrix products get no faster, and a tree's mask gets dearer.
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 384, 4096
+_CPU_CACHE_BYTES = 4 * 2**30
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,14 @@ class Replacement:
     layer: int
     states: Floats
     skip_below: bool  # the blocks up to `layer` then do not run at all
+
+
+@dataclass(frozen=True)
+class Addition:
+    """What is added to block `layer`'s output. It broadcasts to (rows, positions, hidden size)."""
+
+    layer: int
+    vectors: Floats
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Network:
     """A loaded model. Any number of threads may call it; their passes take turns."""
 
     def __init__(self, model: Any) -> None:
-        self.device: torch.device = model.device
+        self.device = anatomy.input_device(model)
         self.dtype: torch.dtype = model.dtype
         self.n_layers: int = model.config.get_text_config().num_hidden_layers
         self.vocabulary_size: int = model.get_input_embeddings().num_embeddings
@@ -44,8 +57,13 @@ class Network:
         self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * model.dtype.itemsize
         self.generation_inputs = model.prepare_inputs_for_generation
         self.packable_length = anatomy.packable_length(model)
-        # Past a few hundred rows a CPU's matrix products get no faster, and attention gets dearer.
-        self.pass_tokens = 384 if self.device.type == "cpu" else 2048
+        # The sizes of a pass and of a batch's keys and values. Both fall if memory runs out.
+        self.pass_tokens, self.cache_bytes = _CPU_PASS_TOKENS, _CPU_CACHE_BYTES
+        if free := free_gpu_bytes({weights.device for weights in model.parameters()}):
+            # Any token may be scored, which takes float32 logits and their log-softmax.
+            fitting = free // 2 // (self.cache_bytes_per_token + 8 * self.vocabulary_size)
+            self.pass_tokens = min(max(fitting, _CPU_PASS_TOKENS), _GPU_PASS_TOKENS)
+            self.cache_bytes = free // 2
         blocks, head = (
             anatomy.blocks_path(model),
             anatomy.path_of(model, model.get_output_embeddings()),
@@ -60,13 +78,10 @@ class Network:
 
     def tree_inputs(self, tokens: Ints, positions: Ints, sees: Bools, cache: Any) -> dict[str, Any]:
         """One row of tokens, which attend to the cache and to each other as `sees` says."""
-        # Eager attention adds the mask to its scores, so only an additive one suits every kernel.
-        mask = torch.zeros(sees.shape, dtype=self.dtype, device=self.device)
-        mask.masked_fill_(self.tensor(~sees), torch.finfo(self.dtype).min)
         return {
             "input_ids": self.tensor(tokens)[None],
             "position_ids": self.tensor(positions)[None],
-            "attention_mask": mask[None, None],
+            "attention_mask": tree_mask(sees, self.dtype, self.device),
             "cache": cache,
             "use_cache": True,
         }
@@ -77,13 +92,14 @@ class Network:
         layers: Sequence[int] = (),
         kept: Ints = _NO_POSITIONS,
         scored: Ints | None = None,
-        replacement: Replacement | None = None,
+        replacement: Replacement | Addition | None = None,
     ) -> Traced:
         """Run once. `kept` and `scored` number the positions of all rows in a single count.
 
         `layers` must ascend. With `scored` left out, the pass stops after the last of them.
         """
-        states: list[torch.Tensor] = []
+        downloads, kept_on = Downloads(), Indices(kept)
+        scored_on = Indices(_NO_POSITIONS if scored is None else scored)
         outputs: list[Any] = []
         # nnsight runs the body of its own `with` statement apart, so that one stands alone.
         with self._lock, torch.inference_mode():  # noqa: SIM117
@@ -91,26 +107,37 @@ class Network:
                 if replacement is not None:
                     self._replace(replacement)
                 for layer in layers:
-                    state = anatomy.hidden_state(self._blocks[layer].output)
-                    states.append(state.flatten(0, 1)[self.tensor(kept)])
+                    downloads.start(_rows(self._blocks[layer].output, kept_on))
                 if scored is None:
                     tracer.stop()
                 # Cutting the head's input, not calling it ourselves, keeps any scaling of logits.
-                self._head.input = self._head.input.flatten(0, 1)[self.tensor(scored)][None].float()
+                self._head.input = _rows(self._head.input, scored_on)[None]
                 outputs.append(self._envoy.output)
-        logits = outputs[0].logits[0].float() if outputs else torch.zeros(0, 0)
-        activations = [state.float().cpu().numpy() for state in states]
+        output = outputs.pop() if outputs else None
+        logits = torch.zeros(0, 0) if output is None else output.logits[0].float()
+        activations = downloads.finish()
         if logits.isnan().any() or not all(np.isfinite(state).all() for state in activations):
             raise ProbescopeError(
                 f"The model overflowed in {self.dtype}. Use dtype float32, or a lower dose."
             )
-        return Traced(activations, logits, outputs[0].get("cache") if outputs else None)
+        return Traced(activations, logits, None if output is None else output.get("cache"))
 
-    def _replace(self, replacement: Replacement) -> None:
-        states = self.tensor(replacement.states).to(self.dtype)
-        if replacement.skip_below:
-            for block in self._blocks[: replacement.layer + 1]:
+    def _replace(self, change: Replacement | Addition) -> None:
+        if isinstance(change, Replacement) and change.skip_below:
+            # Where the next block is on another device, it fetches its input itself.
+            states = self.tensor(change.states).to(self.dtype)
+            for block in self._blocks[: change.layer + 1]:
                 block.skip(states)
+            return
+        block = self._blocks[change.layer]
+        old = anatomy.hidden_state(block.output)
+        if isinstance(change, Addition):
+            states = old + torch.as_tensor(change.vectors, device=old.device)
         else:
-            block = self._blocks[replacement.layer]
-            block.output = anatomy.with_hidden_state(block.output, states)
+            states = torch.as_tensor(change.states, device=old.device)
+        block.output = anatomy.with_hidden_state(block.output, states.to(old.dtype))
+
+
+def _rows(output: Any, positions: Indices) -> torch.Tensor:
+    state = anatomy.hidden_state(output)
+    return state.flatten(0, 1).index_select(0, positions[state.device]).float()

@@ -39,16 +39,16 @@ def _largest_error(network: Network) -> float:
     small = prefix_tree([sequences[number] for number in picked])
     everything, ends = np.arange(len(small)), np.array([path[-1] for path in small.paths])
     plan = passes.Plan(small, [middle, last], flags(small, everything), flags(small, ends[:0]))
-    at_middle, at_last = gather(passes.run_plain(network, plan), everything)
+    at_middle, at_last = gather(passes.run_plain(network, plan, network.pass_tokens), everything)
 
     big = prefix_tree(sequences)
     big_ends = np.array([big.paths[number][-1] for number in picked])
     big_plan = passes.Plan(big, [last], flags(big, big_ends), flags(big, big_ends[:0]))
-    trials = gather(passes.run_packed(network, big_plan), big_ends)
+    trials = gather(passes.run_packed(network, big_plan, network.pass_tokens), big_ends)
     if middle < last:
         resumed = replace(
             plan, layers=[last], kept=flags(small, ends), resume=(middle, at_middle.__getitem__)
         )
-        trials += gather(passes.run_packed(network, resumed), ends)
+        trials += gather(passes.run_packed(network, resumed, network.pass_tokens), ends)
     errors = np.linalg.norm(np.stack(trials) - at_last[ends], axis=-1)
     return float((errors / np.linalg.norm(at_last[ends], axis=-1)).max())

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from probescope.pipelines.model.kv_cache import in_place_cache, keep_positions
+from probescope.pipelines.model.devices import halving
+from probescope.pipelines.model.kv_cache import InPlaceCache
 from probescope.pipelines.model.network import Network, Replacement
 from probescope.pipelines.model.tree import PrefixTree
 from probescope.probes.arrays import Bools, Floats, Ints
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,22 +36,28 @@ class Part:
     log_probs: torch.Tensor  # (scored, vocabulary)
 
 
-def run(network: Network, plan: Plan) -> Iterator[Part]:
-    packs = plan.tree.depth.max() < network.packable_length
-    return (run_packed if packs else run_plain)(network, plan)
+def run(network: Network, plan: Plan, collect: Callable[[Iterator[Part]], T]) -> T:
+    """What `collect` makes of the parts. If memory runs out, it starts again on smaller ones."""
+    walk = run_packed if plan.tree.depth.max() < network.packable_length else run_plain
+    # Halving from a size that no pass reaches would only repeat the failure.
+    first = min(network.pass_tokens, len(plan.tree)) if walk is run_packed else network.pass_tokens
+    result, size = halving(lambda size: collect(walk(network, plan, size)), first)
+    if size < first:
+        network.pass_tokens = size
+    return result
 
 
-def run_packed(network: Network, plan: Plan) -> Iterator[Part]:
+def run_packed(network: Network, plan: Plan, pass_tokens: int) -> Iterator[Part]:
     """Walk the nodes in order, computing each once.
 
     In depth-first order, all that a node can see from earlier passes lies on the way to its own
     pass's first node, so the key-value cache never holds more than one sequence.
     """
-    tree, cache = plan.tree, in_place_cache()
+    tree, cache = plan.tree, InPlaceCache()
     keys = np.zeros(0, dtype=np.int64)
-    for nodes in np.array_split(np.arange(len(tree)), -(-len(tree) // network.pass_tokens)):
+    for nodes in np.array_split(np.arange(len(tree)), -(-len(tree) // pass_tokens)):
         still_seen = np.flatnonzero(tree.end[keys] > nodes[0])
-        keep_positions(cache, network.tensor(still_seen))
+        cache.keep_positions(still_seen)
         keys = np.r_[keys[still_seen], nodes]
         inputs = network.tree_inputs(
             tree.token[nodes], tree.depth[nodes], tree.sees(nodes, keys), cache
@@ -55,7 +65,7 @@ def run_packed(network: Network, plan: Plan) -> Iterator[Part]:
         yield _part(network, plan, inputs, nodes[None], np.ones(len(nodes), bool), skip_below=True)
 
 
-def run_plain(network: Network, plan: Plan) -> Iterator[Part]:
+def run_plain(network: Network, plan: Plan, pass_tokens: int) -> Iterator[Part]:
     """Whole sequences of similar length, padded on the right, where no real token sees a pad."""
     tree = plan.tree
     leaves = {int(path[-1]): path for path in tree.paths if tree.end[path[-1]] == path[-1] + 1}
@@ -64,7 +74,7 @@ def run_plain(network: Network, plan: Plan) -> Iterator[Part]:
     start = 0
     while start < len(paths):
         width = len(paths[start])
-        batch = paths[start : start + max(1, network.pass_tokens // width)]
+        batch = paths[start : start + max(1, pass_tokens // width)]
         start += len(batch)
         nodes = np.stack([np.pad(path, (0, width - len(path)), mode="edge") for path in batch])
         real = np.arange(width) < np.array([len(path) for path in batch])[:, None]

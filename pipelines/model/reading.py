@@ -68,10 +68,11 @@ def read(network: Network, readings: Sequence[Reading], layers: Sequence[int]) -
         [token for reading in readings for _, token in reading.score],
     )
 
-    def parts() -> Iterator[passes.Part]:
-        plan = passes.Plan(tree, layers, flags(tree, kept), flags(tree, lookups.nodes))
-        for part in passes.run(network, plan):
+    def looked_up(parts: Iterator[passes.Part]) -> Iterator[passes.Part]:
+        for part in parts:
             lookups.fill(part)
             yield part
 
-    return Read(gather(parts(), kept), index, lookups.log_probs)
+    plan = passes.Plan(tree, layers, flags(tree, kept), flags(tree, lookups.nodes))
+    activations = passes.run(network, plan, lambda parts: gather(looked_up(parts), kept))
+    return Read(activations, index, lookups.log_probs)

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from probescope.pipelines.model.kv_cache import in_place_cache, keep_positions
+from probescope.pipelines.model.devices import halving, where_float64_works
+from probescope.pipelines.model.kv_cache import InPlaceCache
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import TokenIds
@@ -16,14 +18,14 @@ from probescope.probes.arrays import Floats, Ints
 # In a tree every row attends over all rows' tokens, which only pays while they are few.
 _LONGEST_TREE_ANSWER = 32
 _LONGEST_TREE_PROMPT = 256
-_CACHE_BYTES = 8 * 2**30  # of a batch whose answers all reach the token limit
+_ROWS_SUMMED_AT_ONCE = 8  # their running sums over the vocabulary then stay in a CPU's cache
 
 
 class _TreeDecoder:
     """All rows are branches of one growing tree, so no key or value is held twice."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._cache = network, in_place_cache()
+        self._network, self._cache = network, InPlaceCache()
 
     def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
         tree = prefix_tree(prompts)
@@ -38,7 +40,7 @@ class _TreeDecoder:
         sees = self._sees[parents]
         needed = np.flatnonzero(sees.any(axis=0))
         if len(needed) < 0.8 * sees.shape[1]:
-            keep_positions(self._cache, self._network.tensor(needed))
+            self._cache.keep_positions(needed)
             sees = sees[:, needed]
         self._sees = np.hstack([sees, np.eye(len(tokens), dtype=bool)])
         inputs = self._network.tree_inputs(tokens, sees.sum(axis=1), self._sees, self._cache)
@@ -90,25 +92,32 @@ def sample(
     _, n_samples, steps = uniforms.shape
     longest = max(map(len, prompts))
     full_attention = longest + steps <= network.packable_length
-    rows_that_fit = _CACHE_BYTES // (network.cache_bytes_per_token * (longest + steps))
-    size = max(1, min(network.pass_tokens // 2, rows_that_fit) // n_samples)
+    row_bytes = network.cache_bytes_per_token * (longest + steps)  # if it reaches the token limit
 
     def decoder() -> _TreeDecoder | _RowDecoder:
         if full_attention and steps <= _LONGEST_TREE_ANSWER and longest <= _LONGEST_TREE_PROMPT:
             return _TreeDecoder(network)
-        return _RowDecoder(network, in_place_cache() if full_attention else None)
+        return _RowDecoder(network, InPlaceCache() if full_attention else None)
 
-    return np.concatenate(
-        [
-            _decode(
-                decoder(),
-                prompts[start : start + size],
-                uniforms[start : start + size],
-                stops,
-            )
-            for start in range(0, len(prompts), size)
-        ]
-    )
+    def batch(start: int, rows: int) -> Ints:
+        """As many whole prompts as fit in `rows`, or else one prompt, a few samples at a time."""
+        own = slice(start, start + max(1, rows // n_samples))
+        parts = np.split(uniforms[own], range(rows, n_samples, rows), axis=1)
+        return np.hstack([_decode(decoder(), prompts[own], part, stops) for part in parts])
+
+    tokens = np.empty(uniforms.shape, np.int64)
+    done = 0
+    while done < len(prompts):
+        fitting = max(1, min(network.pass_tokens // 2, network.cache_bytes // row_bytes))
+        left = len(prompts) - done
+        batches = -(-left // max(1, fitting // n_samples))
+        even = min(fitting, -(-left // batches) * n_samples)
+        drawn, rows = halving(partial(batch, done), even)
+        if rows < even:
+            network.cache_bytes = rows * row_bytes
+        tokens[done : done + len(drawn)] = drawn
+        done += len(drawn)
+    return tokens
 
 
 def _decode(
@@ -124,15 +133,19 @@ def _decode(
     logits = decoder.start(prompts)
     for step in range(steps):
         children: dict[tuple[int, int], list[int]] = defaultdict(list)
+        draws = _draw(logits, uniforms[[prompt for prompt, _ in rows], :, step])
         for row, (prompt, samples) in enumerate(rows):
-            drawn = _draw(logits[row], uniforms[prompt, samples, step])
+            drawn = draws[row, samples].tolist()
             tokens[prompt, samples, step] = drawn
             for number, token in zip(samples, drawn, strict=True):
                 if token not in stops:
                     children[row, token].append(number)
         if not children or step == steps - 1:
             break
-        placed = _keeping_places(list(children))
+        # A tree's rows stay in order, because neighbours that share a prompt share their keys.
+        placed = list(children)
+        if isinstance(decoder, _RowDecoder):
+            placed = _keeping_places(placed)
         rows = [(rows[parent][0], children[parent, token]) for parent, token in placed]
         logits = decoder.step(*np.array(placed).T.copy())
     return tokens
@@ -145,8 +158,14 @@ def _keeping_places(children: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return [staying.get(row) or next(moving) for row in range(len(children))]
 
 
-def _draw(logits: torch.Tensor, uniforms: Floats) -> list[int]:
-    # Summed in float32, the many unlikely tokens at the end would vanish.
-    cumulative = np.cumsum(logits.softmax(0).cpu().numpy(), dtype=np.float64)
-    drawn: list[int] = np.searchsorted(cumulative, uniforms * cumulative[-1], "right").tolist()
-    return drawn
+def _draw(logits: torch.Tensor, uniforms: Floats) -> Ints:
+    """The token that each of `uniforms` (rows, samples) picks from its row's softmax."""
+    logits = where_float64_works(logits)
+    shares = torch.as_tensor(uniforms, device=logits.device).contiguous()
+    drawn = []
+    for rows, own in zip(*(t.split(_ROWS_SUMMED_AT_ONCE) for t in (logits, shares)), strict=True):
+        # Summed in float32, the many unlikely tokens at the end would vanish.
+        cumulative = rows.softmax(1).cumsum(1, dtype=torch.float64)
+        drawn.append(torch.searchsorted(cumulative, own * cumulative[:, -1:], right=True))
+    tokens: Ints = torch.cat(drawn).cpu().numpy()
+    return tokens

@@ -1,12 +1,13 @@
 """Log-probabilities of continuations while a vector is added at one token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from probescope.pipelines.model import passes
+from probescope.pipelines.model.devices import where_float64_works
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.model.reading import Lookups, flags, gather, locate
 from probescope.pipelines.model.tree import PrefixTree, prefix_tree
@@ -28,7 +29,7 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
     plain = prefix_tree([case.prefix + each.ids[:-1] for case, each in texts])
     everything = np.arange(len(plain))
     plan = passes.Plan(plain, [layer], flags(plain, everything), flags(plain, everything[:0]))
-    (states,) = gather(passes.run(network, plan), everything)
+    (states,) = passes.run(network, plan, lambda parts: gather(parts, everything))
 
     tree, variant = _fork(network, plain, texts, len(offsets))
     plain_node = np.empty(len(tree), np.int64)
@@ -48,12 +49,15 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
         steered: Floats = states[plain_node[at]] + offsets[variant[at]]
         return steered
 
+    def fill(parts: Iterator[passes.Part]) -> None:
+        for part in parts:
+            lookups.fill(part)
+            locality.fill(part)
+
     plan = passes.Plan(
         tree, [], flags(tree, everything[:0]), flags(tree, lookups.nodes), (layer, resume)
     )
-    for part in passes.run(network, plan):
-        lookups.fill(part)
-        locality.fill(part)
+    passes.run(network, plan, fill)
     totals = np.add.reduceat(lookups.log_probs, starts.ravel()).reshape(starts.shape)
     return Steered(totals[0], totals[branch], locality.divergence[branch])
 
@@ -82,17 +86,20 @@ class _Locality:
 
     def __init__(self, nodes: Ints, left_out: Ints) -> None:
         self._nodes, self._left_out = nodes, left_out
-        self._unsteered: dict[int, torch.Tensor] = {}
+        self._unsteered: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.divergence = np.full(nodes.shape, np.nan)
 
     def fill(self, part: passes.Part) -> None:
         found, rows = locate(self._nodes.ravel(), part.scored)
+        divergences = []
         for entry, row in zip(found.tolist(), rows.tolist(), strict=True):
             variant, case = divmod(entry, self._nodes.shape[1])
-            token, log_probs = self._left_out[case], part.log_probs[row].cpu().double()
-            others = torch.cat([log_probs[:token], log_probs[token + 1 :]]).log_softmax(0)
+            token, log_probs = self._left_out[case], where_float64_works(part.log_probs[row])
+            others = torch.cat([log_probs[:token], log_probs[token + 1 :]]).double().log_softmax(0)
             if variant == 0:
-                self._unsteered[case] = others
-            before = self._unsteered[case]
+                self._unsteered[case] = others.exp(), others
+            chances, before = self._unsteered[case]
             # nansum passes over tokens that the model rules out with a logit of -inf.
-            self.divergence[variant, case] = (before.exp() * (before - others)).nansum().item()
+            divergences.append((chances * (before - others)).nansum())
+        if divergences:
+            self.divergence.flat[found] = torch.stack(divergences).cpu().numpy()

@@ -1,0 +1,89 @@
+"""Attention under a tree mask, without the scores that the mask would throw away.
+
+A node sees only its ancestors, so a group of neighbouring nodes sees few of a pass's keys. The
+groups become the rows of a batch, each with its own keys.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface
+
+from probescope.probes.arrays import Bools
+
+_GROUP = 16
+_LEAST_SAVING = 2  # below this factor, gathering the keys costs what it saves
+
+_dense_attention = AttentionInterface()["sdpa"]
+
+
+@dataclass(frozen=True)
+class _Groups:
+    queries: torch.Tensor  # (groups, _GROUP); the last query fills up the last group
+    keys: torch.Tensor  # (groups, the most keys that a group sees)
+    mask: torch.Tensor  # (groups, _GROUP, keys of the group)
+
+
+def tree_mask(sees: Bools, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A whole mask, which any attention can use, with its groups attached where they pay."""
+
+    def additive(seen: Bools) -> torch.Tensor:
+        # Eager attention adds the mask to its scores, so only this kind suits every kernel.
+        mask = torch.zeros(seen.shape, dtype=dtype, device=device)
+        return mask.masked_fill_(torch.as_tensor(~seen, device=device), torch.finfo(dtype).min)
+
+    mask = additive(sees)[None, None]
+    queries = np.pad(np.arange(len(sees)), (0, -len(sees) % _GROUP), "edge").reshape(-1, _GROUP)
+    needed = sees[queries].any(axis=1)
+    keys = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
+    if _LEAST_SAVING * queries.size * keys.shape[1] <= sees.size:
+        mask.groups = _Groups(  # type: ignore[attr-defined]
+            torch.as_tensor(queries, device=device),
+            torch.as_tensor(keys.copy(), device=device),
+            additive(sees[queries[:, :, None], keys[:, None, :]]),
+        )
+    return mask
+
+
+def _attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """Tensors are (1, heads, positions, head size). Any other mask takes transformers' own way.
+
+    That includes a tree mask which the model has changed or moved, as a new tensor has no groups.
+    """
+    groups: _Groups | None = getattr(attention_mask, "groups", None)
+    if (
+        groups is None
+        or args
+        or any(options.get(n) is not None for n in ("position_bias", "softcap"))
+    ):
+        return _dense_attention(module, query, key, value, attention_mask, *args, **options)
+
+    def gathered(states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        rows = states[0].transpose(0, 1).index_select(0, positions.flatten())
+        return rows.unflatten(0, positions.shape).transpose(1, 2)
+
+    count, heads, key_heads = len(groups.keys), query.shape[1], key.shape[1]
+    # Heads that share their keys are stacked as further queries.
+    output = torch.nn.functional.scaled_dot_product_attention(
+        gathered(query, groups.queries).reshape(count, key_heads, -1, query.shape[-1]),
+        gathered(key, groups.keys),
+        gathered(value, groups.keys),
+        attn_mask=groups.mask.repeat(1, heads // key_heads, 1)[:, None],
+        scale=options.get("scaling"),
+    )
+    by_query = output.unflatten(2, (-1, _GROUP)).permute(0, 3, 1, 2, 4)
+    return by_query.reshape(1, count * _GROUP, heads, -1)[:, : query.shape[2]], None
+
+
+# Under the usual name, because some families build their masks by the name of their attention.
+AttentionInterface.register("sdpa", _attention)
