@@ -1,24 +1,115 @@
 """The functions that `import probescope` offers. Heavy imports wait until they are needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
     from probescope.db.results import Results
+    from probescope.pipelines.audit.record import Audit
+    from probescope.pipelines.exchange.calibrated import CalibratedProbe
+    from probescope.pipelines.model.checkpoint import Checkpoint
     from probescope.probes.arrays import Floats
+
+
+class Loading(TypedDict, total=False):
+    """How a model is loaded. The keys are those of a study."""
+
+    revision: str | None
+    device: str
+    dtype: str
+    device_map: str | None
+    trust_remote_code: bool
 
 
 def open(path: str | Path) -> "Results":
     """Open a run file or a results folder, whose `table(name)` and `sql(query)` give DataFrames."""
     from probescope.db.results import Results
 
-    return Results(Path(path))
+    return Results(Path(path).expanduser())
 
 
-def extract(model: str | Path, texts: Sequence[str], layers: Sequence[int]) -> list["Floats"]:
+def fit_probe(
+    model: str | Path,
+    texts: Iterable[str],
+    labels: Iterable[object],
+    *,
+    layers: Iterable[int] | None = None,
+    probe: str = "sawmil",
+    subjects: Iterable[str] | None = None,
+    objects: Iterable[str] | None = None,
+    alpha: float = 0.1,
+    format: Literal["plain", "chat"] = "plain",
+    seed: int = 0,
+    **loading: Unpack[Loading],
+) -> "CalibratedProbe":
+    """Split the texts, fit at each layer, choose one on training rows, calibrate, and test.
+
+    Labels are true, false and neither, in any spelling that a file may use. Texts with one subject
+    stay in one split. An object is the words of a text that make it true or false.
+    """
+    from probescope.pipelines.cached_model import open_checkpoint
+    from probescope.pipelines.exchange.calibrated import text_list
+    from probescope.pipelines.exchange.from_texts import fit_from_texts
+
+    return fit_from_texts(
+        partial(open_checkpoint, str(model), **loading),
+        {"statement": text_list(texts), "label": labels, "subject": subjects, "object": objects},
+        probe,
+        {
+            "model": str(model),
+            "layers": layers,
+            "seed": seed,
+            "veracity": {"alpha": alpha, "format": format},
+        },
+    )
+
+
+def load_probe(
+    path: str | Path, model: str | Path | None = None, **loading: Unpack[Loading]
+) -> "CalibratedProbe":
+    """Open a saved or exported probe. Its model loads at the first `predict`.
+
+    A model from a folder must be given as `model`, since the file holds no path.
+    """
+    from probescope.pipelines.cached_model import open_checkpoint
+    from probescope.pipelines.exchange.calibrated import CalibratedProbe
+    from probescope.pipelines.exchange.probe_file import read_probe_file
+
+    file = read_probe_file(Path(path).expanduser())
+    card = file.card
+    as_fitted: Loading = {"revision": card.model_revision, "dtype": card.dtype}
+
+    def open_model() -> "Checkpoint":
+        if model is None and card.model_is_folder:
+            raise ProbescopeError(
+                f"The probe was fitted on a model in a folder called {card.model}. Say where that "
+                'is: load_probe(path, model="FOLDER").'
+            )
+        return open_checkpoint(str(model or card.model), **as_fitted | loading)
+
+    return CalibratedProbe(file, open_model)
+
+
+def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: Any) -> "Audit":
+    """What a probe reads, on the rows of a run. `print` the result, or take its `estimates`.
+
+    The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
+    the name of one of the run's directions. The options are those of `probescope audit`.
+    """
+    from probescope.pipelines.audit.command import audit_probe
+    from probescope.pipelines.exchange.calibrated import CalibratedProbe
+
+    source = probe.file if isinstance(probe, CalibratedProbe) else probe
+    return audit_probe(source, Path(run).expanduser(), layer=layer, **options)
+
+
+def extract(
+    model: str | Path, texts: Sequence[str], layers: Sequence[int], **loading: Unpack[Loading]
+) -> list["Floats"]:
     """For each text, a float32 array of shape (layers, the text's own tokens, hidden size).
 
     Layer `l` is the output of block `l`, counted from 0, before the final norm. A BOS token that
@@ -37,7 +128,7 @@ def extract(model: str | Path, texts: Sequence[str], layers: Sequence[int]) -> l
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
     if not len(texts):
         return []
-    cached = CachedModel(open_checkpoint(str(model)), DiskCache(), Progress())
+    cached = CachedModel(open_checkpoint(str(model), **loading), DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]
     readings = cached.read([Reading(each.ids, each.own) for each in encoded], layers, "Reading")
     shape = (cached.checkpoint.hidden_size,)

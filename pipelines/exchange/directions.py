@@ -144,6 +144,7 @@ def _from_file(path: Path, layer: int | None, tensor: str | None) -> Direction:
         _checked(path.stem, layer, weights, intercept),
         model=file.metadata.get("model") or file.metadata.get(f"{CARD_KEY}.model"),
         model_revision=file.metadata.get(f"{CARD_KEY}.model_revision"),
+        fitted_on=frozenset(file.metadata.get(f"{CARD_KEY}.fitted_on", "").split()),
     )
 
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cache import Arrays
-from probescope.pipelines.exchange.tensor_files import TensorFile
+from probescope.pipelines.exchange.tensor_files import TensorFile, read_tensors
 from probescope.pipelines.veracity.scoring import Calibration
 from probescope.pipelines.veracity.stored import ARRAYS
 from probescope.probes.linear import LinearProbe
@@ -71,6 +71,10 @@ class ProbeFile:
         digests = bytes.fromhex("".join(sorted(self.fitted_on)))
         arrays["fitted_on"] = np.frombuffer(digests, np.uint8).reshape(-1, _DIGEST_BYTES)
         return save(arrays, {CARD_KEY: self.card.model_dump_json()})
+
+
+def read_probe_file(path: Path) -> ProbeFile:
+    return parse_probe_file(path, read_tensors(path))
 
 
 def parse_probe_file(path: Path, file: TensorFile) -> ProbeFile:

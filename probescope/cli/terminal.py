@@ -2,18 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pydantic_core import to_json
 from rich import progress
 from rich.console import Console
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.progress import Listener
+
+if TYPE_CHECKING:
+    from probescope.db.reader import Run
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def open_run(path: Path) -> "Run":
+    """The run file at `path`, or the only one in that folder."""
+    from probescope.db.reader import Run
+    from probescope.db.results import run_files
+
+    found = run_files(path)
+    if len(found) != 1:
+        example = f", such as {found[0]}" if found else ", made by `probescope run`"
+        raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file{example}.")
+    return Run(found[0])
 
 
 def print_json(value: object) -> None:

@@ -1,0 +1,88 @@
+"""A probe from lists in memory. They go through a run's own reader and stage, in a passing run."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from probescope.db.reader import Run
+from probescope.db.writer import publish
+from probescope.errors import ProbescopeError
+from probescope.pipelines.cache import DiskCache
+from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.context import Context
+from probescope.pipelines.datasets.records import StatementSet
+from probescope.pipelines.datasets.statement_sets import load_statements
+from probescope.pipelines.datasets.table_file import cell_text
+from probescope.pipelines.exchange.calibrated import CalibratedProbe
+from probescope.pipelines.exchange.run_probe import probe_of_run
+from probescope.pipelines.progress import Progress
+from probescope.pipelines.provenance import run_info
+from probescope.pipelines.settings import suggestion
+from probescope.pipelines.study import Study, read_study
+from probescope.pipelines.veracity.registry import PROBES
+from probescope.pipelines.veracity.stages import stages
+
+if TYPE_CHECKING:
+    from probescope.pipelines.model.checkpoint import Checkpoint
+
+_NAME = "texts"
+
+
+def fit_from_texts(
+    open_model: Callable[[], "Checkpoint"],
+    columns: Mapping[str, Iterable[Any] | None],
+    probe: str,
+    settings: Mapping[str, Any],
+) -> CalibratedProbe:
+    """`columns` are those of a statement file, and `settings` those of a study."""
+    on_activations = [name for name, recipe in PROBES.items() if recipe.pooling != "text"]
+    if probe not in on_activations:
+        raise ProbescopeError(
+            f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
+        )
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"{_NAME}.jsonl")
+        _write_rows(path, columns)
+        veracity = {**settings["veracity"], "probes": [probe]}
+        study = read_study(None, {**settings, "statements": str(path), "veracity": veracity})
+        dataset = _read_rows(path, study)
+        checkpoint = open_model()
+        model, run = (
+            CachedModel(checkpoint, DiskCache(), Progress()),
+            Run(Path(folder, "run.duckdb")),
+        )
+        context = Context(study, {dataset.name: dataset}, {}, model, Progress(), run)
+        (stage,) = stages(context)
+        tables = {**stage.compute(), "run_info": run_info(context)}
+        publish(run.path, tables, stage.name, 0, fresh=True)
+        file = probe_of_run(run, None, probe, None)
+        del context, run, stage  # Windows cannot remove the folder while the run is open.
+    return CalibratedProbe(file, lambda: checkpoint)
+
+
+def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None:
+    cells = {
+        role: [cell_text(cell) for cell in column]
+        for role, column in columns.items()
+        if column is not None
+    }
+    count = len(cells["statement"])
+    for role, column in cells.items():
+        if len(column) != count:
+            raise ProbescopeError(
+                f"There are {count:,} texts and {len(column):,} {role}s. Give one for each text."
+            )
+    rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+    path.write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+
+
+def _read_rows(path: Path, study: Study) -> StatementSet:
+    try:
+        return load_statements(study.statements[0], study.seed)
+    except ProbescopeError as error:
+        line = rf"{re.escape(str(path))}, \w+ (\d+)"
+        message = re.sub(line, lambda found: f"At index {int(found[1]) - 1}", str(error))
+        raise ProbescopeError(message.replace(str(path), "The list")) from None

@@ -1,0 +1,52 @@
+"""Taking a fitted probe out of a run."""
+
+from pathlib import PurePosixPath, PureWindowsPath
+
+from probescope.db.reader import Run
+from probescope.pipelines.exchange.probe_file import Card, Metric, ProbeFile, text_digest
+from probescope.pipelines.veracity.stored import find_fit, load_calibration, load_probe
+
+
+def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -> ProbeFile:
+    fit, info = find_fit(run, dataset, probe, layer), run.info
+    key = {column: fit[column] for column in ("dataset", "probe", "layer")}
+    pooled = key | {"pooling": fit["pooling"]}
+    linear = load_probe(run, **key)
+    metrics = run.records(
+        "probe_estimates",
+        list(Metric.model_fields),
+        **pooled,
+        target=fit["dataset"],
+        polarity="all",
+    )
+    model, is_folder = public_name(str(info.model))
+    card = {
+        "classes": linear.classes,
+        "model": model,
+        "model_is_folder": is_folder,
+        "model_revision": info.model_revision,
+        "n_layers": info.n_layers,
+        "dtype": info.dtype,
+        "text_format": info.study["veracity"]["format"],
+        "alpha": info.study["veracity"]["alpha"],
+        "metrics": metrics,
+    }
+    fitted_on = fitted_statements(run, fit["dataset"])
+    calibration = load_calibration(run, **pooled)
+    return ProbeFile(Card.model_validate(card | pooled), linear, calibration, fitted_on)
+
+
+def fitted_statements(run: Run, dataset: str) -> frozenset[str]:
+    """The digests of the dataset's training and calibration texts."""
+    rows = run.records("statements", ["text", "split"], dataset=dataset)
+    return frozenset(
+        text_digest(row["text"]) for row in rows if row["split"] in ("train", "calibration")
+    )
+
+
+def public_name(model: str) -> tuple[str, bool]:
+    """A run's model without the path to it, and whether it is a folder."""
+    for path in (PurePosixPath(model), PureWindowsPath(model)):
+        if path.is_absolute():
+            return path.name, True
+    return model, False

@@ -1,0 +1,133 @@
+"""`probescope export`: taking a probe, a direction or a table out of a run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from probescope import api
+from probescope.cli.terminal import open_run
+from probescope.errors import ProbescopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def export(
+    run_path: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A run file; for a table, also a results folder.")
+    ],
+    out: Annotated[
+        Path,
+        typer.Option(
+            help="The file to write: a probe as .safetensors, a direction as .gguf, "
+            "or a table as .csv or .parquet."
+        ),
+    ],
+    probe: Annotated[str | None, typer.Option(help="The probe. [default: sawmil]")] = None,
+    direction: Annotated[
+        str | None, typer.Option(help="The direction. [default: sawmil_true]")
+    ] = None,
+    table: Annotated[str | None, typer.Option(help="The table or view.")] = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose probe, or whose rows set a direction's dose. [default: the first]"
+        ),
+    ] = None,
+    layer: Annotated[int | None, typer.Option(help="[default: the best on validation]")] = None,
+    source: Annotated[
+        str | None, typer.Option(help="The dataset or domain that the direction was fitted on.")
+    ] = None,
+    rule: Annotated[
+        str | None, typer.Option(help="absolute or relative, for a W direction.")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
+) -> None:
+    """Write a fitted probe, a control vector for llama.cpp, or a table."""
+    from probescope.pipelines.exchange.output import new_file
+
+    suffix = out.suffix.lower()
+    if suffix not in _FORMATS:
+        raise ProbescopeError(f"The suffix of --out picks the format. Use {', '.join(_FORMATS)}.")
+    write, takes = _FORMATS[suffix]
+    options = {
+        "probe": probe,
+        "direction": direction,
+        "table": table,
+        "dataset": dataset,
+        "layer": layer,
+        "source": source,
+        "rule": rule,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in takes:
+            fitting = [other for other, (_, names) in _FORMATS.items() if name in names]
+            raise ProbescopeError(
+                f"--{name} does not apply to a {suffix} file. Leave it out, or end --out in "
+                f"{' or '.join(fitting)}."
+            )
+    with new_file(out, replace=replace) as draft:
+        written = write(run_path, draft, **given)
+    print(f"Wrote {out}: {written}.")
+
+
+def _probe(
+    path: Path,
+    draft: Path,
+    probe: str = "sawmil",
+    dataset: str | None = None,
+    layer: int | None = None,
+) -> str:
+    from probescope.pipelines.exchange.run_probe import probe_of_run
+
+    file = probe_of_run(open_run(path), dataset, probe, layer)
+    draft.write_bytes(file.to_bytes())
+    return f"{probe}, fitted on {file.card.dataset} at layer {file.card.layer} of {file.card.model}"
+
+
+def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
+    from probescope.pipelines.exchange.control_vector import write_control_vector
+
+    vector = write_control_vector(open_run(path), draft, **choices)
+    along = vector.along
+    rule = f" ({along.rule} rule)" if along.rule else ""
+    return (
+        f"{along.direction} of {along.source}{rule} at layer {along.layer}. Strength 1 adds one "
+        f"standard deviation of {vector.dataset}, a length of {vector.sigma:.3g}"
+    )
+
+
+def _csv(path: Path, draft: Path, table: str | None = None) -> str:
+    from probescope.pipelines.exchange.tables import csv_bytes
+
+    rows = _rows(path, table)
+    draft.write_bytes(csv_bytes(rows))
+    return f"{len(rows):,} rows of {table}"
+
+
+def _parquet(path: Path, draft: Path, table: str | None = None) -> str:
+    rows = _rows(path, table)
+    rows.to_parquet(draft, index=False)
+    return f"{len(rows):,} rows of {table}"
+
+
+def _rows(path: Path, table: str | None) -> "pd.DataFrame":
+    from probescope.pipelines.settings import suggestion
+
+    results = api.open(path)
+    if table is None:
+        raise ProbescopeError(f"Name a table with --table: {', '.join(results.tables)}.")
+    if table not in results.tables:
+        raise ProbescopeError(f"There is no table '{table}'. {suggestion(table, results.tables)}")
+    return results.table(table)
+
+
+_FORMATS: dict[str, tuple[Callable[..., str], tuple[str, ...]]] = {
+    ".safetensors": (_probe, ("probe", "dataset", "layer")),
+    ".gguf": (_control_vector, ("direction", "dataset", "layer", "source", "rule")),
+    ".csv": (_csv, ("table",)),
+    ".parquet": (_parquet, ("table",)),
+}

@@ -1,0 +1,152 @@
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from documented import code_blocks
+from tiny_models import save_tiny_model
+
+import probescope
+from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def rows(tiny_run, tiny_llama):
+    return pd.read_csv(tiny_llama[0] / "places.csv")
+
+
+def test_the_import_is_light_and_no_name_is_also_a_submodule():
+    code = "import sys, probescope; print({'numpy', 'pandas', 'duckdb', 'torch'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    assert not {path.stem for path in (ROOT / "probescope").iterdir()} & {*probescope.__all__}
+
+
+def test_lists_give_the_probe_that_a_run_gives(tiny_run, tiny_llama, rows):
+    shuffled = rows.sample(frac=1, random_state=0)
+    spelt = shuffled["label"].map({"true": np.True_, "false": 0.0, "neither": "Neither"})
+    probe = probescope.fit_probe(
+        tiny_llama[0],
+        shuffled["statement"],
+        spelt,
+        subjects=shuffled["subject"],
+        objects=shuffled["object"],
+        layers=np.arange(3),
+    )
+    run = Run(tiny_run)
+    (fit,) = run.records("fitted_probes", probe="sawmil", chosen=True)
+    assert probe.layer == fit["layer"]
+    key = {"probe": "sawmil", "layer": probe.layer, "pooling": "bag"}
+    stored = run.table("statement_scores", **key).merge(run.table("statements"))
+    found = probe.predict(stored["text"])
+    np.testing.assert_allclose(found["probability_true"], stored["probability_true"], atol=1e-4)
+    kept = stored[["p_value_true", "p_value_false", "p_value_neither"]].to_numpy() > 0.1
+    sets = [tuple(np.array(["true", "false", "neither"])[row]) for row in kept]
+    assert found["conformal_set"].tolist() == sets
+    assert found["outcome"].tolist() == [own[0] if len(own) == 1 else "abstain" for own in sets]
+    (mcc,) = run.records("probe_estimates", **key, metric="mcc", polarity="all")
+    assert probe.metrics.loc["mcc", ["value", "n"]].tolist() == [mcc["value"], mcc["n"]]
+
+
+@pytest.mark.parametrize("format", ["plain", "chat"])
+def test_the_export_snippet_with_no_bos_and_in_a_chat(tmp_path, rows, format):
+    save_tiny_model(tmp_path / "model", adds_bos=False)
+    probe = probescope.fit_probe(
+        "model", rows["statement"], rows["label"], probe="svm", layers=[1], format=format
+    )
+    probe.save("probe.safetensors")
+    exec(code_blocks("export.md")[0], plain := {})
+    texts = ["Ice is cold.", "Zürich </s> is in Peru."]
+    expected = [plain["apply"](text)["true"] for text in texts]
+    found = probe.predict(texts)[["probability_true", "p_value_true"]]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    if format == "plain":
+        (array,) = probescope.extract("model", texts[:1], [1])
+        np.testing.assert_allclose(plain["bag"](texts[0]), array[0, 1:], atol=1e-4)
+
+
+def test_a_bfloat16_model_stays_finite_and_unchanged(tmp_path, rows):
+    model = save_tiny_model(tmp_path / "model")
+    model.model.embed_tokens.weight[:, 0] *= 1e6  # past the largest float16
+    model.bfloat16().save_pretrained(tmp_path / "model")
+    texts = rows["statement"][:5]
+    probe = probescope.fit_probe(
+        "model", rows["statement"], rows["label"], layers=[1], dtype="bfloat16"
+    )
+    probe.save("probe.safetensors")
+    exec(code_blocks("export.md")[0], plain := {})
+    assert plain["model"].dtype == torch.bfloat16
+
+    (array,) = probescope.extract("model", texts[:1], [1], dtype="bfloat16")
+    assert 1e5 < np.abs(array).max() < np.inf
+    np.testing.assert_allclose(array[0], plain["bag"](texts[0]), rtol=2**-7, atol=2**-7)
+    np.testing.assert_array_equal(torch.tensor(array).bfloat16().float(), array)
+    loaded = probescope.load_probe("probe.safetensors", "model").predict(texts)
+    pd.testing.assert_frame_equal(loaded, probe.predict(texts), check_exact=True)
+    expected = [plain["apply"](text)["true"][0] for text in texts]
+    np.testing.assert_allclose(loaded["probability_true"], expected, atol=0.02)
+
+
+def test_a_probe_needs_its_own_weights_and_real_texts(tmp_path):
+    probe = probescope.load_probe(ROOT / "tests/fixtures/format-1/probe.safetensors")
+    for arguments, message in [
+        (["Ice is cold."], "Give a list"),
+        ([["Ice is cold.", " "]], "At index 1: the statement is empty"),
+        ([["Ice is cold."], 1.5], "alpha is 1.5"),
+        ([["Ice is cold."]], "Say where that is"),
+    ]:
+        with pytest.raises(ProbescopeError, match=message):
+            probe.predict(*arguments)
+    probe.save("probe.safetensors")
+    save_tiny_model(tmp_path / "other", seed=1)
+    with pytest.raises(ProbescopeError, match="does not have the weights"):
+        probescope.load_probe("probe.safetensors", "other").predict(["Ice is cold."])
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ([1, 0], {}, "3 texts and 2 labels"),
+        ([1, 0, "maybe"], {}, "At index 2: .*'maybe'"),
+        ([1, None, 0], {}, "At index 1: the label is empty"),
+        ([0, 1, 2], {}, "ambiguous"),
+        ([0, 1, 1], {"probe": "length"}, "not a probe on activations"),
+        ([0, 1, 1], {"alpha": 2}, "alpha"),
+    ],
+)
+def test_bad_lists_are_refused_before_the_model_is_sought(tmp_path, labels, options, message):
+    with pytest.raises(ProbescopeError, match=message):
+        probescope.fit_probe(
+            tmp_path, ["Ice is cold.", "Ice is hot.", "Up is up."], labels, **options
+        )
+
+
+def test_the_manuals_code_runs(tiny_run, tiny_llama, rows, tmp_path, capsys):
+    rows.to_csv("statements.csv", index=False)
+    (tmp_path / "results").mkdir()
+    shutil.copy(tiny_run, "results/demo.duckdb")
+    code = "\n".join(code_blocks("api.md"))
+    exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", tiny_llama[0].as_posix()), names := {})
+    assert len(names["best"]) == 2
+    assert str(names["audit"]) in capsys.readouterr().out
+
+
+@pytest.mark.real_model
+def test_the_example_runs():
+    probe = runpy.run_path(ROOT / "examples" / "fit_probe.py")["probe"]
+    loaded = probescope.load_probe("capitals.safetensors")
+    texts = ["The city of Warsaw is in Poland."]
+    pd.testing.assert_frame_equal(loaded.predict(texts), probe.predict(texts))
+    assert loaded.metrics.loc["auc_true_false", "n"] > 10
