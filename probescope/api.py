@@ -95,7 +95,7 @@ def load_probe(
 
 
 def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: Any) -> "Audit":
-    """What a probe reads, on the rows of a run. `print` the result, or take its `estimates`.
+    """What a probe reads, on the rows of a run. The result prints, and is stored in the run.
 
     The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
     the name of one of the run's directions. The options are those of `probescope audit`.

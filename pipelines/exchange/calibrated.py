@@ -77,7 +77,7 @@ class CalibratedProbe:
         if checkpoint.revision != self.card.model_revision:
             raise ProbescopeError(
                 f"{checkpoint.name} does not have the weights that the probe was fitted on: those "
-                f"of {self.card.model} at revision {self.card.model_revision[:12]}. Give that "
+                f"of {self.card.model} at revision {self.card.model_revision}. Give that "
                 "model, or fit the probe again."
             )
         return checkpoint

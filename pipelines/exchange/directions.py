@@ -56,8 +56,8 @@ class Direction:
         if self.model_revision and self.model_revision != run_info.model_revision:
             raise ProbescopeError(
                 f"'{self.name}' is of the model {self.model} at revision "
-                f"{self.model_revision[:12]}, and the run is of {model} at "
-                f"{str(run_info.model_revision)[:12]}. {remedy}"
+                f"{self.model_revision}, and the run is of {model} at "
+                f"{run_info.model_revision}. {remedy}"
             )
         # Equal revisions are equal weights, whatever their folders are called.
         named = self.model if not self.model_revision else None
@@ -201,7 +201,10 @@ def _layer_in(key: str) -> int | None:
 
 
 def _stated_layer(path: Path, file: TensorFile, key: str) -> int | None:
-    if (named := _layer_in(key)) is not None:
+    named = _layer_in(key)
+    # A lone layer1.weight or layers.0.weight is as likely the probe's own first module.
+    own_module = key.endswith(".weight") and {*map(_layer_in, file.arrays)} in ({0}, {1})
+    if named is not None and not own_module:
         return named
     entry = file.arrays.get("layer", file.metadata.get("layer"))
     if entry is None:

@@ -119,7 +119,7 @@ def _safetensors(path: Path) -> TensorFile:
     with safe_open(path, "numpy") as file:
         metadata = file.metadata() or {}
     arrays: Arrays = {}
-    for name, tensor in sorted(deserialize(path.read_bytes())):
+    for name, tensor in sorted(deserialize(path.read_bytes())):  # type: ignore[no-untyped-call]
         kind, data = tensor["dtype"], tensor["data"]
         if kind == "BF16":  # which NumPy lacks: the upper half of a float32
             flat = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)

@@ -166,6 +166,7 @@ def test_a_file_that_states_its_layer_cannot_be_overruled(tmp_path):
     ("arrays", "layer", "message"),
     [
         ({"arr_0": VECTOR}, None, "Say which layer"),
+        ({"layer1.weight": VECTOR, "layer1.bias": 0.0}, None, "Say which layer"),
         ({"w": VECTOR}, -1, "Say which layer"),
         ({"w": VECTOR, "layer": -1}, None, "gives its layer as -1"),
         ({"coef": VECTOR, "scale": VECTOR}, 0, "several vectors: coef, scale"),
