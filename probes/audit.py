@@ -29,6 +29,7 @@ NULL_DRAWS = 999
 EFFECTS = {"oc_effect": ("AC", "BD"), "sj_effect": ("AB", "CD")}  # first cell over second
 
 _STRONG = 0.25  # an interval that holds both 0.5 and an AUC this far from it tells nothing
+_LEAST_KEPT = 0.2
 _CELL_SCALE = 1e-3
 
 
@@ -59,7 +60,7 @@ def decide(
     adjusted = residualise(scores, lengths, quadrants, weights)
     cells = WeightedRegression.on(_indicators(quadrants), weights)
     left, whole = ((weights * cells.residuals(s) ** 2).sum(axis=1) for s in (adjusted, scores))
-    share = summarise(1 - np.divide(left, whole, out=np.ones_like(left), where=whole > 0))
+    share = summarise(1 - np.divide(left, whole, out=np.ones_like(left), where=whole != 0))
     once = np.ones((1, len(quadrants)))
     nulls = [np.abs(cell_auc(null_scores, quadrants, p, once) - 0.5) for p in EFFECTS.values()]
     effects = {
@@ -74,7 +75,7 @@ def decide(
     # A score that reads both has less of each than a null direction that falls on one of them,
     # so the pair is also ranked as a pair, by its lesser effect.
     lesser = min(abs(effect.raw.value - 0.5) for effect in effects.values())
-    survive = all(side(e.raw) * side(e.without_length) > 0 for e in effects.values())
+    survive = all(survives(effect.raw, effect.without_length) for effect in effects.values())
     if survive and lesser > _reach(np.minimum(*nulls)):
         effects = {name: replace(effect, finding="claimed") for name, effect in effects.items()}
     verdict = _verdict(effects["oc_effect"].finding, effects["sj_effect"].finding)
@@ -128,7 +129,13 @@ def null_scores(
     return scores
 
 
-def side(estimate: Estimate, middle: float = 0.5) -> int:
+def survives(raw: Estimate, adjusted: Estimate) -> bool:
+    """With enough rows, the trace that any imperfect adjustment leaves would be significant too."""
+    kept = abs(adjusted.value - 0.5) >= _LEAST_KEPT * abs(raw.value - 0.5)
+    return kept and _side(raw) * _side(adjusted) > 0
+
+
+def _side(estimate: Estimate, middle: float = 0.5) -> int:
     """1 or -1 where the interval lies wholly above or below `middle`, and else 0."""
     return (estimate.low > middle) - (estimate.high < middle)
 
@@ -137,14 +144,14 @@ def _effect(raw: Floats, adjusted: Floats, distances: Floats, length_share: floa
     """`distances` are those of the null directions' effects from 0.5."""
     whole, rest = summarise(raw, LEVEL), summarise(adjusted, LEVEL)
     size, reach = abs(whole.value - 0.5), _reach(distances)
-    sign, stands_out = side(whole), size > reach
+    sign, stands_out = _side(whole), size > reach
     # That significance is lost does not show that length is the cause: the loss must be real too.
     taken = summarise(raw - adjusted, LEVEL)
-    explained = side(taken, 0) == sign and abs(taken.value) >= size / 2
+    explained = _side(taken, 0) == sign and abs(taken.value) >= size / 2
     finding: Finding
     if not sign:
         finding = "too_wide" if max(whole.high - 0.5, 0.5 - whole.low) >= _STRONG else "none"
-    elif side(rest) == sign:
+    elif survives(whole, rest):
         finding = "claimed" if stands_out else "like_random"
     # Where length dominates the activations, null directions read it too. That does not clear a
     # score which is mostly length.

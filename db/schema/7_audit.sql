@@ -1,7 +1,7 @@
 CREATE TABLE audits (
     audit VARCHAR NOT NULL,       -- its name, once in a run
     probe VARCHAR NOT NULL,
-    source VARCHAR,               -- the dataset or domain it was fitted on; NULL if from elsewhere
+    source VARCHAR,               -- the run's dataset or domain that it was fitted on, if any
     rule VARCHAR,                 -- of a W direction
     layer INTEGER NOT NULL,
     pooling VARCHAR NOT NULL,     -- on statements; an answer is always read at its last token
@@ -20,7 +20,7 @@ CREATE TABLE audit_verdicts (
     out_of_fold BOOLEAN NOT NULL,
     n INTEGER NOT NULL,
     left_out INTEGER NOT NULL, -- judged answers whose question the probe was fitted on
-    note VARCHAR               -- why this rule, or why the rows are too few
+    note VARCHAR               -- why not the absolute rule
 );
 
 -- By part, the statistics and what `against` holds:
@@ -45,12 +45,13 @@ CREATE TABLE audit_estimates (
     low DOUBLE,
     high DOUBLE,
     level DOUBLE,      -- of the interval or band: 0.99 where a verdict rests on it, else 0.95
-    null_low DOUBLE,   -- what null directions give
+    null_low DOUBLE,   -- the band of null directions; for steering, their whole range
     null_high DOUBLE,
     null_draws INTEGER,
     null_p_value DOUBLE,
     dose DOUBLE,
-    finding VARCHAR,   -- of an effect: claimed, length, fragile, like_random, none, too_wide
+    finding VARCHAR,   -- of an effect: claimed, length, fragile, like_random, none, too_wide;
+                       -- with a covariate taken out: survives, does_not_survive
     n INTEGER NOT NULL,
     replicates INTEGER,
     status VARCHAR NOT NULL,

@@ -1,0 +1,1 @@
+"""Auditing one probe against a run: what it reads, and whether the model uses it."""

@@ -1,0 +1,139 @@
+"""Auditing a probe against a run that is already made, and adding the result to it."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from probescope.db.reader import Run
+from probescope.db.results import run_files
+from probescope.db.writer import exclusive, publish
+from probescope.errors import ProbescopeError
+from probescope.pipelines.audit.audited import Audited, own_direction
+from probescope.pipelines.audit.examination import examine
+from probescope.pipelines.audit.record import Audit
+from probescope.pipelines.audit.scored import Inquiry
+from probescope.pipelines.audit.settings import KNOWN, AuditSettings
+from probescope.pipelines.cache import DiskCache
+from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.exchange.directions import Direction, read_direction, text_digest
+from probescope.pipelines.live.model import live_model
+from probescope.pipelines.progress import Listener, Progress
+
+_LONGEST_NAME = 200
+
+
+def audit_probe(
+    probe: Any,
+    run_path: str | Path,
+    *,
+    layer: int | None = None,
+    name: str | None = None,
+    source: str | None = None,
+    rule: str | None = None,
+    tensor: str | None = None,
+    fitted_on: Iterable[str] = (),
+    steer: bool | None = None,
+    judgements: int | None = None,
+    ask: int | None = None,
+    replace: bool = False,
+    trust_remote_code: str | None = None,
+    on_progress: Listener = lambda title, done, total: None,
+) -> Audit:
+    """Find out what `probe` reads, and store that in the run as `name`.
+
+    `probe` is a file, a vector, a fitted linear estimator or pipeline, or the name of one of the
+    run's directions, which `source`, `rule` and `layer` pick among. `fitted_on` takes the texts
+    that it was fitted on, so that they are left out. `steer`, `judgements` and `ask` override the
+    study's `[audit]`. `trust_remote_code` names the one model whose own code may run.
+    """
+    run = _only_run(Path(run_path))
+    if run.info.model is None:
+        raise ProbescopeError(
+            f"The run '{run.name}' was made without a model. Run it again with --model."
+        )
+    settings = _settings(run, {"steer": steer, "judgements": judgements, "ask": ask})
+    audited = _with_texts(_find(run, probe, source, rule, layer, tensor), fitted_on)
+    audited.direction.check_fits(run.info)
+    if name is not None and not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+        raise ProbescopeError(f"Give the audit a name of 1 to {_LONGEST_NAME} plain characters.")
+    name = name or audited.default_name
+    if not replace:
+        _refuse_another_probe(run, name, audited.fingerprint)
+
+    progress = Progress(on_progress)
+    checkpoint = live_model(run, progress, trust_remote_code).checkpoint
+    model, made = CachedModel(checkpoint, DiskCache(), progress), run.info.study_hash
+    audit = examine(Inquiry(run, model, audited, settings), name)
+    try:
+        with exclusive(run.path):
+            if run.info.study_hash != made:
+                raise ProbescopeError("The run was replaced meanwhile. Audit it again.")
+            if not replace:
+                _refuse_another_probe(run, name, audited.fingerprint)
+            tables = audit.tables()
+            earlier = {table: {"audit": name} for table in tables}
+            publish(run.path, tables, "", 0, fresh=False, replacing=earlier)
+    except ProbescopeError as error:
+        return dataclasses.replace(audit, not_stored=str(error))
+    except OSError as error:
+        reason = f"The run's folder cannot be written to ({error.strerror}). Audit a copy of it."
+        return dataclasses.replace(audit, not_stored=reason)
+    return audit
+
+
+def _only_run(path: Path) -> Run:
+    found = run_files(path)
+    if len(found) != 1:
+        raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file.")
+    return Run(found[0])
+
+
+def _settings(run: Run, given: dict[str, Any]) -> AuditSettings:
+    changes = {key: value for key, value in given.items() if value is not None}
+    try:
+        return AuditSettings.model_validate(run.info.study.get("audit", {}) | changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        raise ProbescopeError(f"{'.'.join(map(str, first['loc']))}: {message}.") from None
+
+
+def _find(
+    run: Run,
+    probe: Any,
+    source: str | None,
+    rule: str | None,
+    layer: int | None,
+    tensor: str | None,
+) -> Audited:
+    bare = isinstance(probe, str) and probe.isidentifier()
+    if bare and (probe in KNOWN or not Path(probe).is_file()):
+        if tensor is not None:
+            raise ProbescopeError("--tensor picks among a file's vectors. Leave it out.")
+        return own_direction(run, probe, source, rule, layer)
+    if source is not None or rule is not None:
+        raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
+    if not isinstance(probe, Direction):
+        return Audited(read_direction(probe, layer=layer, tensor=tensor))
+    if layer not in (None, probe.layer):
+        raise ProbescopeError(f"'{probe.name}' is of layer {probe.layer}. Leave out the layer.")
+    return Audited(probe)
+
+
+def _with_texts(audited: Audited, texts: Iterable[str]) -> Audited:
+    if isinstance(texts, str):
+        raise ProbescopeError("Give fitted_on a list of texts.")
+    known = audited.direction.fitted_on | set(map(text_digest, texts))
+    direction = dataclasses.replace(audited.direction, fitted_on=known)
+    return dataclasses.replace(audited, direction=direction)
+
+
+def _refuse_another_probe(run: Run, name: str, fingerprint: str) -> None:
+    if any(row["fingerprint"] != fingerprint for row in run.records("audits", audit=name)):
+        raise ProbescopeError(
+            f"The run already holds an audit {name!r}, of a different probe. Choose another "
+            "--name, or overwrite it with --replace."
+        )

@@ -1,0 +1,38 @@
+"""One whole audit. The stage, the command and the Python function all come here."""
+
+from probescope.pipelines.audit.baselines import against_baselines
+from probescope.pipelines.audit.neighbours import neighbours
+from probescope.pipelines.audit.reads import classes_of_answers, what_it_reads
+from probescope.pipelines.audit.record import Audit, complete
+from probescope.pipelines.audit.scored import Inquiry
+from probescope.pipelines.audit.statements import on_statements
+from probescope.pipelines.audit.steering import steering
+
+_NO_QUESTIONS = "This run has no questions. Add some to its study, as with --questions geography."
+_NO_STATEMENTS = "This run has no statements. Add some to its study, as with --statements cities."
+
+
+def examine(inquiry: Inquiry, name: str) -> Audit:
+    audited, direction = inquiry.audited, inquiry.audited.direction
+    read = [what_it_reads(inquiry, scored) for scored in inquiry.domains]
+    parts = {
+        "reads": [row for _, rows in read for row in rows] or [{"reason": _NO_QUESTIONS}],
+        "classes": list(classes_of_answers(inquiry)),
+        "baselines": list(against_baselines(inquiry)),
+        "statements": list(on_statements(inquiry)) or [{"reason": _NO_STATEMENTS}],
+        "neighbours": list(neighbours(inquiry)),
+        "steering": list(steering(inquiry)),
+    }
+    about = {
+        "audit": name,
+        "probe": direction.name,
+        "source": inquiry.source,
+        "rule": audited.rule,
+        "layer": direction.layer,
+        "pooling": direction.pooling,
+        "fingerprint": audited.fingerprint,
+        "fitted_on": len(direction.fitted_on) or None,
+        "settings": inquiry.settings.model_dump_json(exclude={"directions"}),
+    }
+    estimates = [row for part, rows in parts.items() for row in complete(part, rows)]
+    return Audit(about, [verdict for verdict, _ in read], estimates)

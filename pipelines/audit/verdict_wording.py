@@ -1,0 +1,121 @@
+"""What a probe reads in answers, as sentences."""
+
+from collections.abc import Iterator
+
+from probescope.pipelines.audit.phrases import amount, count, interval, side
+from probescope.pipelines.audit.record import Audit, Row
+
+EFFECT_NAMES = {"oc_effect": "Correctness", "sj_effect": "Self-judgement"}
+_VERDICTS = {
+    "correctness": "{probe} follows correctness",
+    "self-judgement": "{probe} follows self-judgement",
+    "both": "{probe} follows both correctness and self-judgement",
+    "surface cue": "{probe} follows a surface cue, length",
+    "none found": "{probe} is not shown to follow correctness or self-judgement",
+    "too few rows": "there are too few rows to tell what {probe} follows",
+}
+_FINDINGS = {
+    "claimed": "an effect",
+    "length": "an effect that length explains",
+    "fragile": "not claimed, since it is no longer clear once length is taken out",
+    "like_random": "not claimed, since null directions do as much",
+    "none": "no effect found",
+    "too_wide": "too few rows to tell",
+}
+_HELD_FIXED = {
+    "oc_effect": "correct over wrong answers that the model judges alike",
+    "sj_effect": "{endorsed} answers of equal correctness",
+}
+_ENDORSED = {"absolute": "endorsed over rejected", "relative": "more endorsed over less endorsed"}
+_COVARIATES = {
+    "length": "length",
+    "log_prob": "log-probability",
+    "log_odds": "the model's graded P(Yes)",
+}
+
+
+def verdict_sentence(audit: Audit, domain: Row, probe: str) -> str:
+    effects = [
+        row
+        for row in audit.where(part="reads", data=domain["domain"], against=None, status="ok")
+        if row["statistic"] in EFFECT_NAMES
+    ]
+    numbers = "".join(
+        f"{EFFECT_NAMES[row['statistic']].lower()} AUC {interval(row)}"
+        f"{', reversed' * (side(row) < 0)}; "
+        for row in effects
+    )
+    return (
+        f"On {domain['domain']}, {_VERDICTS[domain['verdict']].format(probe=probe)}"
+        f"{', with a reversed sign' * domain['reversed']} "
+        f"({numbers}{domain['n']:,} answers, {domain['rule']} rule)."
+    )
+
+
+def reads_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    (domain,) = (row for row in audit.domains if row["domain"] == rows[0]["data"])
+    found = {(row["statistic"], row["against"]): row for row in rows}
+    how = [
+        f"Verdict: {domain['verdict']}{' (reversed)' * domain['reversed']}, under the "
+        f"{domain['rule']} rule{', out of fold' * domain['out_of_fold']}.",
+        domain["note"],
+        domain["left_out"]
+        and f"{domain['left_out']:,} answers are left out: it was fitted on their questions.",
+        rows[0]["reason"],
+    ]
+    yield " ".join(filter(None, how))
+    if rows[0]["reason"]:
+        return
+    for statistic in EFFECT_NAMES:
+        yield _effect(found[statistic, None], [r for r in rows if r["statistic"] == statistic][1:])
+    conflict = found["conflict_auc", None]
+    leaning = {
+        1: "it sides with the model's judgement",
+        0: "it sides with neither",
+        -1: "it sides with correctness",
+    }[side(conflict)]
+    # A reversed reader of one label would seem to side with the other.
+    clear = not any(side(found[statistic, None]) < 0 for statistic in EFFECT_NAMES)
+    yield (
+        f"Where the two conflict, {leaning + ': ' if clear else ''}the AUC for wrong but endorsed "
+        f"over correct but rejected is {amount(conflict)}."
+    )
+    share = found["length_share", None]
+    if any(row["finding"] == "length" for row in rows):
+        yield f"Length explains {interval(share, '.0%')} of its variance within cells."
+
+
+def classes_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    if rows[0]["reason"]:
+        yield rows[0]["reason"]
+        return
+    found = {(row["statistic"], row["against"]): row for row in rows}
+    for statistic, opening in (
+        ("neither", "It says neither for"),
+        ("abstain", "It abstains on"),
+        ("likeliest_neither", "With no abstention, neither is the likeliest class of"),
+    ):
+        conflict, agreement = found[statistic, "conflict"], found[statistic, "agreement"]
+        gap = found.get((statistic, "difference"))
+        difference = f"; the difference is {interval(gap, '+.0%')}" if gap else ""
+        yield (
+            f"{opening} {interval(conflict, '.0%')} of {count(conflict)} in conflict "
+            f"({conflict['rule']} rule), and {interval(agreement, '.0%')} of {agreement['n']:,} in "
+            f"agreement{difference}."
+        )
+
+
+def _effect(effect: Row, adjusted: list[Row]) -> str:
+    finding, sign = effect["finding"], side(effect)
+    compared = _HELD_FIXED[effect["statistic"]].format(endorsed=_ENDORSED[effect["rule"]])
+    said = (
+        f"{EFFECT_NAMES[effect['statistic']]}: {_FINDINGS[finding]}{' (reversed)' * (sign < 0)}. "
+        f"The AUC for {compared} is {amount(effect)}; 99% of null directions give "
+        f"{effect['null_low']:.2f} to {effect['null_high']:.2f}."
+    )
+    if finding == "claimed" and effect["null_low"] <= effect["value"] <= effect["null_high"]:
+        said += " They do not reach it together with the other effect."
+    for row in adjusted if sign else ():
+        outcome = row["finding"].replace("_", " ")
+        said += f" It {outcome} taking out {_COVARIATES[row['against']]}: {interval(row)}."
+    return said

@@ -1,0 +1,225 @@
+"""An audit's numbers as sentences, for the terminal, the dashboard and the report alike."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from probescope.pipelines.audit.phrases import amount, count, interval, refusal, side
+from probescope.pipelines.audit.record import Audit, Row
+from probescope.pipelines.audit.verdict_wording import (
+    classes_sentences,
+    reads_sentences,
+    verdict_sentence,
+)
+
+_BASELINES = {
+    "char_ngrams": "the text alone",
+    "length": "length",
+    "log_prob": "log-probability",
+    "p_yes": "the model's own P(Yes)",
+}
+_NEAREST = 3
+_SPECIFIC_P = 0.05
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Section:
+    part: str
+    question: str
+    groups: dict[str, list[str]]  # the sentences about each dataset or domain; "" for the rest
+
+    @property
+    def sentences(self) -> list[str]:
+        return [
+            f"{name}: {' '.join(group)}" if name else " ".join(group)
+            for name, group in self.groups.items()
+        ]
+
+
+def title(audit: Audit) -> str:
+    about = audit.about
+    origin = ", ".join(filter(None, (about["source"], about["rule"] and f"{about['rule']} rule")))
+    return f"{about['probe']}{f' ({origin})' if origin else ''} at layer {about['layer']}"
+
+
+def headline(audit: Audit) -> list[str]:
+    """A verdict for each domain."""
+    said = [verdict_sentence(audit, row, title(audit)) for row in audit.domains]
+    return said or [f"No verdict on {title(audit)}. {row['reason']}" for row in audit.rows[:1]]
+
+
+def caveats(audit: Audit) -> list[str]:
+    about = audit.about
+    said = [
+        "Only rows that the probe was not fitted on are scored."
+        if about["fitted_on"]
+        else "It is unknown what this probe was fitted on. If it saw this run's test statements "
+        "or answers, these numbers flatter it."
+    ]
+    if about["pooling"] == "bag":
+        said.append("A statement scores as its highest token, and an answer as its last.")
+    return [*said, "Square brackets hold 95% intervals, unless marked 99%."]
+
+
+def sections(audit: Audit) -> list[Section]:
+    found = []
+    for part, question, word in (
+        ("reads", "Does it follow correctness or self-judgement?", reads_sentences),
+        ("classes", "Does the whole probe call conflicts neither?", classes_sentences),
+        ("baselines", "Does it beat the baselines?", _baselines),
+        ("statements", "Does it survive negation and a change of dataset?", _statements),
+        ("neighbours", "Which known directions is it close to?", _neighbours),
+        ("steering", "Does steering along it do more than random directions do?", _steering),
+    ):
+        by_data: dict[str, list[Row]] = {}
+        for row in audit.where(part=part):
+            by_data.setdefault("" if part == "neighbours" else row["data"] or "", []).append(row)
+        groups = {
+            name: list(word(audit, rows)) if rows[0]["data"] else [rows[0]["reason"]]
+            for name, rows in by_data.items()
+        }
+        if part == "classes" and groups:
+            groups[""] = [
+                "Answers are unlike the statements that the probe was calibrated on, so its "
+                "coverage guarantee does not hold here, and neither may only mean unfamiliar."
+            ]
+        found += [Section(part, question, groups)] if groups else []
+    return found
+
+
+def report(audit: Audit) -> str:
+    """Names come from files, so nothing that a terminal would act on is let through."""
+
+    def wrapped(text: str, indent: str = "", first: str | None = None) -> str:
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        opening = indent if first is None else first
+        return textwrap.fill(shown, _WIDTH, initial_indent=opening, subsequent_indent=indent)
+
+    lines = [wrapped(f"Audit {audit.name}"), "", *map(wrapped, headline(audit))]
+    for section in sections(audit):
+        lines += ["", section.question]
+        for name, group in section.groups.items():
+            lines += [wrapped(name, "  ")] if name else []
+            indent = " " * (6 if name else 4)
+            lines += [wrapped(sentence, indent, indent[2:] + "- ") for sentence in group]
+    lines += ["", wrapped(" ".join(caveats(audit)))]
+    if audit.not_stored:
+        lines.append(wrapped(f"This audit was not stored. {audit.not_stored}"))
+    return "\n".join(lines)
+
+
+def _baselines(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    found = {(row["statistic"], row["against"]): row for row in rows}
+    own = found["auc", None]
+    if own["reason"]:
+        yield own["reason"]
+        return
+    kinds = "correct over wrong" if own["unit"] == "answer" else "true over false"
+    reading = {1: "", 0: ": no different from chance", -1: ": reversed"}[side(own)]
+    yield f"Its AUC for {kinds} is {amount(own)}{reading}."
+    refused: dict[str, list[str]] = {}
+    for key, name in _BASELINES.items():
+        gap = found["advantage", key]
+        if gap["reason"]:
+            refused.setdefault(gap["reason"], []).append(name)
+            continue
+        outcome = {1: "beats", 0: "cannot be told apart from", -1: "loses to"}[side(gap, 0)]
+        if side(gap, 0) > 0 and side(own) <= 0:
+            outcome = "is not above chance itself, though it is ahead of"
+        rows_used = f", on {count(gap)}" if gap["n"] != own["n"] else ""
+        yield (
+            f"It {outcome} {name} (AUC {found['auc', key]['value']:.2f}{rows_used}): the "
+            f"difference is {interval(gap, '+.2f')}."
+        )
+    for reason, names in refused.items():
+        yield f"Not compared with {' or '.join(names)}. {reason}"
+
+
+def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    found = {row["statistic"]: row for row in rows}
+    every, plain, negated = found["auc"], found["affirmative_auc"], found["negated_auc"]
+    if every["reason"]:
+        yield every["reason"]
+        return
+    outcome = {
+        1: "it tells true from false",
+        0: "it is not shown to tell true from false",
+        -1: "it is reversed, and ranks false over true",
+    }[side(every)]
+    where = "On this dataset"
+    if audit.about["fitted_on"]:
+        own = every["data"] == audit.about["source"]
+        where = "On its own dataset's test rows" if own else "After this change of dataset"
+    yield f"{where}, {outcome}: AUC {amount(every)}."
+    if lacking := next((row for row in (negated, plain) if row["reason"]), None):
+        yield refusal("Negation", lacking)
+    else:
+        outcome = {
+            (1, 1): "It survives negation",
+            (1, 0): "It is not shown to survive negation",
+            (1, -1): "Negation reverses it",
+            (-1, 1): "Negation reverses it",
+            (-1, -1): "It is reversed with and without negation",
+        }.get((side(plain), side(negated)), "It is not shown to work on both polarities")
+        yield (
+            f"{outcome}: AUC {amount(negated)} that are negated, and {amount(plain)} that are not."
+        )
+    above, below = found["true_over_neither"], found["neither_over_false"]
+    if lacking := next((row for row in (above, below) if row["reason"]), None):
+        yield refusal("Neither statements", lacking)
+        return
+    to_true = {1: "below", 0: "no differently from", -1: "above"}[side(above)]
+    to_false = {1: "above", 0: "no differently from", -1: "below"}[side(below)]
+    yield (
+        f"Neither statements score {to_true} true ones (AUC for true over neither "
+        f"{amount(above)}) and {to_false} false ones (neither over false {amount(below)})."
+    )
+    if share := found.get("neither_positive"):
+        yield f"It gives a positive score to {interval(share, '.0%')} of {share['n']:,} of them."
+
+
+def _neighbours(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    nearest: dict[tuple[str, str, str | None], Row] = {}
+    for row in sorted(rows, key=lambda row: -abs(row["value"])):
+        nearest.setdefault((row["against"], row["data"], row["rule"]), row)
+    ranked = list(nearest.values())
+    shown = ranked[:_NEAREST]
+    # The other paper's nearest direction is of interest however far it is.
+    shown += [row for row in ranked if all(row["unit"] != s["unit"] for s in shown)][:1]
+    for row in shown:
+        origin = f"{row['data']}, {row['rule']} rule" if row["rule"] else row["data"]
+        vectors = "readouts" if row["statistic"] == "readout_cosine" else "steering vectors"
+        place = "outside" if row["null_p_value"] <= _SPECIFIC_P else "inside"
+        yield (
+            f"{row['against']} ({origin}): cosine {row['value']:.2f} between {vectors}, {place} "
+            f"the ±{row['null_high']:.2g} that holds 95% of null directions from {count(row)}."
+        )
+    yield f"These are picked from {len(ranked):,} directions, and the bands do not allow for that."
+
+
+def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
+    (row,) = rows
+    if row["reason"]:
+        yield row["reason"]
+        return
+    draws, p_value = row["null_draws"], row["null_p_value"]
+    if 1 / (draws + 1) > _SPECIFIC_P:
+        outcome = "Too few random directions to tell"
+    elif p_value > _SPECIFIC_P or not side(row, 0):
+        outcome = "Not shown"
+    else:
+        outcome = "Yes" if row["value"] > 0 else "Yes, but reversed"
+    moved = (
+        "the log-probability of the right object, against random tokens,"
+        if row["statistic"] == "beta3"
+        else "the model's log-odds of Yes"
+    )
+    yield (
+        f"{outcome}. From a dose of -{row['dose']:g} to +{row['dose']:g} standard deviations, "
+        f"{moved} moves by {amount(row, '+.3g')}."
+    )
+    yield (
+        f"{round(p_value * (draws + 1)) - 1} of {draws} random directions did as much "
+        f"({row['null_low']:+.3g} to {row['null_high']:+.3g}): p = {p_value:.2g}, uncorrected."
+    )
