@@ -31,5 +31,5 @@ $(BIN)/python:
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv, which takes a few minutes the first time."
-	$(INSTALL) '.[model,dev]'
+	$(INSTALL) '.[model,datasets,ray,dev]'
 	@touch $@ .venv/model-installed

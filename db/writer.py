@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 import duckdb
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
+from probescope.db.catalogue import schema_script
 from probescope.db.connection import identifier, in_memory, literal
 from probescope.errors import ProbescopeError
 
@@ -33,9 +33,18 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 def publish(
-    path: Path, tables: Mapping[str, pd.DataFrame], stage: str, seconds: float, *, fresh: bool
+    path: Path,
+    tables: Mapping[str, pd.DataFrame],
+    stage: str,
+    seconds: float,
+    *,
+    fresh: bool,
+    replacing: Mapping[str, Mapping[str, object]] | None = None,
 ) -> None:
-    """Add a stage's rows to the run at `path`, or, if `fresh`, to a new run in its place."""
+    """Add a stage's rows to the run at `path`, or, if `fresh`, to a new run in its place.
+
+    `replacing` names, for a table, the column values of the rows that go first.
+    """
     draft = path.with_name(f".{path.stem}.draft")
     leftovers = (draft, draft.with_name(f"{draft.name}.wal"))
     for leftover in leftovers:
@@ -50,7 +59,12 @@ def publish(
             )
             connection.execute("USE draft; BEGIN")
             if fresh:
-                connection.execute(_schema())
+                connection.execute(schema_script())
+            for name, equals in (replacing or {}).items():
+                tests = " AND ".join(f"{identifier(column)} = ?" for column in equals)
+                connection.execute(
+                    f"DELETE FROM {identifier(name)} WHERE {tests}", list(equals.values())
+                )
             for name, rows in tables.items():
                 _append(connection, name, rows)
             connection.execute("UPDATE stages SET seconds = ? WHERE stage = ?", [seconds, stage])
@@ -64,11 +78,6 @@ def publish(
     finally:
         for leftover in leftovers:
             leftover.unlink(missing_ok=True)
-
-
-def _schema() -> str:
-    scripts = sorted((files("probescope.db") / "schema").iterdir(), key=lambda file: file.name)
-    return "\n".join(script.read_text(encoding="utf-8") for script in scripts)
 
 
 def _append(connection: duckdb.DuckDBPyConnection, name: str, rows: pd.DataFrame) -> None:

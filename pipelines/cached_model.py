@@ -24,7 +24,13 @@ _SHARD_CASES = 8
 
 
 def open_checkpoint(
-    name: str, revision: str | None = None, device: str = "auto", dtype: str = "auto"
+    name: str,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    *,
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> "Checkpoint":
     """The one place where torch gets imported, which takes seconds."""
     try:
@@ -33,7 +39,9 @@ def open_checkpoint(
         raise ProbescopeError(
             f"Running a model needs {error.name}. In the clone, run: pip install '.[model]'"
         ) from error
-    return Checkpoint(name, revision, device, dtype)
+    return Checkpoint(
+        name, revision, device, dtype, device_map=device_map, trust_remote_code=trust_remote_code
+    )
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ from probescope.pipelines.study import Study
 Source = TypeVar("Source", StatementSource, QuestionSource)
 
 
-def prepare(study: Study, path: Path, progress: Progress) -> Context:
+def prepare(
+    study: Study, path: Path, progress: Progress, *, trust_remote_code: bool = False
+) -> Context:
     datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
     domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
     logs = [
@@ -40,7 +42,14 @@ def prepare(study: Study, path: Path, progress: Progress) -> Context:
             )
     model = None
     if study.model is not None:
-        checkpoint = open_checkpoint(study.model, study.revision, study.device, study.dtype)
+        checkpoint = open_checkpoint(
+            study.model,
+            study.revision,
+            study.device,
+            study.dtype,
+            device_map=study.device_map,
+            trust_remote_code=trust_remote_code,
+        )
         model = CachedModel(checkpoint, DiskCache(), progress)
         model.check_layers(study.layers or ())
     return Context(

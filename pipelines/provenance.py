@@ -31,7 +31,7 @@ def study_hash(context: Context) -> str:
     settings = context.study.model_dump(
         mode="json",
         exclude={
-            **dict.fromkeys(("name", "model", "revision", "device", "dtype"), True),
+            **dict.fromkeys(("name", "model", "revision", "device", "device_map", "dtype"), True),
             **{key: {"__all__": {"data"}} for key in ("statements", "questions", "answers")},
         },
     )

@@ -10,6 +10,7 @@ from probescope.db.connection import SUFFIX
 from probescope.db.writer import exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.pipelines import directions
+from probescope.pipelines.audit import stages as audit
 from probescope.pipelines.context import Context
 from probescope.pipelines.prepare import prepare
 from probescope.pipelines.progress import Listener, Progress
@@ -20,7 +21,7 @@ from probescope.pipelines.steering import stages as steering
 from probescope.pipelines.study import Study
 from probescope.pipelines.veracity import stages as veracity
 
-_PARTS = (veracity, self_judgement, directions, steering)
+_PARTS = (veracity, self_judgement, directions, steering, audit)
 
 
 def run_study(
@@ -28,6 +29,8 @@ def run_study(
     folder: Path,
     *,
     replace: bool = False,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
     on_progress: Listener = lambda title, done, total: None,
     on_published: Callable[[str, float], None] = lambda title, seconds: None,
 ) -> Path:
@@ -35,7 +38,9 @@ def run_study(
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{study.name}{SUFFIX}"
     with exclusive(path), StatusFile(path) as status:
-        context = prepare(study, path, Progress(status.listen, on_progress))
+        context = prepare(
+            study, path, Progress(status.listen, on_progress), trust_remote_code=trust_remote_code
+        )
         stages = [stage for part in _PARTS for stage in part.stages(context)]
         published = set() if replace else _published_stages(context)
         for stage in stages:

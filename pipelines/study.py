@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.audit.settings import AuditSettings
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
@@ -32,6 +33,7 @@ class Study(Settings):
     model: str | None = None
     revision: str | None = None
     device: str = "auto"
+    device_map: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     seed: NonNegativeInt = 0
     layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)  # else all
@@ -43,6 +45,7 @@ class Study(Settings):
     veracity: VeracitySettings = VeracitySettings()
     self_judgement: SelfJudgementSettings = SelfJudgementSettings()
     steering: SteeringSettings = SteeringSettings()
+    audit: AuditSettings = AuditSettings()
 
     @field_validator("name")
     @classmethod

@@ -10,9 +10,12 @@ from probescope.pipelines.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.study import Study
 
 
-def print_forecast(study: Study, questions: int, as_json: bool) -> None:
+def print_forecast(study: Study, questions: int, as_json: bool, *, trust_remote_code: bool) -> None:
     with progress_bar() as listen:
-        forecasts = forecast(prepare(study, Path(study.name), Progress(listen)), questions)
+        context = prepare(
+            study, Path(study.name), Progress(listen), trust_remote_code=trust_remote_code
+        )
+        forecasts = forecast(context, questions)
     if as_json:
         print_json(forecasts)
         return

@@ -1,19 +1,13 @@
-"""`probescope run` and `probescope demo`."""
+"""`probescope run`."""
 
-from importlib.resources import as_file, files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
+from probescope.cli.running import Out, Ray, Replace, run_with_progress
+from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
-
-if TYPE_CHECKING:
-    from probescope.pipelines.study import Study
-
-Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR")]
-Replace = Annotated[bool, typer.Option("--replace", help="Overwrite a run of the same name.")]
 
 
 def run(
@@ -43,6 +37,20 @@ def run(
     ] = None,
     out: Out = Path("results"),
     replace: Replace = False,
+    revision: Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="auto, cpu, cuda, cuda:1 or mps. Default: auto.")
+    ] = None,
+    device_map: Annotated[
+        str | None, typer.Option(help="Spread the model over several GPUs, as in: auto.")
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="auto, float32, bfloat16 or float16. Default: auto.")
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Run the model's own Python code.")
+    ] = False,
+    ray: Ray = None,
     pilot: Annotated[
         int | None,
         typer.Option(
@@ -56,6 +64,10 @@ def run(
 
     flags = {
         "model": model,
+        "revision": revision,
+        "device": device,
+        "device_map": device_map,
+        "dtype": dtype,
         "statements": statements or None,
         "questions": questions or None,
         "answers": answers or None,
@@ -67,9 +79,9 @@ def run(
     if pilot is not None:
         from probescope.cli.pilot import print_forecast
 
-        print_forecast(study, pilot, as_json)
+        print_forecast(study, pilot, as_json, trust_remote_code=trust_remote_code)
         return
-    path = _run(study, out, replace)
+    path = run_with_progress(study, out, replace, trust_remote_code=trust_remote_code, ray=ray)
     gaps = _gaps(path)
     if as_json:
         print_json({"run": study.name, "path": str(path), "not_estimable": gaps})
@@ -77,48 +89,6 @@ def run(
         for gap in gaps:
             print(f"Not estimable: {gap}")
         print(f"{path} is complete. See it with: probescope serve {out}")
-
-
-def demo(
-    out: Out = Path("results"),
-    serve: Annotated[bool, typer.Option(help="Serve the dashboard from the start.")] = True,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8501,
-    replace: Replace = False,
-) -> None:
-    """Run a small study of SmolLM2-360M-Instruct, and watch the dashboard fill in."""
-    from probescope.app.launcher import dashboard
-    from probescope.pipelines.study import read_study
-
-    with as_file(files("probescope.pipelines") / "demo.toml") as study_file:
-        study = read_study(study_file, {})
-    if not serve:
-        print(f"{_run(study, out, replace)} is complete. See it with: probescope serve {out}")
-        return
-    out.mkdir(parents=True, exist_ok=True)
-    with dashboard(out, port=port) as server:
-        print(f"The dashboard is at {server.url}, and fills in as stages finish.", flush=True)
-        path = _run(study, out, replace)
-        print(f"{path} is complete. Still serving {server.url}; Ctrl-C stops.", flush=True)
-        server.wait()
-
-
-def _run(study: "Study", out: Path, replace: bool) -> Path:
-    from probescope.pipelines.run import run_study
-
-    try:
-        with progress_bar() as listen:
-            return run_study(
-                study,
-                out,
-                replace=replace,
-                on_progress=listen,
-                on_published=lambda title, seconds: messages.print(
-                    f"Published after {seconds:4.0f} s: {title}"
-                ),
-            )
-    except KeyboardInterrupt:
-        messages.print("Stopped. Published stages are kept; repeat the command to resume.")
-        raise
 
 
 def _gaps(path: Path) -> list[str]:

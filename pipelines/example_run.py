@@ -1,0 +1,5 @@
+"""The run that ships in the package. The study beside it says how it is made."""
+
+from pathlib import Path
+
+EXAMPLE_RUN = Path(__file__).with_name("example") / "example.duckdb"
