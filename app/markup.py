@@ -17,8 +17,13 @@ STYLE = """<style>
 [data-testid=stMain] h3 { font-size: 1.35rem; padding-top: 1.2rem }
 [data-testid=stSidebarHeader]::before { content: "probescope"; font-size: 1.4rem; font-weight: 700;
   padding-left: .5rem }
-[data-testid=stPageLink] p { color: #1A80C4; font-weight: 600 }
+[data-testid=stPageLink] p { color: #1A80C4; font-weight: 600; font-size: .875rem }
 [data-testid=stPageLink] a { padding-left: 0 }
+[data-testid=stDownloadButton] [kind=tertiary] { min-height: 1.6rem; opacity: .65 }
+[data-testid=stDownloadButton] [kind=tertiary] p { font-size: .8rem }
+[class*=st-key-under-chart] { margin-top: -1.3rem }
+/* Streamlit's table of a chart's data saves text as spreadsheet formulas. */
+[data-testid=stElementToolbarButton]:has([aria-label^="Show data"]) { display: none }
 [data-testid=stHtml] { overflow-wrap: anywhere }
 .ps-caption { font-size: .875rem; opacity: .75; margin: 0; max-width: 60rem }
 .ps-text { margin: 0; max-width: 60rem }
@@ -46,6 +51,23 @@ STYLE = """<style>
   background: #868B961F; font-size: .85rem }
 .ps-quadrants td.ps-conflict { background: #8A72D638 }
 .ps-quadrants b { display: block; font-size: 2rem; font-weight: 600 }
+.st-key-quadrants { display: grid; grid-template-columns: 1fr 1fr; gap: .5rem }
+.st-key-quadrants button { min-height: 6.5rem; border: 0; border-top: 4px solid var(--tone);
+  background: color-mix(in srgb, var(--tone) 16%, transparent); color: inherit }
+.st-key-quadrants button:hover { background: color-mix(in srgb, var(--tone) 32%, transparent) }
+.st-key-quadrants button[kind=primary] { box-shadow: inset 0 0 0 2px currentColor }
+.st-key-quadrants button p { font-size: .85rem; white-space: normal }
+.st-key-quadrants strong { display: block; font-size: 2rem; font-weight: 600; line-height: 1.3 }
+.ps-rows { max-height: 38rem; overflow: auto }
+.ps-rows table { font-size: .82rem }
+.ps-rows th, .ps-rows td { padding: .35rem .45rem; vertical-align: top }
+.ps-rows td:first-child { min-width: 11rem; white-space: pre-line }
+.ps-rows td div { max-height: 10rem; overflow-y: auto }
+.ps-rows a { color: #1A80C4; font-weight: 600; text-decoration: none; white-space: nowrap;
+  font-size: .75rem; margin-right: .7rem }
+.ps-glossary { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: .3rem 1rem;
+  margin: 0; font-size: .875rem; overflow-wrap: break-word }
+.ps-glossary dt { font-weight: 600 } .ps-glossary dd { margin: 0 }
 .ps-tokens { display: flex; flex-wrap: wrap; gap: 1rem 3px; text-align: center }
 .ps-tokens > div { display: grid; gap: 3px; min-width: 3.2rem }
 .ps-tokens > div:first-child { text-align: right; padding-right: .5rem }
@@ -94,6 +116,32 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
         f'<div class="ps-scroll"><table class="ps-table"><thead><tr>{head}</tr></thead>'
         f"<tbody>{body}</tbody></table></div>"
     )
+
+
+def listing(rows: Sequence[Mapping[str, str]], links: Sequence[Mapping[str, str]]) -> str:
+    """A table that scrolls. A row's links, by name, end its first cell, and open in a new tab."""
+    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
+    body = ""
+    for row, own in zip(rows, links, strict=True):
+        first, *others = (f"<div>{escape(cell)}</div>" for cell in row.values())
+        for name, address in own.items():
+            first += f'<a href="{escape(address)}" target="_blank">{escape(name)}</a>'
+        body += "<tr>" + "".join(f"<td>{cell}</td>" for cell in (first, *others)) + "</tr>"
+    return (
+        f'<div class="ps-rows" tabindex="0"><table class="ps-table"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody></table></div>"
+    )
+
+
+def tones(colours: Mapping[str, str]) -> str:
+    """A colour for the widget with each key."""
+    rules = (f".st-key-{escape(key)} {{ --tone: {escape(hue)} }}" for key, hue in colours.items())
+    return f"<style>{' '.join(rules)}</style>"
+
+
+def glossary(terms: Iterable[tuple[str, str]]) -> str:
+    body = "".join(f"<dt>{escape(term)}</dt><dd>{escape(meaning)}</dd>" for term, meaning in terms)
+    return f'<dl class="ps-glossary">{body}</dl>'
 
 
 def score(text: str, colour: str, strength: float, *, outlined: bool) -> Score:

@@ -1,6 +1,8 @@
 """Stored names and numbers as readers see them. An unknown name is shown as it is stored."""
 
+import re
 import textwrap
+from pathlib import PureWindowsPath
 from typing import Any, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
@@ -64,6 +66,21 @@ SIDES = {
     "absolute": ("judged correct", "judged incorrect"),
     "relative": ("more endorsed", "less endorsed"),
 }
+# From a root, through folders whose names may hold spaces, up to the last name.
+_FOLDERS = re.compile(
+    r"(?<![\w:/\\.~<\])-])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]+"
+    r"(?:[^\s/\\]*[^\s/\\.,:;](?: [^\s/\\.,:;]+){0,3}[/\\]+)+"
+)
+
+
+def without_paths(message: str) -> str:
+    """Every path in a message, cut down to its last name."""
+    return _FOLDERS.sub("", message)
+
+
+def model_name(model: str) -> str:
+    """A hub's `owner/name` stays whole. Of a folder or file, only its last name is shown."""
+    return model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) else PureWindowsPath(model).name
 
 
 def probe_name(probe: str) -> str:
@@ -88,6 +105,12 @@ def direction_name(direction: str) -> str:
 
 def sourced_direction(source: str, direction: str, rule: str | None) -> str:
     return f"{direction_name(direction)} ({source}{f', {rule} rule' if rule else ''})"
+
+
+def quadrant_name(letter: str, rule: str) -> str:
+    return (
+        f"{letter}: {'correct' if letter in 'AB' else 'incorrect'}, {SIDES[rule][letter in 'BD']}"
+    )
 
 
 def number(value: float | None, digits: int = 2) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from probescope.db.reader import Run
 
 
@@ -71,3 +73,75 @@ def notes_of_empty_domains(run: Run) -> list[dict[str, Any]]:
     return run.query_records(
         "FROM notes WHERE source IN (SELECT domain FROM funnel WHERE answers = 0)"
     )
+
+
+def judged_answers(run: Run, domain: str, rule: str) -> pd.DataFrame:
+    """The answers that a rule sorts, with their `quadrant` in the main sample, or ''."""
+    return run.query(
+        """
+        SELECT question_id, sample, question, response,
+            array_to_string(reference_answers, '; ') AS reference,
+            judgements.correct, p_judge, log_odds, coalesce(quadrant, '') AS quadrant
+        FROM judgements
+        JOIN answers USING (domain, question_id, sample)
+        JOIN questions USING (domain, question_id)
+        LEFT JOIN (FROM answer_quadrants WHERE rule = ?) USING (domain, question_id, sample)
+        WHERE domain = ? AND draw = 0
+        -- An unusable judgement takes the other answer of its pair with it.
+        QUALIFY quadrant IS NOT NULL OR (
+            p_judge IS NOT NULL
+            AND (kind = 'choice' OR bool_and(p_judge IS NOT NULL) OVER (PARTITION BY question_id))
+        )
+        ORDER BY question_id, sample
+        """,
+        [rule, domain],
+    )
+
+
+def scored_statements(
+    run: Run, dataset: str, target: str, probe: str, layer: int | None, pooling: str
+) -> pd.DataFrame:
+    """The test rows of `target` under one probe, with `x` and `y` if the layer has a projection."""
+    return run.query(
+        """
+        SELECT statement_id, text, label, object_start, object_end, outcome, x, y,
+            probability_true, probability_false, probability_neither,
+            p_value_true, p_value_false, p_value_neither
+        FROM (
+            FROM statement_scores
+            WHERE dataset = $1 AND target = $2 AND probe = $3 AND layer IS NOT DISTINCT FROM $4
+                AND pooling = $5
+        )
+        JOIN (FROM statements WHERE dataset = $2) USING (statement_id)
+        LEFT JOIN (FROM statement_projections WHERE dataset = $2 AND layer = $4)
+            USING (statement_id)
+        ORDER BY statement_id
+        """,
+        [dataset, target, probe, layer, pooling],
+    )
+
+
+def statements_digest(run: Run, dataset: str) -> str | None:
+    """Equal in two runs when they test on the same statements, with the same labels."""
+    (row,) = run.query_records(
+        """
+        SELECT md5(string_agg(label || ' ' || text, chr(10) ORDER BY text, label)) AS digest
+        FROM statements WHERE dataset = ? AND split = 'test'
+        """,
+        [dataset],
+    )
+    digest: str | None = row["digest"]
+    return digest
+
+
+def questions_digest(run: Run, domain: str) -> str | None:
+    """Equal in two runs when they ask the same questions in the same words."""
+    (row,) = run.query_records(
+        """
+        SELECT md5(string_agg(concat(prompt, question), chr(10) ORDER BY question)) AS digest
+        FROM questions LEFT JOIN domains USING (domain) WHERE domain = ?
+        """,
+        [domain],
+    )
+    digest: str | None = row["digest"]
+    return digest

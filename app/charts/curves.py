@@ -5,7 +5,17 @@ from collections.abc import Mapping
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, INK, Drawing, series_colour, series_shape
+from probescope.app.charts.style import (
+    GREY,
+    INK,
+    Drawing,
+    clickable,
+    series_colour,
+    series_legend,
+    series_shape,
+)
+
+_DASHES = [[5, 4], [1.5, 3], [12, 3], [8, 3, 1.5, 3], [3, 8], [8, 2, 1.5, 2, 1.5, 2]]
 
 
 def curves(
@@ -21,6 +31,7 @@ def curves(
     """`table` has `layer`, `series` and `value`, and may have `low`, `high` and `chosen`.
 
     A missing value is a gap in its line. With `null_band`, low and high are what chance gives.
+    With `pick` and `picked`, points can be clicked. With `depth`, that is the horizontal axis.
     """
     layers = sorted(set(table["layer"].tolist()))
     x = alt.X(
@@ -29,10 +40,17 @@ def curves(
         scale=alt.Scale(domain=[layers[0] - 0.5, layers[-1] + 0.5], nice=False, zero=False),
         axis=alt.Axis(values=layers, format="d", grid=False, labelOverlap="parity"),
     )
+    if "depth" in table:
+        x = alt.X(
+            "depth:Q",
+            title="Relative depth, from the first layer to the last",
+            scale=alt.Scale(domain=[0, 1], padding=8, nice=False),
+            axis=alt.Axis(format="%", grid=False, tickCount=5),
+        )
     scale = alt.Scale(domain=list(domain)) if domain else alt.Scale()
     y = alt.Y("value:Q", title=title, scale=scale)
     hue = series_colour(colours)
-    drawn = [name for name in ("layer", "series", "value", "low", "high") if name in table]
+    drawn = list(table.filter(["layer", "depth", "series", "value", "low", "high", "pick"]))
     base = alt.Chart(table[drawn]).encode(x=x)
     parts = _window(window, x) if window else []
     tips = [
@@ -67,7 +85,13 @@ def curves(
         ringed = alt.Chart(table.loc[table["chosen"], drawn])
         ring = ringed.mark_point(size=280, strokeWidth=2, opacity=1)
         parts.append(ring.encode(x=x, y=y, color=hue))
-    return alt.layer(*parts, height=400)
+    if "pick" in table:
+        if table["picked"].any():
+            mark = alt.Chart(table.loc[table["picked"], drawn]).encode(x=x, y=y)
+            parts.append(mark.mark_point(shape="square", size=420, color=INK, opacity=1))
+        targets = base.mark_circle(size=500, opacity=0, cursor="pointer")
+        parts.append(clickable(targets.encode(y=y, tooltip=tips)))
+    return alt.layer(*parts, height=420)
 
 
 def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title: str) -> Drawing:
@@ -104,14 +128,17 @@ def _window(window: tuple[int, int], x: alt.X) -> list[alt.Chart]:
 
 
 def _references(references: Mapping[str, float], y: alt.Y) -> list[alt.Chart]:
-    """Their names are spread along the axis, since their values can coincide."""
-    parts = []
-    for position, (name, value) in enumerate(references.items()):
-        line = alt.Chart(pd.DataFrame({"name": [name], "value": [value]})).encode(y=y)
-        across = alt.value(alt.ExprRef(f"width * {1 - position / len(references)}"))
-        label = line.mark_text(align="right", baseline="bottom", dx=-3, dy=-3, color=INK)
-        parts += [
-            line.mark_rule(color=GREY, strokeDash=[4, 4]),
-            label.encode(x=across, text="name:N"),
-        ]
-    return parts
+    """Named in a legend, since a name beside its line can fall on a curve."""
+    if not references:
+        return []
+    legend = series_legend(references)
+    legend.symbolSize, legend.symbolStrokeColor, legend.symbolType = 700, GREY, "stroke"
+    legend.clipHeight = 14
+    dashes = alt.StrokeDash(
+        "name:N", scale=alt.Scale(domain=list(references), range=_DASHES), legend=legend
+    )
+    lines = alt.Chart(pd.DataFrame(references.items(), columns=["name", "value"]))
+    tips = [alt.Tooltip("name:N", title="Line"), alt.Tooltip("value:Q", title="At", format=".3f")]
+    return [
+        lines.mark_rule(color=GREY, strokeWidth=1.5).encode(y=y, strokeDash=dashes, tooltip=tips)
+    ]

@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, Drawing, names_axis
+from probescope.app.charts.style import GREY, INK, Drawing, clickable, names_axis
 
 _SIGNED = ["#B35806", "#F4F4F4", "#542788"]
 _SHARES = ["#F4F4F4", "#1B5E8C"]
@@ -22,6 +22,7 @@ def matrix(
     """`table` has `row`, `column`, `text`, and a `value` from -1 if `signed`, else 0, up to 1.
 
     A cell without a value is left uncoloured. A `detail` column goes into the tooltip.
+    With `pick` and `picked`, cells can be clicked.
     """
     tips = [
         alt.Tooltip("row:N", title=row_title or "Row"),
@@ -29,7 +30,7 @@ def matrix(
         alt.Tooltip("text:N", title="Value"),
         *([alt.Tooltip("detail:N", title="Note")] if "detail" in table else []),
     ]
-    table = table.filter(["row", "column", "value", "text", "detail"])
+    table = table.filter(["row", "column", "value", "text", "detail", "pick", "picked"])
     columns = list(dict.fromkeys(table["column"]))
     across, down = names_axis(), names_axis()
     across.title, across.orient, down.title = column_title, "top", row_title
@@ -65,4 +66,8 @@ def matrix(
             opacity=alt.ExprRef(f"width < {5 * longest * len(columns)} ? 0 : 1"),
         )
         parts.append(words.encode(text="text:N"))
+    if "pick" in table:
+        outline = base.mark_rect(filled=False, color=INK, strokeWidth=3)
+        parts.append(outline.transform_filter("datum.picked"))
+        parts.append(clickable(base.mark_rect(opacity=0, cursor="pointer")))
     return alt.layer(*parts, height=alt.Step(row_height))

@@ -1,16 +1,21 @@
 """Whether directions follow correctness or the model's opinion, where the two disagree."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import evidence, glossary
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, colour
 from probescope.app.views import elements as ui
+from probescope.app.views import links
+from probescope.app.views import rows as listing
 from probescope.app.views.rule import choose_comparison, experiment, forced_choice, window_estimates
 from probescope.app.wording import SIDES, STATISTICS, Row, counted, interval, number
+from probescope.db import queries
 from probescope.db.reader import Run
 
 COLOURS = {
@@ -21,6 +26,14 @@ COLOURS = {
     "oc_c_over_b": colour("W_oc"),
 }
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
+_ORDINARY = ("mix_c_over_b", "oc_c_over_b")
+_SCORED_BY = {
+    "meta_sj": ["w_meta"],
+    "truth_oc": ["w_truth"],
+    "delta_cb": ["w_meta", "w_truth"],
+    "mix_c_over_b": ["w_mix"],
+    "oc_c_over_b": ["w_oc"],
+}
 
 
 def show(run: Run) -> None:
@@ -29,14 +42,25 @@ def show(run: Run) -> None:
         "disagree, so a direction has to take sides. AUC is how often it ranks a positive answer "
         "above a negative one: 0.5 is chance, and below 0.5 it follows the other side."
     )
+    ui.glossary(glossary.CONFLICTS)
     windows = window_estimates(run)
     if not windows:
         return
     source, target, rule = choose_comparison(run, windows)
     rows = run.records("conflict_estimates", source=source, target=target, rule=rule)
     plain = [row for row in rows if row["control"] == "none"]
-    _components(plain, rule)
-    _conflict_test(plain, rule)
+    points = {
+        (row["statistic"], row["layer"]): f"{_name(row)}, layer {row['layer']}"
+        for row in sorted(plain, key=lambda row: list(COLOURS).index(row["statistic"]))
+        if row["status"] == "ok" and row["layer"] is not None
+    }
+    pick = ui.Pick("point", points)
+    _components(plain, rule, pick)
+    if points:
+        pick.menu("Point whose answers are listed", "Click a point to list its answers")
+    _rows(run, plain, pick, COMPONENTS)
+    _conflict_test(plain, rule, pick)
+    _rows(run, plain, pick, _ORDINARY)
     if rule == "relative":
         fixed_effects(rows)
     _every_pair(run, [row for row in windows if (row["control"], row["rule"]) == ("none", rule)])
@@ -70,18 +94,20 @@ def fixed_effects(rows: Sequence[Row]) -> None:
     table = pd.DataFrame(fixed)
     table["row"] = table["statistic"].map(STATISTICS)
     table["series"] = table["row"].str.split(":").str[0]
-    ui.chart(forest(table, hues, "Coefficient, on standardised scores", row_height=30))
+    ui.chart(
+        partial(forest, table, hues, "Coefficient, on standardised scores", row_height=30), fixed
+    )
 
 
-def _components(rows: list[Row], rule: str) -> None:
+def _components(rows: list[Row], rule: str, pick: ui.Pick) -> None:
     ui.heading("Is there a direction for each?")
     if not _window_tiles(rows, COMPONENTS):
         return
     left, right = st.columns([3, 2], gap="medium")
     with left:
-        _curves(rows, COMPONENTS[:2], "AUC on conflicts")
+        _curves(rows, COMPONENTS[:2], "AUC on conflicts", pick)
     with right:
-        _curves(rows, ["delta_cb"], "ΔCB: the difference of the two AUCs")
+        _curves(rows, ["delta_cb"], "ΔCB: the difference of the two AUCs", pick)
     ui.caption(
         f"W_meta is fitted to SJ; positive is {SIDES[rule][0]} (C). W_truth is fitted to OC; "
         "positive is correct (B). ΔCB is the first AUC minus the second. It is large whenever both "
@@ -89,12 +115,11 @@ def _components(rows: list[Row], rule: str) -> None:
     )
 
 
-def _conflict_test(rows: list[Row], rule: str) -> None:
-    ui.heading("What does an ordinary truth direction follow? (Experiment 1)")
-    statistics = ("mix_c_over_b", "oc_c_over_b")
-    if not _window_tiles(rows, statistics):
+def _conflict_test(rows: list[Row], rule: str, pick: ui.Pick) -> None:
+    ui.heading("What does an ordinary truth direction follow?")
+    if not _window_tiles(rows, _ORDINARY):
         return
-    _curves(rows, statistics, "AUC for C over B")
+    _curves(rows, _ORDINARY, "AUC for C over B", pick)
     high, low = SIDES[rule]
     ui.caption(
         "W_mix is fitted where OC and SJ agree (A against D), and W_oc, the OC-only control, on "
@@ -119,12 +144,15 @@ def _window_tiles(rows: list[Row], statistics: Sequence[str]) -> bool:
     return any(row["status"] == "ok" and row["layer"] is not None for row in own)
 
 
-def _curves(rows: list[Row], statistics: Sequence[str], title: str) -> None:
+def _curves(rows: list[Row], statistics: Sequence[str], title: str, pick: ui.Pick) -> None:
     drawn = [row for row in rows if row["statistic"] in statistics and row["layer"] is not None]
     table = pd.DataFrame(drawn).assign(series=list(map(_name, drawn)))
+    table["pick"] = [links.spelt((row["statistic"], row["layer"])) for row in drawn]
+    table["picked"] = table["pick"] == links.spelt(pick.value)
     inside = [row["layer"] for row in drawn if row["in_window"]]
     is_auc = "delta_cb" not in statistics
-    drawing = curves(
+    drawing = partial(
+        curves,
         table,
         {_name(row): COLOURS[row["statistic"]] for row in drawn},
         title,
@@ -132,7 +160,26 @@ def _curves(rows: list[Row], statistics: Sequence[str], title: str) -> None:
         references={"chance": 0.5} if is_auc else {"no difference": 0},
         window=(min(inside), max(inside)) if inside else None,
     )
-    ui.chart(drawing)
+    ui.chart(drawing, drawn, pick=pick)
+
+
+def _rows(run: Run, rows: list[Row], pick: ui.Pick, statistics: Sequence[str]) -> None:
+    if pick.value is None or pick.value[0] not in statistics:
+        return
+    (point,) = (row for row in rows if (row["statistic"], row["layer"]) == pick.value)
+    source, target, rule, layer = (point[key] for key in ("source", "target", "rule", "layer"))
+    answers = queries.judged_answers(run, target, rule).query("quadrant != ''")
+    answers = evidence.with_scores(run, answers, source, target, rule, layer)
+    fitted = "the other questions" if source == target else source
+    listing.answers(
+        answers,
+        answers["quadrant"].isin(["B", "C"]),
+        f"in conflict, behind {_name(point)} at layer {layer}: {interval(point)}.",
+        domain=target,
+        rule=rule,
+        spread=_SCORED_BY[point["statistic"]],
+        scored=f"Scores are at layer {layer}, along directions fitted on {fitted}.",
+    )
 
 
 def _footing(rows: list[Row]) -> str:
@@ -148,23 +195,32 @@ def _every_pair(run: Run, windows: list[Row]) -> None:
     for row in windows:
         pairs.setdefault((row["source"], row["target"]), {})[row["statistic"]] = row
     forced = forced_choice(run)
+    pairs = {
+        pair: own for pair, own in pairs.items() if any(r["status"] == "ok" for r in own.values())
+    }
     ui.table(
         [
             {
                 "Fitted on → scored in": " → ".join(pair),
-                "Experiment": experiment(pair, forced).replace("Experiment ", ""),
+                "Kind": experiment(pair, forced),
                 "Conflicts": f"{estimates['delta_cb']['n']:,}",
             }
             | {STATISTICS[name]: _starred(estimates[name]) for name in COLOURS}
             for pair, estimates in pairs.items()
-        ]
+        ],
+        windows,
     )
-    ui.caption(
-        f"Means over the window's layers with 95% intervals, {windows[0]['rule']} rule. A star "
-        "marks an interval that also resamples the rows behind the direction and refits it. The "
-        "others, like the curves' bands, take the direction as given."
-    )
-    ui.refusals(windows, lambda row: f"{row['source']} → {row['target']}")
+    if pairs:
+        ui.caption(
+            f"Means over the window's layers with 95% intervals, {windows[0]['rule']} rule. A star "
+            "marks an interval that also resamples the rows behind the direction and refits it. "
+            "The others, like the curves' bands, take the direction as given."
+        )
+    if refused := {(row["source"], row["target"]) for row in windows if row["status"] != "ok"}:
+        with st.expander(
+            f"Not estimable, wholly or in part: {counted(len(refused), 'comparison')}"
+        ):
+            ui.refusals(windows, lambda row: f"{row['source']} → {row['target']}")
 
 
 def _name(row: Row) -> str:

@@ -1,10 +1,12 @@
 """How alike the directions are, against what random directions give."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import glossary
 from probescope.app.charts.curves import curves
 from probescope.app.charts.matrix import matrix
 from probescope.app.charts.style import colour
@@ -38,6 +40,7 @@ def show(run: Run) -> None:
         "unrelated ones, and \N{MINUS SIGN}1 opposites. Activations vary along few directions, so "
         "even random ones can look alike: the null band shows by how much."
     )
+    ui.glossary(glossary.COSINES)
     if compared := queries.compared_directions(run):
         _compare(run, compared)
     else:
@@ -48,7 +51,12 @@ def show(run: Run) -> None:
 def _compare(run: Run, compared: Sequence[Row]) -> None:
     left, right = st.columns([3, 2], gap="medium")
     with left:
-        vector = ui.choose("Vectors compared", _VECTORS, lambda name: _VECTORS[name].capitalize())
+        vector = ui.choose(
+            "Vectors compared",
+            _VECTORS,
+            lambda name: _VECTORS[name].capitalize(),
+            parameter="vectors",
+        )
     rule = None
     if any(row["rule"] for row in compared):
         deltas = run.records("conflict_auc", rule="absolute", statistic="delta_cb", layer=None)
@@ -77,8 +85,11 @@ def _heatmap(run: Run, layers: dict[Key, list[int]], vector: str) -> None:
     kinds = list(dict.fromkeys(key[1] for key in layers))
     few = kinds if len(layers) <= 8 else [kind for kind in kinds if kind in _FIRST_SHOWN] or kinds
     left, right = st.columns([3, 2])
-    kinds = left.multiselect("Directions", kinds, few, format_func=direction_name, wrap=True)
-    sources = right.multiselect("Fitted on", sources, sources[:5], wrap=True)
+    rule = next((key[2] for key in layers if key[2]), None)
+    with left:
+        kinds = ui.several("Directions", kinds, direction_name, default=few, scope=rule)
+    with right:
+        sources = ui.several("Fitted on", sources, default=sources[:5], scope=rule)
     keys = [key for key in layers if key[0] in sources and key[1] in kinds]
     if not keys:
         ui.notice("Choose a direction, and data that it was fitted on.")
@@ -86,16 +97,16 @@ def _heatmap(run: Run, layers: dict[Key, list[int]], vector: str) -> None:
     offered = sorted({layer for key in keys for layer in layers[key]})
     middle = 0.6 * offered[-1]
     layer = max(offered, key=lambda n: (sum(n in layers[key] for key in keys), -abs(n - middle)))
-    if len(offered) > 1:
-        layer = st.select_slider("Layer", offered, layer)
+    layer = ui.slide("Layer", offered, default=layer, scope="cosines")
     pairs = {_pair(row): row for row in run.records("cosines", layer=layer, vector=vector)}
     if lacking := [_name(key) for key in keys if (key, key) not in pairs]:
         ui.notice(f"Not fitted at layer {layer}: {', '.join(lacking)}.")
-    cells = [_cell(pairs[a, b]) for a in keys for b in keys if (a, b) in pairs]
+    shown = [pairs[a, b] for a in keys for b in keys if (a, b) in pairs]
+    cells = pd.DataFrame(map(_cell, shown))
     written = len(keys) <= _MOST_WRITTEN
     height = 40 if written else 20
     ui.chart(
-        matrix(pd.DataFrame(cells), "Cosine", signed=True, row_height=height, write_cells=written)
+        partial(matrix, cells, "Cosine", signed=True, row_height=height, write_cells=written), shown
     )
     ui.caption(
         f"Cosines between {_VECTORS[vector]} at layer {layer}, in raw activation space. "
@@ -130,14 +141,15 @@ def _over_layers(run: Run, keys: list[Key], vector: str) -> None:
         for side, key in (("a", a), ("b", b))
         for column, value in zip(("source", "direction", "rule"), key, strict=True)
     }
-    table = run.table("cosines", vector=vector, **equals)
+    rows = run.records("cosines", vector=vector, **equals)
+    table = pd.DataFrame(rows)
     if table.empty:
         ui.notice("These two directions were fitted at different layers.")
         return
     table = table.rename(columns={"cosine": "value", "null_low": "low", "null_high": "high"})
-    series = f"{_name(a)} against {_name(b)}"
+    series = f"Against {_name(b)}"
     table["series"] = series
-    ui.chart(curves(table, {series: colour(a[1])}, "Cosine", null_band=True))
+    ui.chart(partial(curves, table, {series: colour(a[1])}, "Cosine", null_band=True), rows)
     ui.caption(
         f"Cosine between the two {_VECTORS[vector]}. The grey null band is not an interval: it "
         f"holds 95% of the cosines between {_name(a)} and random directions of {b[0]}."
@@ -163,7 +175,8 @@ def _heads(run: Run) -> None:
                 "Rank, one axis": number(row["one_axis_effective_rank"]),
             }
             for row in rows
-        ]
+        ],
+        rows,
     )
     ui.caption(
         "The is-true against the is-false head, at the chosen layer. Exact opposites would give a "

@@ -1,16 +1,20 @@
-"""What pages are built from. Only `heading` and widgets' labels go through Markdown."""
+"""What pages are built from. Only `heading`, `link` and widgets' labels go through Markdown."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import LiteralString, TypeVar
+from typing import LiteralString
 
 import streamlit as st
 
 from probescope.app import markup
-from probescope.app.charts.style import Drawing
-from probescope.app.wording import Row, number, span
+from probescope.app.views import links
+from probescope.app.views.figures import chart, download, table
+from probescope.app.views.menus import Pick, choose, key, several, slide, switch, toggle
+from probescope.app.wording import Row, number, span, without_paths
 from probescope.db.reader import Run
 
-T = TypeVar("T")
+__all__ = ["Pick", "chart", "choose", "download", "key", "several", "slide", "switch", "table"]
+__all__ += ["toggle"]
+
 Tile = tuple[str, str, str, str]
 
 
@@ -30,11 +34,6 @@ def notice(text: str, tone: markup.Tone = "info") -> None:
     st.html(markup.notice(text, tone))
 
 
-def table(rows: Sequence[Mapping[str, object]]) -> None:
-    if rows:
-        st.html(markup.table(rows))
-
-
 def tiles(*entries: Tile) -> None:
     st.html(markup.tiles(entries))
 
@@ -44,8 +43,15 @@ def estimate_tile(name: str, row: Row, colour: str, value: str = "value") -> Til
     return name, number(row[value]), bounds, colour
 
 
-def chart(drawing: Drawing) -> None:
-    st.altair_chart(drawing, width="stretch")
+def link(page: str, selection: Mapping[str, object]) -> None:
+    """To the page of this title, on the current run."""
+    target = st.session_state["pages"][page]
+    st.page_link(target, label=f"{page} →", query_params=links.query(selection))
+
+
+def glossary(terms: Sequence[tuple[str, str]]) -> None:
+    with st.expander("Terms on this page"):
+        st.html(markup.glossary(terms))
 
 
 def refusals(rows: Iterable[Row], name: Callable[[Row], str] | None = None) -> None:
@@ -56,7 +62,7 @@ def refusals(rows: Iterable[Row], name: Callable[[Row], str] | None = None) -> N
             names.setdefault(row["reason"], {})[name(row) if name else ""] = None
     for reason, affected in names.items():
         subject = f" ({'; '.join(affected)})" if name else ""
-        notice(f"Not estimable{subject}: {reason}", "warning")
+        notice(f"Not estimable{subject}: {without_paths(reason)}", "warning")
 
 
 def absent(run: Run, what: str, remedy: str) -> None:
@@ -64,28 +70,3 @@ def absent(run: Run, what: str, remedy: str) -> None:
         notice(f"This run has no {what} yet. Published stages appear here by themselves.")
     else:
         notice(f"This run has no {what}. {remedy}")
-
-
-def choose(
-    label: LiteralString,
-    options: Iterable[T],
-    name: Callable[[T], str] = str,
-    *,
-    default: T | None = None,
-    scope: object = "",
-) -> T:
-    """Menus of one label and `scope` share their choice across pages."""
-    distinct = list(dict.fromkeys(options))
-    return st.selectbox(
-        label,
-        distinct,
-        index=distinct.index(default) if default is not None and default in distinct else 0,
-        format_func=name,
-        key=key(label, scope),
-        persist_state="session",
-    )
-
-
-def key(label: str, scope: object = "") -> str:
-    """Each run has its own choices, so that it opens on its own defaults."""
-    return repr((st.session_state["run"], label, scope))

@@ -1,12 +1,16 @@
 """Whether a probe trained on one dataset works on another."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import evidence, glossary
 from probescope.app.charts.matrix import matrix
 from probescope.app.views import elements as ui
+from probescope.app.views import links
+from probescope.app.views import rows as listing
 from probescope.app.wording import (
     METRICS,
     NOT_ESTIMABLE,
@@ -31,6 +35,7 @@ def show(run: Run) -> None:
         "A probe of truth should work on subjects that it never saw. Each probe is trained on one "
         "dataset and tested, unchanged and at its chosen layer, on the test statements of another."
     )
+    ui.glossary(glossary.PROBES)
     rows = run.records("probe_metrics", chosen=True, polarity="all")
     probes = sorted({r["probe"] for r in rows if r["dataset"] != r["target"]}, key=probe_order)
     if not probes:
@@ -50,25 +55,29 @@ def show(run: Run) -> None:
         "The conformal guarantee holds only on the dataset that a probe was calibrated on. Across "
         "datasets, coverage can be anything.",
     )
-    _matrix([row for row in own if row["pooling"] == pooling], metric)
+    _matrix(run, [row for row in own if row["pooling"] == pooling], metric)
     _every_probe([row for row in rows if row["own_pooling"]], metric)
 
 
-def _matrix(rows: Sequence[Row], metric: str) -> None:
+def _matrix(run: Run, rows: Sequence[Row], metric: str) -> None:
     ui.heading("Trained on one, tested on another")
     rows = sorted(rows, key=lambda row: (row["dataset"], row["target"]))
-    if any(row["status"] == "ok" for row in rows):
+    if cells := {(row["dataset"], row["target"]): row for row in rows if row["status"] == "ok"}:
+        pick = ui.Pick("cell", {cell: _transfer(row) for cell, row in cells.items()})
         table = pd.DataFrame(
             {
-                "row": wrapped(row["dataset"])
+                "row": wrapped(row["dataset"], 12)
                 + ("" if row["layer"] is None else f"\nlayer {row['layer']}"),
-                "column": wrapped(row["target"]),
+                "column": wrapped(row["target"], 12),
                 "value": row["value"],
                 "text": _cell(row),
+                "pick": links.spelt((row["dataset"], row["target"])),
+                "picked": (row["dataset"], row["target"]) == pick.value,
             }
             for row in rows
         )
-        drawing = matrix(
+        drawing = partial(
+            matrix,
             table,
             METRICS[metric],
             signed=metric in _SIGNED,
@@ -76,12 +85,23 @@ def _matrix(rows: Sequence[Row], metric: str) -> None:
             column_title="Tested on",
             row_height=84,
         )
-        ui.chart(drawing)
+        ui.chart(drawing, rows, pick=pick)
         ui.caption(
             "Each cell gives the estimate, its 95% interval and its test rows. MCC is 1 when "
             "perfect and 0 at chance. AUC is 0.5 at chance, with true as the positive class."
         )
+        pick.menu("Cell whose statements are listed", "Click a cell to list its statements")
+        if pick.value:
+            _rows(run, cells[pick.value])
     ui.refusals(rows, _transfer)
+
+
+def _rows(run: Run, cell: Row) -> None:
+    metric = cell["metric"]
+    alpha = None if metric in ("mcc", "auc_true_false") else run.info.study["veracity"]["alpha"]
+    rows = evidence.statements(run, cell, alpha)
+    about = f"behind {_transfer(cell)}. {METRICS[metric]}: {interval(cell)}."
+    listing.statements(rows, evidence.counted_by(metric, rows), about, cell["layer"], "cell")
 
 
 def _every_probe(rows: Sequence[Row], metric: str) -> None:
@@ -93,7 +113,8 @@ def _every_probe(rows: Sequence[Row], metric: str) -> None:
             {"Probe": probe_name(probe)}
             | {transfer: interval(found.get((probe, transfer))) for transfer in transfers}
             for probe in sorted({probe for probe, _ in found}, key=probe_order)
-        ]
+        ],
+        rows,
     )
     ui.caption(f"{METRICS[metric]}, with 95% intervals, scored as each probe was trained.")
     ui.refusals(rows, lambda row: probe_name(row["probe"]))

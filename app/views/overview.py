@@ -3,26 +3,15 @@
 import streamlit as st
 
 from probescope.app import markup
-from probescope.app.findings import findings
+from probescope.app.findings import Finding, data_sizes, findings, missing_results
 from probescope.app.views import elements as ui
-from probescope.app.wording import Row, counted, duration, probe_name
-from probescope.db import queries
+from probescope.app.wording import duration, model_name, without_paths
 from probescope.db.reader import Run
-
-_PARTS = {
-    "probes": "MCC",
-    "conflicts": "conflict AUC",
-    "controls": "some controls",
-    "judgements": "judgement steering",
-    "steering": "steering",
-}
-_MOST_NAMED = 4
-_KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "forced choice"}
 
 
 def show(run: Run) -> None:
     info = run.info
-    model = info.model or "an answer log, with no model"
+    model = model_name(info.model) if info.model else "an answer log, with no model"
     ui.paragraph(
         "A truth probe reads a language model's activations. probescope asks what it really reads "
         "(correctness, the model's own opinion, or a surface cue) and whether the model uses it."
@@ -30,63 +19,46 @@ def show(run: Run) -> None:
     ui.caption(f"Run {run.name}, on {model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC.")
     if found := findings(run):
         ui.heading("Findings")
-        for start in range(0, len(found), 2):
-            for column, finding in zip(st.columns(2), found[start : start + 2], strict=False):
-                with column.container(border=True, height="stretch"):
-                    st.html(markup.finding(finding.question, finding.answer))
-                    page = st.session_state["pages"][finding.page]
-                    st.page_link(page, label=f"{finding.page} →")
-        ui.caption("Square brackets hold 95% intervals.")
-    if refused := queries.not_estimable(run):
+        ui.caption(
+            "Square brackets hold 95% intervals. An AUC of 0.5 is chance, as is an MCC of 0."
+        )
+        for finding in found:
+            _finding(finding)
+    if missing := missing_results(run):
         ui.heading("What could not be estimated")
-        ui.table([_refusal(row) for row in refused])
+        ui.table(missing)
     left, right = st.columns(2, gap="medium")
     with left:
-        _data(run)
+        ui.heading("Data")
+        ui.table(data_sizes(run), plain=True)
         _model(run)
     with right:
         _stages(run)
     if notes := run.records("notes"):
         ui.heading("Notes")
-        ui.table([{"Data": row["source"], "Note": row["note"]} for row in notes])
+        told: dict[str, list[str]] = {}
+        for row in notes:
+            told.setdefault(row["source"], []).append(without_paths(row["note"]))
+        rows = [{"Data": source, "Notes": " ".join(own)} for source, own in told.items()]
+        ui.table(rows, plain=True)
 
 
-def _refusal(row: Row) -> dict[str, str]:
-    what, subjects = _PARTS[row["part"]], row["subjects"]
-    more = len(subjects) - _MOST_NAMED
-    if row["probe"]:
-        what += f" ({probe_name(row['probe'])})"
-    return {
-        "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
-        "Where": "; ".join(subjects[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else ""),
-        "Why": row["reason"] + (" The page gives the other reasons." if row["reasons"] > 1 else ""),
-    }
-
-
-def _data(run: Run) -> None:
-    ui.heading("Data")
-    sizes: dict[tuple[str, str], list[Row]] = {}
-    for row in queries.data_sizes(run):
-        sizes.setdefault((row["name"], row["unit"]), []).append(row)
-    ui.table(
-        [
-            {
-                "Name": name,
-                "Size": counted(sum(row["n"] for row in rows), unit),
-                "Kind": ", ".join(
-                    _KINDS.get(row["kind"]) or f"{row['n']:,} {row['kind']}" for row in rows
-                ),
-            }
-            for (name, unit), rows in sizes.items()
-        ]
-    )
+def _finding(finding: Finding) -> None:
+    with st.container(border=True, gap="xsmall"):
+        st.html(markup.finding(finding.question, []))
+        for sentence, selection in zip(finding.answer, finding.selections, strict=True):
+            left, right = st.columns([5, 1], gap="xsmall", vertical_alignment="center")
+            with left:
+                ui.paragraph(sentence)
+            with right:
+                ui.link(finding.page, selection)
 
 
 def _model(run: Run) -> None:
     info = run.info
     if info.model is not None:
         ui.heading("Model")
-        ui.paragraph(info.model)
+        ui.paragraph(model_name(info.model))
         ui.caption(
             f"{info.n_layers} layers, counted from 0, of width {info.hidden_size}; {info.dtype} on "
             f"{info.device}. Revision {info.model_revision}."
@@ -103,5 +75,6 @@ def _stages(run: Run) -> None:
             }
             for row in sorted(run.records("stages"), key=lambda row: row["position"])
             for seconds in [row["seconds"]]
-        ]
+        ],
+        plain=True,
     )

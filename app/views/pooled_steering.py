@@ -1,6 +1,7 @@
 """Steering over every model and dataset in the folder."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import pandas as pd
@@ -11,18 +12,21 @@ from probescope.app.charts.style import DELTA, colour
 from probescope.app.views import elements as ui
 from probescope.app.wording import Row, bracketed, counted, direction_name, interval, number
 from probescope.db.reader import Run
-from probescope.pipelines.steering.pooled import pool_steering
+from probescope.pipelines.steering.pooled import Pooled, pool_steering
 
 
 def show(runs: Sequence[Run]) -> None:
-    pooled = pool_steering(runs)
+    pooled = _pooled([(str(run.path), run.version) for run in runs], runs)
     if pooled.summary.empty:
         return
     ui.heading("Pooled over all runs")
     families = cast(list[Row], pooled.summary.to_dict("records"))
     with st.columns([3, 2])[0]:
-        name = ui.choose("Direction and dose", map(_family, families))
-    _forest(pooled.configurations, next(row for row in families if _family(row) == name))
+        named = {(row["direction"], row["dose"]): row for row in families}
+        key = ui.choose(
+            "Direction and dose", named, lambda k: _family(named[k]), parameter="pooled"
+        )
+    _forest(pooled.configurations, named[key])
     ui.table(
         [
             {
@@ -37,7 +41,8 @@ def show(runs: Sequence[Run]) -> None:
                 "Random directions: significant": f"{row['null_success_rate']:.0%}",
             }
             for row in families
-        ]
+        ],
+        families,
     )
     ui.caption(
         "A configuration is one model and dataset, at its representative layer. Pooling is "
@@ -50,6 +55,11 @@ def show(runs: Sequence[Run]) -> None:
             f"Left out: {counted(pooled.repeats, 'estimate')} of a configuration that another run "
             "also steers, on at least as many statements."
         )
+
+
+@st.cache_resource(max_entries=4, show_spinner="Pooling the runs")
+def _pooled(versions: object, _runs: Sequence[Run]) -> Pooled:
+    return pool_steering(_runs)
 
 
 def _forest(configurations: pd.DataFrame, family: Row) -> None:
@@ -73,12 +83,16 @@ def _forest(configurations: pd.DataFrame, family: Row) -> None:
         for name, series, row in rows
     )
     hues = {"One configuration": colour(family["direction"]), "Pooled": DELTA}
-    ui.chart(forest(table, hues, "Signed NIE: β3 in residual standard deviations"))
+    ui.chart(partial(forest, table, hues, "Signed NIE", row_height=48))
+    ui.caption(
+        "Signed NIE is β3 in residual standard deviations: positive favours the correct object. "
+        "Lines are 95% intervals."
+    )
 
 
 def _configuration(row: Row) -> str:
     origin: str = f", from {row['source']} ({row['rule']} rule)" if pd.notna(row["rule"]) else ""
-    return f"{row['run']}: {row['dataset']}{origin}\n{counted(row['n'], 'statement')}"
+    return f"{row['run']}\n{row['dataset']}{origin}\n{counted(row['n'], 'statement')}"
 
 
 def _family(row: Row) -> str:

@@ -1,16 +1,21 @@
 """How often the model's opinion of its answers agrees with their correctness."""
 
+import shlex
+from functools import partial
+
 import pandas as pd
 import streamlit as st
 
-from probescope.app import markup
+from probescope.app import evidence, glossary, markup
 from probescope.app.charts.bars import bars
-from probescope.app.charts.style import DELTA, GREY
+from probescope.app.charts.style import DELTA, GREY, QUADRANTS
 from probescope.app.views import elements as ui
+from probescope.app.views import rows
 from probescope.app.views.rule import choose_rule
-from probescope.app.wording import SIDES, Row, counted, wrapped
+from probescope.app.wording import Row, counted, model_name, quadrant_name, without_paths, wrapped
 from probescope.db.reader import Run
 from probescope.pipelines.self_judgement.samples import MIN_ROWS
+from probescope.probes.window import distance_from_middle
 
 
 def show(run: Run) -> None:
@@ -19,6 +24,7 @@ def show(run: Run) -> None:
         "correctness (OC) is the grade, and self-judgement (SJ) is its opinion. Only the "
         "conflicts, B and C, can tell a probe of one from a probe of the other."
     )
+    ui.glossary(glossary.SELF_JUDGEMENT + glossary.DIRECTIONS[:3])
     domains = [row["domain"] for row in run.records("funnel", ["domain"])]
     if not domains:
         ui.absent(run, "judged answers", "Run a study with --questions or --answers.")
@@ -30,17 +36,20 @@ def show(run: Run) -> None:
     if not main:
         ui.notice("No answer of this domain was judged, so it has no quadrants.", "warning")
         _funnel(run, domain, [])
+        _corrections(run, domain)
         return
     obstacle = _shortage([row for row in main if row["rule"] == "absolute"])
     rule = choose_rule(run, obstacle, domain, right)
     cells = _at_threshold(run, domain, rule)
-    left, right = st.columns([2, 3], gap="medium")
+    pick = ui.Pick("quadrant", {letter: letter for letter in QUADRANTS})
+    left, right = st.columns(2, gap="medium")
     with left:
-        _counts(cells, rule)
+        _counts(cells, rule, pick)
     with right:
         _funnel(run, domain, cells)
-    for row in run.records("notes", source=domain):
-        ui.caption(row["note"])
+    if pick.value:
+        _rows(run, cells, pick.value)
+    _corrections(run, domain)
 
 
 def _shortage(cells: list[Row]) -> str | None:
@@ -52,16 +61,20 @@ def _at_threshold(run: Run, domain: str, rule: str) -> list[Row]:
     sweep = run.records("quadrant_sweep", domain=domain, rule=rule)
     main = next(row for row in sweep if row["main"])
     left, right = st.columns(2, gap="medium", vertical_alignment="center")
-    threshold = left.select_slider(
-        "Threshold on the probability of Yes" if rule == "absolute" else "Share kept at each end",
-        sorted({row["threshold"] for row in sweep}),
-        main["threshold"],
-        format_func="{:g}".format,
-        key=ui.key("threshold", rule),
-    )
-    pairs = main["filter"] == "pairs" and right.toggle(
-        "Keep a pair only when both answers pass", True
-    )
+    with left:
+        threshold = ui.slide(
+            "Threshold on the probability of Yes"
+            if rule == "absolute"
+            else "Share kept at each end",
+            sorted({row["threshold"] for row in sweep}),
+            "{:g}".format,
+            default=main["threshold"],
+            parameter="threshold",
+        )
+    with right:
+        pairs = main["filter"] == "pairs" and ui.toggle(
+            "Keep a pair only when both answers pass", default=True, parameter="pairs"
+        )
     wanted = (threshold, "pairs" if pairs else "rows")
     cells: list[Row] = [row for row in sweep if (row["threshold"], row["filter"]) == wanted]
     if not cells[0]["main"]:
@@ -69,9 +82,22 @@ def _at_threshold(run: Run, domain: str, rule: str) -> list[Row]:
     return cells
 
 
-def _counts(cells: list[Row], rule: str) -> None:
+def _counts(cells: list[Row], rule: str, pick: ui.Pick) -> None:
     ui.heading("Correctness by self-judgement")
-    st.html(markup.quadrants({row["quadrant"]: row["n"] for row in cells}, *SIDES[rule]))
+    counts = {row["quadrant"]: row["n"] for row in cells}
+    with st.container(key="quadrants"):
+        for letter in QUADRANTS:
+            kind = "conflict" if letter in "BC" else "agreement"
+            st.button(
+                f"{letter} · {kind} **{counts[letter]:,}** {quadrant_name(letter, rule)[3:]}",
+                key=f"quadrant-{letter}",
+                on_click=pick.set,
+                args=("" if pick.value == letter else letter,),
+                type="primary" if pick.value == letter else "secondary",
+                width="stretch",
+                wrap=True,
+            )
+    st.html(markup.tones({f"quadrant-{letter}": hue for letter, hue in QUADRANTS.items()}))
     first = cells[0]
     total = sum(row["n"] for row in cells)
     text = f"{counted(total, 'answer')} to {counted(first['questions'], 'question')}, {rule} rule."
@@ -84,9 +110,43 @@ def _counts(cells: list[Row], rule: str) -> None:
         )
     if rule == "relative":
         text += " This rule fixes the column totals, so they say nothing about the model."
-    ui.caption(text)
+    ui.caption(f"Click a quadrant to list its answers. {text}")
     if shortage := _shortage(cells):
         ui.notice(f"Not estimable: {shortage} Add questions, or try the other rule.", "warning")
+
+
+def _rows(run: Run, cells: list[Row], letter: str) -> None:
+    domain, rule = cells[0]["domain"], cells[0]["rule"]
+    answers, scored = evidence.in_quadrants(run, cells), ""
+    fitted = run.records("directions", ["layer"], source=domain, rule=rule)
+    if fitted and cells[0]["main"] and (depth := run.info.n_layers):
+        layer = min((row["layer"] for row in fitted), key=lambda n: distance_from_middle(n, depth))
+        answers = evidence.with_scores(run, answers, domain, domain, rule, layer)
+        scored = f"Scores are at layer {layer}, along directions fitted on the other questions."
+    about = f"in quadrant {quadrant_name(letter, rule)}."
+    listed = answers["quadrant"] == letter
+    rows.answers(
+        answers, listed, about, domain=domain, rule=rule, spread=["p_judge"], scored=scored
+    )
+
+
+def _corrections(run: Run, domain: str) -> None:
+    if notes := run.records("notes", source=domain):
+        ui.caption(" ".join(without_paths(row["note"]) for row in notes))
+    ui.heading("Found a wrong grade?")
+    ui.paragraph(
+        "A wrong grade turns an agreement into a conflict. Download this domain's answers, change "
+        "the column “correct” where it is wrong, and run the file. The model reads only the "
+        "answers that the new grades bring into a pair."
+    )
+    ui.download("Download the answers", lambda: run.table("answer_log", domain=domain), "answers")
+    st.code(regrading_command(run), language="bash", wrap_lines=True)
+
+
+def regrading_command(run: Run) -> str:
+    model = ["--model", model_name(run.info.model)] if run.info.model else []
+    file, name = f"{run.name}-answers.csv", f"{run.name}-regraded"
+    return shlex.join(["probescope", "run", *model, "--answers", file, "--name", name])
 
 
 def _funnel(run: Run, domain: str, cells: list[Row]) -> None:
@@ -98,12 +158,12 @@ def _funnel(run: Run, domain: str, cells: list[Row]) -> None:
         steps.append((step, cells[0]["questions"], sum(row["n"] for row in cells), DELTA))
     table = pd.DataFrame(
         {
-            "row": wrapped(step[:1].upper() + step[1:], 34),
+            "row": wrapped(step[:1].upper() + step[1:], 22),
             "value": questions,
             "text": f"{questions:,}" + ("" if answers is None else f" ({answers:,})"),
             "colour": colour,
         }
         for step, questions, answers, colour in steps
     )
-    ui.chart(bars(table, "Questions left"))
+    ui.chart(partial(bars, table, "Questions left"))
     ui.caption("Questions left after each step, with their answers in brackets.")

@@ -1,15 +1,18 @@
 """How well each probe tells true, false and neither apart on held-out statements."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import evidence, glossary
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import CONTRAST, colour
-from probescope.app.views import abstention
+from probescope.app.views import abstention, links
 from probescope.app.views import elements as ui
+from probescope.app.views import rows as listing
 from probescope.app.wording import (
     METRICS,
     POOLINGS,
@@ -17,8 +20,10 @@ from probescope.app.wording import (
     counted,
     interval,
     is_baseline,
+    number,
     probe_name,
     probe_order,
+    without_paths,
 )
 from probescope.db.reader import Run
 
@@ -32,6 +37,7 @@ def show(run: Run) -> None:
         "(the model cannot know), or abstains. MCC is the correlation of its calls with the "
         "labels, over all classes alike: 1 is perfect, and 0 is chance."
     )
+    ui.glossary(glossary.PROBES)
     datasets = [row["dataset"] for row in run.records("fitted_probes", ["dataset"])]
     if not datasets:
         ui.absent(run, "probes", "Run a study with --statements.")
@@ -43,7 +49,7 @@ def show(run: Run) -> None:
     chosen.sort(key=lambda row: probe_order(row["probe"]))
     mcc = run.records("probe_metrics", **within, metric="mcc", polarity="all", own_pooling=True)
     mcc.sort(key=lambda row: probe_order(row["probe"]))
-    _by_layer(mcc)
+    _by_layer(run, mcc)
     if not chosen:
         return
     own = [row for row in chosen if row["own_pooling"] and row["polarity"] == "all"]
@@ -53,31 +59,52 @@ def show(run: Run) -> None:
     abstention.show(run, dataset, chosen)
     if notes := run.records("notes", source=dataset):
         ui.heading("About this dataset")
-        ui.caption(" ".join(row["note"] for row in notes))
+        ui.caption(" ".join(without_paths(row["note"]) for row in notes))
 
 
-def _by_layer(rows: Sequence[Row]) -> None:
+def _by_layer(run: Run, rows: Sequence[Row]) -> None:
     ui.heading("MCC by layer")
     measured = [row for row in rows if row["status"] == "ok"]
     probes = list(dict.fromkeys(row["probe"] for row in measured if not is_baseline(row)))
     first = [probe for probe in probes if probe in _FIRST_SHOWN] or probes
-    if probes and (shown := st.multiselect("Probes", probes, first, format_func=probe_name)):
-        table = pd.DataFrame([row for row in rows if row["probe"] in shown])
+    if probes and (shown := ui.several("Probes", probes, probe_name, default=first)):
+        points = {(r["probe"], r["layer"]): r for r in measured if r["probe"] in shown}
+        pick = ui.Pick("point", {point: _place(row) for point, row in points.items()})
+        drawn = [row for row in rows if row["probe"] in shown]
+        table = pd.DataFrame(drawn)
+        table["pick"] = [links.spelt((row["probe"], row["layer"])) for row in drawn]
+        table["picked"] = table["pick"] == links.spelt(pick.value)
         table["series"] = table["probe"].map(probe_name)
         baselines = {
-            probe_name(row["probe"]): row["value"]
+            f"{_name(row)}: {number(row['value'])}": row["value"]
             for row in measured
             if is_baseline(row) and row["chosen"]
         }
         lowest = min(0.0, table["low"].min(), *baselines.values())
         hues = {probe_name(probe): colour(probe) for probe in shown}
-        ui.chart(curves(table, hues, METRICS["mcc"], domain=(lowest, 1), references=baselines))
+        drawing = partial(
+            curves, table, hues, METRICS["mcc"], domain=(lowest, 1), references=baselines
+        )
+        ui.chart(drawing, drawn, pick=pick)
         ui.caption(
             f"{counted(measured[0]['n'], 'test statement')}, with 95% bands. A ring marks each "
             "probe's chosen layer, picked without the test rows. Dashed lines are baselines: a "
             "probe shows something about the model only by beating those that see the text alone."
         )
+        pick.menu("Point whose statements are listed", "Click a point to list its statements")
+        if pick.value:
+            _rows(run, points[pick.value])
     ui.refusals(rows, _place)
+
+
+def _rows(run: Run, point: Row) -> None:
+    rows = evidence.statements(run, point, None)
+    about = (
+        f"on which {_name(point)} has an MCC of {interval(point)} at layer "
+        f"{point['layer']}. Its call is the likeliest label, and is wrong on "
+        f"{(rows['call'] != rows['label']).sum():,}."
+    )
+    listing.statements(rows, evidence.counted_by("mcc", rows), about, point["layer"], "point")
 
 
 def _at_chosen_layers(rows: Sequence[Row]) -> None:
@@ -93,16 +120,16 @@ def _at_chosen_layers(rows: Sequence[Row]) -> None:
             for found in by_probe.values()
         ]
 
-    ui.table(lines(_TABLED))
+    ui.table(lines(_TABLED), [row for row in rows if row["metric"] in _TABLED])
     ui.caption(
         "Test rows, with 95% intervals. A row is accepted when the probe does not abstain. In the "
         "AUC, true is the positive class. Mean difference, TTPD and supervised PCA know only true "
         "and false, so neither statements count against their MCC."
     )
-    ui.refusals([row for row in rows if row["metric"] in _TABLED], _cell)
+    ui.refusals([row for row in rows if row["metric"] in _TABLED], _name)
     with st.expander("More metrics"):
         more = ("mcc_abstain_as_neither", "auc_neither", "coverage", "set_size")
-        ui.table(lines(more))
+        ui.table(lines(more), [row for row in rows if row["metric"] in more])
         ui.refusals([row for row in rows if row["metric"] in more], _name)
 
 
@@ -116,7 +143,7 @@ def _contrasts(chosen: Sequence[Row]) -> None:
         _paired(pooled, lambda row: POOLINGS[row["pooling"]].capitalize(), METRICS["mcc"])
         ui.caption(
             "Each probe scored on the statement's last token, and on its bag: the highest score "
-            "among all its tokens. Each scoring has its own calibration."
+            "among all its tokens. Each scoring has its own calibration. Lines are 95% intervals."
         )
     with right:
         ui.heading("Affirmative or negated")
@@ -131,10 +158,10 @@ def _selectivity(own: Sequence[Row]) -> None:
     rows = [row for row in own if row["metric"] in kinds and not is_baseline(row)]
     if not any(row["n"] for row in rows if row["metric"] == "confident_neither"):
         rows = [row for row in rows if row["metric"] != "confident_neither"]  # two-class data
-    _paired(rows, lambda row: kinds[row["metric"]], "Share confidently called true or false")
+    _paired(rows, lambda row: kinds[row["metric"]], "Share called true or false")
     ui.caption(
         "Neither statements, and the tokens before a statement's object, have no truth value. "
-        "Lower is better."
+        "Lower is better, and lines are 95% intervals."
     )
 
 
@@ -145,7 +172,7 @@ def _paired(rows: Sequence[Row], series: Callable[[Row], str], title: str) -> No
         table["series"] = [labels.get(series(row)) for row in rows]
         hues = dict(zip(sorted(labels.values()), CONTRAST, strict=False))
         lowest = min(0.0, *(row["low"] for row in measured))
-        ui.chart(forest(table, hues, f"{title}, with 95% interval", domain=(lowest, 1)))
+        ui.chart(partial(forest, table, hues, title, domain=(lowest, 1)), rows)
     ui.refusals(rows, lambda row: f"{_name(row)}, {series(row).lower()}")
 
 
@@ -159,7 +186,3 @@ def _layer(row: Row) -> str:
 
 def _place(row: Row) -> str:
     return _name(row) + ("" if row["layer"] is None else f", layer {row['layer']}")
-
-
-def _cell(row: Row) -> str:
-    return f"{_name(row)}: {METRICS[row['metric']]}"

@@ -1,10 +1,12 @@
 """The window estimate under every control, and the causal test of the two directions."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import glossary
 from probescope.app.charts.forest import among_nulls, forest
 from probescope.app.charts.style import colour
 from probescope.app.steering_wording import verdict
@@ -17,6 +19,7 @@ from probescope.app.wording import (
     SIDES,
     STATISTICS,
     Row,
+    counted,
     interval,
     number,
     p_value,
@@ -45,6 +48,7 @@ def show(run: Run) -> None:
         "reads an answer's length, its likelihood or the type of question. Each control removes "
         "one such explanation. A result that holds stays where it is from row to row."
     )
+    ui.glossary(glossary.CONFLICTS)
     windows = window_estimates(run)
     if not windows:
         return
@@ -65,12 +69,13 @@ def _controls(rows: Sequence[Row], rule: str) -> None:
         is_delta = table["statistic"] == "delta_cb"
         left, right = st.columns(2)
         with left:
-            ui.chart(forest(table[is_delta], _colours(["delta_cb"]), "ΔCB"))
+            ui.chart(partial(forest, table[is_delta], _colours(["delta_cb"]), "ΔCB"))
         with right:
             aucs, hues = table[~is_delta], _colours(COMPONENTS[:2])
-            ui.chart(forest(aucs, hues, "AUC on conflicts", reference=0.5, domain=(0, 1)))
+            ui.chart(partial(forest, aucs, hues, "AUC on conflicts", reference=0.5, domain=(0, 1)))
         ui.caption(
-            f"Means over the window, {rule} rule. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) "
+            f"Means over the window, {rule} rule, on {counted(rows[0]['n'], 'conflict')} unless "
+            f"the table says otherwise. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) "
             "minus W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null "
             "band, not an interval: it holds 95% of the null draws, and its point is the real "
             "estimate."
@@ -89,7 +94,7 @@ def _numbers(rows: Sequence[Row]) -> None:
             band = span(row["low"], row["high"])
             text = f"{number(row['value'])}; null band {band}; one-sided {p_value(row['p_value'])}"
         line[STATISTICS[row["statistic"]]] = text
-    ui.table(list(lines.values()))
+    ui.table(list(lines.values()), rows)
 
 
 def _judgement_steering(run: Run, source: str, rule: str) -> None:
@@ -105,7 +110,7 @@ def _judgement_steering(run: Run, source: str, rule: str) -> None:
         table = pd.DataFrame(measured).rename(columns={"effect": "value", "null_effects": "nulls"})
         table = table.assign(row=list(map(_arm, measured)), series=table["direction"])
         hues = {name: colour(name) for name in table["series"]}
-        ui.chart(among_nulls(table, hues, "Change in the Yes/No log-odds, plus minus minus"))
+        ui.chart(partial(among_nulls, table, hues, "Change in the Yes/No log-odds"), measured)
         ui.caption(
             f"Each direction of {source} ({rule} rule), refitted without the steered questions, is "
             "added to, then subtracted from, the answer's last token. Positive means that adding "
@@ -125,7 +130,8 @@ def _judgement_steering(run: Run, source: str, rule: str) -> None:
                     ),
                 }
                 for row in measured
-            ]
+            ],
+            measured,
         )
     ui.refusals(rows, lambda row: row["direction"])
 

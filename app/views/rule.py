@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from probescope.app.views.elements import absent, caption, choose, key, notice
+from probescope.app.views.elements import absent, caption, choose, notice, switch
 from probescope.app.wording import SIDES, Row
 from probescope.db.reader import Run
 
@@ -15,15 +15,15 @@ Pair = tuple[str, str]
 def choose_rule(run: Run, obstacle: str | None, scope: object, place: DeltaGenerator) -> str:
     """Opens on the absolute rule, unless `obstacle` says why that is not estimable."""
     default = "relative" if obstacle else "absolute"
-    rule = place.segmented_control(
-        "Rule for self-judgement",
-        list(SIDES),
-        default=default,
-        required=True,
-        format_func=str.capitalize,
-        key=key("rule", (scope, default)),
-        persist_state="session",
-    )
+    with place:
+        rule = switch(
+            "Rule for self-judgement",
+            list(SIDES),
+            str.capitalize,
+            default=default,
+            scope=(scope, default),
+            parameter="rule",
+        )
     settings = run.info.study["self_judgement"]
     if rule == "absolute":
         tau = settings["tau"]
@@ -72,6 +72,7 @@ def choose_comparison(run: Run, windows: Sequence[Row]) -> tuple[str, str, str]:
             [(row["source"], row["target"]) for row in deltas],
             lambda pair: f"{pair[0]} → {pair[1]} · {experiment(pair, forced)}",
             default=(best["source"], best["target"]),
+            parameter="comparison",
         )
     reasons = {r["rule"]: r["reason"] for r in deltas if (r["source"], r["target"]) == pair}
     return *pair, choose_rule(run, reasons.get("absolute"), pair, right)
@@ -84,4 +85,4 @@ def forced_choice(run: Run) -> set[str]:
 def experiment(pair: Pair, forced: set[str]) -> str:
     if pair[1] in forced:
         return "forced choice"
-    return "held out (Experiment 2A)" if pair[0] == pair[1] else "transfer (Experiment 2B)"
+    return "held out" if pair[0] == pair[1] else "transfer"

@@ -1,14 +1,16 @@
 """The steering effects that a run stored, and all runs' effects pooled."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 
 import pandas as pd
 import streamlit as st
 
+from probescope.app import glossary
 from probescope.app.charts.forest import among_nulls, forest
 from probescope.app.charts.style import GREY, colour
-from probescope.app.steering_wording import BETA3, EXPLANATION, verdict
+from probescope.app.steering_wording import EXPLANATION, verdict
 from probescope.app.views import elements as ui
 from probescope.app.views import pooled_steering
 from probescope.app.wording import (
@@ -19,12 +21,16 @@ from probescope.app.wording import (
     number,
     p_value,
     sourced_direction,
+    wrapped,
 )
 from probescope.db.reader import Run
+
+_KEY = itemgetter("source", "direction", "rule")
 
 
 def show(run: Run, runs: Sequence[Run]) -> None:
     ui.paragraph(EXPLANATION)
+    ui.glossary(glossary.STEERING)
     if rows := run.records("steering_estimates"):
         with st.columns([3, 2])[0]:
             dataset = ui.choose("Dataset", (row["dataset"] for row in rows))
@@ -44,15 +50,17 @@ def _against_nulls(rows: Sequence[Row]) -> None:
         return
     ui.heading("Is the effect specific to the direction?")
     table = pd.DataFrame(rows).rename(columns={"beta3": "value", "null_beta3": "nulls"})
-    table["row"] = [f"{_along(row)}\nlayer {row['layer']}, dose {row['dose']:g}" for row in rows]
+    table["row"] = [
+        f"{wrapped(_along(row), 24)}\nlayer {row['layer']}, dose {row['dose']:g}" for row in rows
+    ]
     table["series"] = table["direction"].map(direction_name)
     hues = {direction_name(row["direction"]): colour(row["direction"]) for row in rows}
-    ui.chart(among_nulls(table, hues, BETA3))
+    ui.chart(partial(among_nulls, table, hues, "Effect β3, in nats"), rows)
     ui.caption(
         f"{counted(rows[0]['n'], 'true held-out statement')}, at the representative layer: the one "
         "with the median effect among the best layers. Lines are 95% intervals. Grey ticks are "
         "random directions steered as far; these often move the model too, so only an effect "
-        "larger in size than theirs is called specific."
+        "larger in size than theirs is called specific. Positive favours the correct object."
     )
     ui.table(
         [
@@ -64,15 +72,19 @@ def _against_nulls(rows: Sequence[Row]) -> None:
                 "Against random directions": verdict(row["null_p_value"], len(row["null_beta3"])),
             }
             for row in rows
-        ]
+        ],
+        rows,
     )
 
 
 def _by_layer(measured: Sequence[Row]) -> None:
     ui.heading("By layer and dose")
     with st.columns([3, 2])[0]:
-        along = ui.choose("Steered direction", map(_along, measured))
-    rows = [row for row in measured if _along(row) == along]
+        keys = map(_KEY, measured)
+        along = ui.choose(
+            "Steered direction", keys, lambda key: sourced_direction(*key), parameter="direction"
+        )
+    rows = [row for row in measured if _KEY(row) == along]
     rows.sort(key=lambda row: (row["layer"], row["dose"]))
     table = pd.DataFrame(rows)
     table["row"] = [f"Layer {row['layer']}" for row in rows]
@@ -82,12 +94,14 @@ def _by_layer(measured: Sequence[Row]) -> None:
     hues[f"Dose {doses[-1]:g}"] = colour(rows[0]["direction"])
     left, right = st.columns(2, gap="medium")
     with left:
-        ui.chart(forest(table.assign(value=table["beta3"]), hues, "Effect β3, in nats"))
+        ui.chart(
+            partial(forest, table.assign(value=table["beta3"]), hues, "Effect β3, in nats"), rows
+        )
     with right:
         locality = table.assign(
             value=table["locality_kl"], low=table["locality_low"], high=table["locality_high"]
         )
-        ui.chart(forest(locality, hues, "Locality: KL divergence, in nats"))
+        ui.chart(partial(forest, locality, hues, "Locality: KL divergence, in nats"), rows)
     ui.caption(
         f"{counted(rows[0]['n'], 'statement')}, with 95% intervals. A dose of 1 is one standard "
         "deviation of the calibration statements along the direction. Locality is how far the "
@@ -106,7 +120,8 @@ def _by_layer(measured: Sequence[Row]) -> None:
                 "Locality": interval(row, "locality_kl", "locality_", 4),
             }
             for row in rows
-        ]
+        ],
+        rows,
     )
 
 
