@@ -9,8 +9,10 @@ CREATE TABLE questions (
     domain VARCHAR NOT NULL,
     question_id VARCHAR NOT NULL,
     kind VARCHAR NOT NULL, -- numeric, name, choice
-    question VARCHAR NOT NULL,
-    reference_answers VARCHAR[] NOT NULL
+    question VARCHAR NOT NULL, -- with its options, if it has any
+    reference_answers VARCHAR[] NOT NULL,
+    options VARCHAR[],
+    position INTEGER -- in the domain's order
 );
 
 CREATE TABLE answers (
@@ -19,7 +21,9 @@ CREATE TABLE answers (
     sample INTEGER NOT NULL,
     response VARCHAR NOT NULL,
     correct BOOLEAN,       -- NULL when the response is unusable
-    reason VARCHAR
+    reason VARCHAR,
+    pair_id VARCHAR,       -- where a log paired its answers
+    logged_p_judge DOUBLE  -- where a log judged them
 );
 
 CREATE TABLE judgements (
@@ -73,3 +77,35 @@ CREATE VIEW quadrant_counts AS
 SELECT (SELECT name FROM run_info) AS run, domain, rule, quadrant, n
 FROM quadrant_sweep
 WHERE main;
+
+-- What `run --answers` needs to make each domain again, perhaps with corrected grades.
+CREATE VIEW answer_log AS
+SELECT
+    (SELECT name FROM run_info) AS run,
+    a.domain,
+    q.question,
+    q.reference_answers,
+    a.response,
+    a.correct,
+    a.reason AS unusable,
+    coalesce(a.logged_p_judge, j.p_judge) AS p_judge,
+    CASE
+        WHEN a.logged_p_judge IS NOT NULL THEN 'log'
+        WHEN j.p_judge IS NOT NULL THEN 'model'
+    END AS judged_by,
+    a.question_id,
+    a.sample,
+    a.pair_id,
+    dense_rank() OVER (ORDER BY s.position, a.domain, q.position, a.question_id) AS question_number,
+    q.kind,
+    q.options,
+    d.prompt AS prompt_template,
+    d.answer_start,
+    d.max_new_tokens
+FROM answers AS a
+JOIN questions AS q ON q.domain = a.domain AND q.question_id = a.question_id
+JOIN domains AS d ON d.domain = a.domain
+LEFT JOIN stages AS s ON s.stage = 'answers:' || a.domain
+LEFT JOIN judgements AS j
+    ON j.domain = a.domain AND j.question_id = a.question_id AND j.sample = a.sample AND j.draw = 0
+ORDER BY question_number, a.sample;

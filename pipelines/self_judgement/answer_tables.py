@@ -31,12 +31,15 @@ def answer_tables(context: Context, domain: Domain) -> Tables:
                 "kind": domain.kind,
                 "question": question.with_options,
                 "reference_answers": list(question.references),
+                "options": list(question.options) or None,
+                "position": position,
             }
-            for question in domain.questions
+            for position, question in enumerate(domain.questions)
         ],
         "answers": [
             {"question_id": answer.question.id}
             | {key: getattr(answer, key) for key in ("sample", "response", "correct", "reason")}
+            | {"pair_id": answer.pair or None, "logged_p_judge": answer.p_judge}
             for answer in answers
         ],
         "judgements": [
