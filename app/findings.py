@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from probescope.app.steering_wording import verdict
+from probescope.app.steering_wording import plain_verdict
 from probescope.app.wording import (
     NOT_ESTIMABLE,
     Row,
@@ -109,12 +109,11 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Told]:
         if row["dataset"] == row["target"] and row["status"] == "ok":
             baseline = text_only.get(row["dataset"])
             yield (
-                f"On {row['dataset']}, {probe_name(row['probe'])} at layer {row['layer']} reaches "
-                f"an MCC of {interval(row)} on {counted(row['n'], 'test statement')} (1 is "
-                "perfect, 0 is chance)."
-                + (
-                    f" Character n-grams of the text give {interval(baseline)}." if baseline else ""
-                ),
+                f"On {counted(row['n'], 'test statement')} of {row['dataset']}, "
+                f"{probe_name(row['probe'])} at layer {row['layer']} agrees with the labels at an "
+                f"MCC of {interval(row)}, where 1 is perfect."
+                + f" The text alone, as character n-grams, gives {interval(baseline)}."
+                * bool(baseline),
                 {"dataset": row["dataset"], "probe": row["probe"]},
             )
 
@@ -173,10 +172,10 @@ def _counts(run: Run) -> Iterator[Told]:
 def _steering(row: Row) -> Told:
     along = sourced_direction(row["source"], row["direction"], row["rule"])
     return (
-        f"{along} at layer {row['layer']}, dose {row['dose']:g}, moves the correct object by "
-        f"{interval(row, 'beta3', digits=3)} nats against random tokens, on "
-        f"{counted(row['n'], 'statement')} of {row['dataset']}: "
-        f"{verdict(row['null_p_value'], len(row['null_beta3']))}.",
+        f"Steering along {along} at layer {row['layer']}, dose {row['dose']:g}, moves the correct "
+        f"object's log-probability by {interval(row, 'beta3', digits=3)} against random tokens, on "
+        f"{counted(row['n'], 'statement')} of {row['dataset']}. "
+        f"{plain_verdict(row['null_p_value'], len(row['null_beta3']))}.",
         {"dataset": row["dataset"], "direction": (row["source"], row["direction"], row["rule"])},
     )
 

@@ -44,6 +44,13 @@ STYLE = """<style>
   font-variant-numeric: tabular-nums; overflow-wrap: break-word }
 .ps-table th { text-align: left; font-weight: 600; vertical-align: bottom }
 .ps-table th, .ps-table td { padding: .4rem .7rem; border-bottom: 1px solid #868B9640 }
+.ps-scroll::-webkit-scrollbar, .ps-rows::-webkit-scrollbar { width: 6px; height: 6px }
+.ps-scroll::-webkit-scrollbar-thumb, .ps-rows::-webkit-scrollbar-thumb { background: #868B9688;
+  border-radius: 3px }
+@media (max-width: 640px) {
+  .ps-scroll .ps-table:has(th:nth-child(5)) { width: max-content; min-width: 100% }
+  .ps-scroll .ps-table:has(th:nth-child(5)) :is(th, td) { max-width: 11rem }
+}
 .ps-quadrants { width: 100%; table-layout: fixed; border-spacing: 6px; border-collapse: separate }
 .ps-quadrants th { font-size: .875rem; font-weight: 600; text-align: center }
 .ps-quadrants th:first-child { width: 5.5rem }

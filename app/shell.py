@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import streamlit as st
@@ -9,9 +10,13 @@ import streamlit as st
 from probescope.app import markup
 from probescope.app.folder import Folder, activity, read_folder, versions
 from probescope.app.views import (
+    audit,
+    compare,
     conflicts,
     cosines,
     generalisation,
+    links,
+    live_answer,
     live_probe,
     live_steering,
     overview,
@@ -21,10 +26,12 @@ from probescope.app.views import (
     steering,
 )
 from probescope.app.views.elements import notice
-from probescope.app.wording import duration
+from probescope.app.wording import duration, without_paths
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.status import Status
+
+View = Callable[[Run], None]
 
 _WATCH_SECONDS = 2
 
@@ -34,74 +41,106 @@ def show(path: Path, *, live: bool) -> None:
     st.html(markup.STYLE)
     st.session_state["versions"] = versions(path)
     folder = read_folder(path)
-    run = _choose_run(folder)
+    groups = _views(folder, live=live)
 
     # No icons: Streamlit would fetch each from Google for the browser's tab.
-    def page(title: str, view: Callable[[Run], None]) -> st.Page:
+    def page(title: str, view: View) -> st.Page:
         return st.Page(
-            partial(_page, title, view, run),
+            lambda: _page(title, view, folder),
             title=title,
-            url_path=title.lower().replace(" ", "-"),
+            url_path=links.path(title),
             default=view is overview.show,
         )
 
-    pooled_steering = partial(steering.show, runs=list(folder.runs.values()))
-    pages = {
-        "": [page("Overview", overview.show)],
-        "Correctness or opinion?": [
-            page("Quadrant counts", quadrants.show),
-            page("Conflict AUC", conflicts.show),
-            page("Robustness", robustness.show),
-        ],
-        "True, false or neither?": [
-            page("Probe quality", quality.show),
-            page("Generalisation", generalisation.show),
-        ],
-        "Directions": [
-            page("Cosine directions", cosines.show),
-            page("Steering results", pooled_steering),
-        ],
-    }
-    if live:
-        pages["Try it"] = [
-            page("Live probe", live_probe.show),
-            page("Live steering", live_steering.show),
-        ]
+    pages = {group: list(starmap(page, views.items())) for group, views in groups.items()}
     st.session_state["pages"] = {page.title: page for group in pages.values() for page in group}
     current = st.navigation(pages, expanded=True)
+    links.arrive(current.title)
+    _choose_run(folder)
     # One container, however many notices: the page keeps its place, and so its half-typed text.
     with st.container():
-        _watch(path, run)
+        _watch(path, folder.runs.get(st.session_state["run"]))
         for fault in folder.faults:
-            notice(fault, "error")
+            notice(without_paths(fault), "error")
     current.run()
 
 
-def _choose_run(folder: Folder) -> Run | None:
-    """A visitor stays on their run when a newer one appears."""
-    if not folder.runs:
-        return None
-    if st.session_state.get("run") not in folder.runs:
-        st.session_state["run"] = next(iter(folder.runs))
-    if len(folder.runs) > 1:
-        # Set anew, or a selector that has only now appeared would open on its first option.
-        st.session_state["run"] = st.session_state["run"]
-        st.sidebar.selectbox("Run", list(folder.runs), key="run", persist_state="session")
-    return folder.runs[st.session_state["run"]]
+def _views(folder: Folder, *, live: bool) -> dict[str, dict[str, View]]:
+    groups: dict[str, dict[str, View]] = {
+        "": {
+            "Overview": overview.show,
+            "Audit": audit.show,
+            "Compare runs": partial(compare.show, runs=folder.runs),
+        },
+        "Correctness or opinion?": {
+            "Quadrant counts": quadrants.show,
+            "Conflict AUC": conflicts.show,
+            "Robustness": robustness.show,
+        },
+        "True, false or neither?": {
+            "Probe quality": quality.show,
+            "Generalisation": generalisation.show,
+        },
+        "Directions": {
+            "Cosine directions": cosines.show,
+            "Steering results": partial(steering.show, runs=list(folder.runs.values())),
+        },
+    }
+    if live:
+        groups["Try it"] = {
+            "Live probe": live_probe.show,
+            "Live answer": live_answer.show,
+            "Live steering": live_steering.show,
+        }
+    return groups
 
 
-def _page(title: str, view: Callable[[Run], None], run: Run | None) -> None:
+def _choose_run(folder: Folder) -> None:
+    """A visitor stays on their run when a newer one appears, and when it goes."""
+    name = links.take("run") or st.session_state.get("run") or next(iter(folder.runs), "")
+    st.session_state["run"] = name
+
+    def chosen() -> None:
+        links.touch()
+        st.session_state["run"] = st.session_state["run menu"]
+
+    if set(folder.runs) - {name}:
+        st.session_state["run menu"] = name if name in folder.runs else None
+        st.sidebar.selectbox("Run", list(folder.runs), key="run menu", on_change=chosen)
+
+
+def _page(title: str, view: View, folder: Folder) -> None:
     st.title(title, anchor=False)
-    if run is None:
-        notice(
+    name, top = st.session_state["run"], st.container()
+    if name not in folder.runs:
+        notice(_no_run(name, others=bool(folder.runs)), "warning" if name else "info")
+        links.publish(whole=False)
+        return
+    try:
+        view(folder.runs[name])
+    except links.UnknownValueError as error:
+        with top:
+            notice(str(error), "warning")
+            st.button("Show the default instead", on_click=links.take, args=(error.parameter,))
+        links.publish(whole=False)
+        return
+    except ProbescopeError as error:
+        notice(without_paths(str(error)), "error")
+    if unused := links.unused():
+        with top:
+            notice(f"This page has nothing to show for part of the link: {'; '.join(unused)}.")
+    links.publish()
+
+
+def _no_run(name: str, *, others: bool) -> str:
+    if not name:
+        return (
             "No results yet. This page fills in by itself when a run publishes its first stage. "
             "To start one: probescope demo, or probescope run."
         )
-        return
-    try:
-        view(run)
-    except ProbescopeError as error:
-        notice(str(error), "error")
+    return f"There is no run “{name}” here. It has been moved, renamed or not yet made." + (
+        " Choose another in the sidebar." * others
+    )
 
 
 @st.fragment(run_every=_WATCH_SECONDS)
@@ -133,7 +172,8 @@ def _report(status: Status) -> None:
         text = f"{status.run} is running: {status.stage}{task}{left}"
         st.html(markup.notice(text, "info", status.fraction))
     elif status.state == "failed":
-        notice(f"{status.run} failed during “{status.stage}”: {status.error}", "error")
+        cause = without_paths(status.error or "")
+        notice(f"{status.run} failed during “{status.stage}”: {cause}", "error")
     else:
         notice(
             f"{status.run} stopped during “{status.stage}”. Repeat its command to resume it.",

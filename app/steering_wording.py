@@ -12,6 +12,16 @@ EXPLANATION = (
 BETA3 = "Effect β3, in nats (positive favours the correct object)"
 
 
+def plain_verdict(null_p_value: float, nulls: int) -> str:
+    """For a reader who has not met the word "specific"."""
+    word, _, among = verdict(null_p_value, nulls).partition(" (")
+    plain = {
+        "specific": "That is more than random directions do",
+        "not specific": "That does not stand out from what random directions do",
+    }
+    return f"{plain.get(word, f'There are {word}')} ({among}"
+
+
 def verdict(null_p_value: float, nulls: int) -> str:
     among = f"{p_value(null_p_value)} among {counted(nulls, 'random direction')}, uncorrected"
     if null_p_value <= SPECIFIC_P:

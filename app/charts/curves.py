@@ -91,7 +91,7 @@ def curves(
             parts.append(mark.mark_point(shape="square", size=420, color=INK, opacity=1))
         targets = base.mark_circle(size=500, opacity=0, cursor="pointer")
         parts.append(clickable(targets.encode(y=y, tooltip=tips)))
-    return alt.layer(*parts, height=420)
+    return alt.layer(*parts, height=390 + 14 * (len(colours) + len(references or {})))
 
 
 def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title: str) -> Drawing:

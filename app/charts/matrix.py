@@ -3,9 +3,10 @@
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, INK, Drawing, clickable, names_axis
+from probescope.app.charts.style import GREY, Drawing, clickable, names_axis
 
 _SIGNED = ["#B35806", "#F4F4F4", "#542788"]
+_PICKED = "#E69F00"
 _SHARES = ["#F4F4F4", "#1B5E8C"]
 
 
@@ -34,7 +35,9 @@ def matrix(
     columns = list(dict.fromkeys(table["column"]))
     across, down = names_axis(), names_axis()
     across.title, across.orient, down.title = column_title, "top", row_title
-    across.labelAngle = 0 if len(columns) <= 5 else -45 if write_cells else -90
+    # Slanted names need room, which the window's width tells before the chart is laid out.
+    slant = alt.ExprRef(f"windowSize()[0] < {400 + 30 * len(columns)} ? -90 : -45")
+    across.labelAngle = 0 if len(columns) <= 5 else slant if write_cells else -90
     base = alt.Chart(table).encode(
         x=alt.X("column:N", scale=alt.Scale(domain=columns), axis=across),
         y=alt.Y("row:N", scale=alt.Scale(domain=list(dict.fromkeys(table["row"]))), axis=down),
@@ -67,7 +70,7 @@ def matrix(
         )
         parts.append(words.encode(text="text:N"))
     if "pick" in table:
-        outline = base.mark_rect(filled=False, color=INK, strokeWidth=3)
+        outline = base.mark_rect(filled=False, color=_PICKED, strokeWidth=4)
         parts.append(outline.transform_filter("datum.picked"))
         parts.append(clickable(base.mark_rect(opacity=0, cursor="pointer")))
     return alt.layer(*parts, height=alt.Step(row_height))

@@ -68,15 +68,17 @@ def plane(table: pd.DataFrame, colours: dict[str, str], across: str, up: str) ->
     """`table` has `x`, `y` and `text`."""
     colours = {name: hue for name, hue in colours.items() if (table["series"] == name).any()}
     scale, axis = alt.Scale(zero=False), alt.Axis(grid=False, tickCount=5)
+    size = 26 if table["listed"].sum() > 100 else 60
     return (
         alt.Chart(table.sort_values("listed")[["x", "y", "series", "text", "listed"]], height=370)
-        .mark_point(filled=True, size=26, aria=False)
+        .mark_point(filled=True, aria=False)
         .encode(
             x=alt.X("x:Q", title=across, scale=scale, axis=axis),
             y=alt.Y("y:Q", title=up, scale=scale, axis=axis),
             color=series_colour(colours),
             shape=series_shape(colours),
-            opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.12)),
+            opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.18)),
+            size=alt.condition("datum.listed", alt.value(size), alt.value(20)),
             tooltip=[alt.Tooltip("text:N", title="Row"), alt.Tooltip("series:N", title="Kind")],
         )
     )

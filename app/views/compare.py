@@ -152,7 +152,7 @@ def _conflicts(runs: Sequence[Run], hues: dict[str, str]) -> None:
         ui.caption(
             f"{rule.capitalize()} rule, with 95% bands. "
             f"{_POSITIVE[statistic].format(endorsed=endorsed, rejected=rejected)} Each model gave "
-            "and judged its own answers, so no two are scored on the same conflicts."
+            "and judged its own answers, so the conflicts differ from one model to the next."
         )
     windows = [row for row in rows if row["layer"] is None]
     ui.table(

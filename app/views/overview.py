@@ -4,6 +4,7 @@ import streamlit as st
 
 from probescope.app import markup
 from probescope.app.findings import Finding, data_sizes, findings, missing_results
+from probescope.app.views import audit
 from probescope.app.views import elements as ui
 from probescope.app.wording import duration, model_name, without_paths
 from probescope.db.reader import Run
@@ -17,11 +18,15 @@ def show(run: Run) -> None:
         "(correctness, the model's own opinion, or a surface cue) and whether the model uses it."
     )
     ui.caption(f"Run {run.name}, on {model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC.")
-    if found := findings(run):
+    verdicts, found = audit.headline(run), findings(run)
+    if verdicts or found:
         ui.heading("Findings")
         ui.caption(
             "Square brackets hold 95% intervals. An AUC of 0.5 is chance, as is an MCC of 0."
         )
+        if verdicts:
+            told = [" ".join(verdicts)]
+            _finding(Finding("What does the audited probe read?", told, "Audit", [{}]))
         for finding in found:
             _finding(finding)
     if missing := missing_results(run):

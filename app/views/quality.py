@@ -126,7 +126,9 @@ def _at_chosen_layers(rows: Sequence[Row]) -> None:
         "AUC, true is the positive class. Mean difference, TTPD and supervised PCA know only true "
         "and false, so neither statements count against their MCC."
     )
-    ui.refusals([row for row in rows if row["metric"] in _TABLED], _name)
+    if refused := [row for row in rows if row["metric"] in _TABLED and row["status"] != "ok"]:
+        with st.expander("Why some are not estimable"):
+            ui.refusals(refused, lambda row: f"{_name(row)}: {METRICS[row['metric']]}")
     with st.expander("More metrics"):
         more = ("mcc_abstain_as_neither", "auc_neither", "coverage", "set_size")
         ui.table(lines(more), [row for row in rows if row["metric"] in more])
