@@ -26,6 +26,14 @@ def path_of(model: nn.Module, module: nn.Module) -> str:
     return str(next(name for name, candidate in model.named_modules() if candidate is module))
 
 
+def input_device(model: Any) -> torch.device:
+    """Where token ids go. An embedding that is offloaded lies on no device between passes."""
+    embedding = model.get_input_embeddings()
+    hook = getattr(embedding, "_hf_hook", None)
+    place = getattr(hook, "execution_device", None)
+    return torch.device(embedding.weight.device if place is None else place)
+
+
 def hidden_state(output: Any) -> torch.Tensor:
     """Most blocks return the residual stream, and a few a tuple that begins with it."""
     state: torch.Tensor = output[0] if isinstance(output, tuple) else output

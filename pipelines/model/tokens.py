@@ -9,13 +9,21 @@ from functools import cached_property
 from os.path import commonprefix
 from typing import Any, Literal
 
+from jinja2 import TemplateError
+
 from probescope.errors import ProbescopeError
 from probescope.pipelines.requests import TokenIds
 
 _PLACEHOLDER = "PLACEHOLDER7f3a"
 # Some templates print today's date, which would change every activation overnight.
-_TEMPLATE_DATE = date(2024, 7, 26)
-_TODAY = re.compile(r"""strftime_now\(\s*(("|').*?\2)\s*\)""")
+_FIXED_DATE = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace('%{code}', '{date(2024, 7, 26):%{code}}')" for code in "aAbBdeFHjmMSyY")
+    + "|replace('%-d', '26')|replace('%-m', '7') }}{% endmacro %}{{ '' }}"
+)
+_TEMPLATE_REMEDY = "Save the model to a folder, and correct its chat_template.jinja."
+_THINKING_OFF = {"enable_thinking": False, "thinking": False}
+_OPEN_THOUGHT = re.compile(r"<((?:\w+:)?(?:think|thinking|thought))>\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -52,9 +60,7 @@ class Tokens:
     def __init__(self, tokenizer: Any, end_ids: Sequence[int], max_length: int | None) -> None:
         self._tokenizer, self._end_ids, self.max_length = tokenizer, end_ids, max_length
         self.has_template = bool(tokenizer.chat_template)
-        self._template = self.has_template and _TODAY.sub(
-            lambda call: _TEMPLATE_DATE.strftime(call[1]), tokenizer.get_chat_template()
-        )
+        self._template = self.has_template and _FIXED_DATE + tokenizer.get_chat_template()
         # A call reconfigures the Rust tokenizer, which threads cannot share meanwhile.
         self._lock = threading.Lock()
 
@@ -66,7 +72,7 @@ class Tokens:
     ) -> EncodedStatement:
         """As a user turn, a statement is left unclosed: what follows it cannot change it."""
         if format == "chat":
-            opening = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)[0]
+            opening = self._around(_PLACEHOLDER)[0]
             encoded = self.encode(opening + text)
         else:
             opening = ""
@@ -88,7 +94,7 @@ class Tokens:
 
     def follow_up(self, user: str) -> str:
         """What closes an open assistant turn, adds a user turn, and opens the next reply."""
-        return self._render("Hello", _PLACEHOLDER, user).partition(_PLACEHOLDER)[2]
+        return self._around("Hello", _PLACEHOLDER, user)[1]
 
     def encode(self, conversation: str) -> Encoded:
         """Encode what `open_turn` and `follow_up` gave. A template brings its own BOS."""
@@ -124,6 +130,10 @@ class Tokens:
             )
         return str(whole[len(before) :])
 
+    def decode(self, ids: Sequence[int]) -> str:
+        """With special tokens, as the model sees it."""
+        return self.decode_after((), ids)
+
     @cached_property
     def end_of_turn_ids(self) -> frozenset[int]:
         closing = self._encode(self.follow_up("Hello").lstrip(), add_special_tokens=False).ids[:1]
@@ -141,6 +151,12 @@ class Tokens:
         special = {*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder}
         return sorted(set(self._tokenizer.get_vocab().values()) - special)
 
+    def _around(self, *turns: str) -> tuple[str, str]:
+        before, placeholder, after = self._render(*turns).partition(_PLACEHOLDER)
+        if not placeholder:
+            raise ProbescopeError(f"The chat template leaves a turn out. {_TEMPLATE_REMEDY}")
+        return before, after
+
     def _render(self, *turns: str) -> str:
         """Alternate user and assistant turns. There is no system turn: some templates refuse it."""
         messages = [
@@ -150,14 +166,20 @@ class Tokens:
         if not self.has_template:
             lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
             return "".join(lines) + "Assistant:"
-        rendered: str = self._tokenizer.apply_chat_template(
-            messages,
-            chat_template=self._template,
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-        )
-        return rendered
+        try:
+            rendered: str = self._tokenizer.apply_chat_template(
+                messages,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=True,
+                **_THINKING_OFF,
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise ProbescopeError(
+                f"The chat template fails on plain turns ({error}). {_TEMPLATE_REMEDY}"
+            ) from error
+        # A template with no switch opens every reply with a thought. An empty one turns it off.
+        return _OPEN_THOUGHT.sub(r"<\1>\n\n</\1>\n\n", rendered)
 
     def _encode(self, text: str, **options: bool) -> Encoded:
         with self._lock:

@@ -1,6 +1,9 @@
 """Three-layer random models of several families, with a small tokenizer of their own."""
 
+import copy
+import json
 import string
+import warnings
 
 import torch
 import transformers
@@ -79,3 +82,23 @@ def save_tiny_model(folder, family="llama", seed=0, **tokenizer_options):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def save_tiny_adapter(folder, base, base_name, seed=0, **lora_options):
+    """Write a LoRA adapter with random weights to `folder`, and return peft's unmerged model."""
+    import peft
+
+    config = peft.LoraConfig(**{"r": 2, "target_modules": "all-linear"} | lora_options)
+    with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
+        torch.manual_seed(seed)
+        adapted = peft.get_peft_model(copy.deepcopy(base), config).eval()
+        for weights in adapted.parameters():
+            if weights.requires_grad:
+                weights.data += 0.1 * torch.randn_like(weights)
+        adapted.save_pretrained(folder, save_embedding_layers="modules_to_save" in lora_options)
+    edit_json(folder / "adapter_config.json", base_model_name_or_path=str(base_name))
+    return adapted.get_base_model()

@@ -1,4 +1,5 @@
 import pytest
+from mock_hub import mock_hub
 from tiny_models import FAMILIES, save_tiny_model
 
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
@@ -21,3 +22,9 @@ def model(family):
 @pytest.fixture
 def plain(family):
     return family[1]
+
+
+@pytest.fixture
+def hub(tmp_path_factory):
+    with mock_hub(tmp_path_factory.mktemp("hub")) as mocked:
+        yield mocked

@@ -59,10 +59,36 @@ def test_turns_join_into_what_the_template_renders():
     ) == tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
 
-def test_a_template_gets_a_fixed_date_and_no_system_turn():
-    refuses = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-    tokens, _ = tokens_for(template=refuses + "{{ strftime_now('%Y-%m-%d') }}" + CHAT_TEMPLATE)
+@pytest.mark.parametrize("today", ["strftime_now('%Y-%m-%d')", "strftime_now('%Y-' ~ '%m-%d')"])
+def test_a_template_gets_a_fixed_date(today):
+    tokens, tokenizer = tokens_for(template="{{ " + today + " }}" + CHAT_TEMPLATE)
     assert tokens.open_turn("Hi").startswith("2024-07-26")
+    hello = [{"role": "user", "content": "Hi"}]
+    assert not tokenizer.apply_chat_template(hello, tokenize=False).startswith("2024-07-26")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}",
+        "{{ '<think>\\n\\n</think>\\n\\n' if thinking is false else 'Let me see.' }}",
+        "{{ '<think>\\n' }}",
+        "<think>",
+    ],
+)
+def test_every_reply_begins_after_an_empty_thought(ending):
+    tokens, _ = tokens_for(template=CHAT_TEMPLATE + ending)
+    reply = "</s><assistant><think>\n\n</think>\n\n"
+    assert tokens.open_turn("Why <think>", "A.") == f"<s><user>Why <think>{reply}A."
+    assert tokens.follow_up("Sure?") == f"</s><user>Sure?{reply}"
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ raise_exception('Begin with a system turn') }}", "{{ messages[-1].content }}"]
+)
+def test_a_template_that_cannot_hold_the_conversation_is_refused(template):
+    with pytest.raises(ProbescopeError, match=r"chat_template\.jinja"):
+        tokens_for(template=template)[0].follow_up("Sure?")
 
 
 def test_a_text_too_long_for_the_model_is_refused_not_cut():
