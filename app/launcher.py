@@ -1,7 +1,9 @@
 """Starting and stopping the dashboard's server."""
 
 import ipaddress
+import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -12,26 +14,30 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from probescope.app.serving import VARIABLE, Serving
 from probescope.db.reader import Run
 from probescope.db.results import run_files
 from probescope.errors import ProbescopeError
 
 _START_SECONDS = 120
 _OPTIONS = {
-    "server.headless": "true",
+    "server.headless": True,
     "server.fileWatcherType": "none",
-    "server.enableStaticServing": "false",
-    "server.enableAgentApi": "false",
-    "server.baseUrlPath": "",
-    "browser.gatherUsageStats": "false",
+    "server.enableStaticServing": False,
+    "server.enableAgentApi": False,
+    "server.enableCORS": True,
+    "server.maxWidgetStateSize": 1,  # MB
+    "browser.gatherUsageStats": False,
+    "client.allowedOrigins": [],  # of pages that may control a framed dashboard
     "client.showErrorDetails": "none",
     "client.showErrorLinks": "false",
     "client.toolbarMode": "viewer",
-    "global.developmentMode": "false",
-    "logger.enableRich": "false",  # Its tracebacks go to standard output, which is dropped.
-    "logger.hideWelcomeMessage": "true",
+    "global.developmentMode": False,
+    "logger.enableRich": False,  # Its tracebacks go to standard output, which is dropped.
+    "logger.hideWelcomeMessage": True,
     "logger.level": "error",
-    "runner.magicEnabled": "false",
+    "runner.magicEnabled": False,
+    "runner.postScriptGC": False,  # A full collection after each visitor's every poll.
     "theme.light.primaryColor": "#0072B2",
     "theme.dark.primaryColor": "#3D9BD6",
 }
@@ -40,6 +46,7 @@ _OPTIONS = {
 @dataclass(frozen=True)
 class Dashboard:
     url: str
+    serving: Serving
     process: subprocess.Popen[bytes]
 
     def wait(self) -> None:
@@ -52,35 +59,69 @@ class Dashboard:
 
 @contextmanager
 def dashboard(
-    path: Path, host: str = "127.0.0.1", port: int = 8501, live: bool = True
+    path: Path,
+    host: str = "127.0.0.1",
+    port: int = 8501,
+    *,
+    read_only: bool = False,
+    live: bool = False,
+    example: bool = False,
+    base_path: str = "",
+    public_host: str | None = None,
+    trusted_model: str | None = None,
 ) -> Iterator[Dashboard]:
-    """Serve a results folder, which may be empty, or one run file."""
+    """Serve a results folder, which may be empty, or one run file.
+
+    Whatever other machines can reach is read-only, and then has the live pages only if `live`.
+    """
     if run_files(path) == [path]:
-        Run(path).records("run_info")  # A damaged file is refused here, not in the browser.
+        Run(path).info  # noqa: B018  # A damaged file is refused here, not in the browser.
+    prefix = _prefix(base_path)
+    public = [] if public_host is None else [_host_name(public_host)]
     address = _free_address(host, port)
+    shared = read_only or bool(public) or not address.is_loopback
+    serving = Serving(live or not shared, shared, example, trusted_model)
     reachable = "localhost" if address.is_unspecified else host
+    # Otherwise a web page could reach the server by pointing its own name at this machine.
+    names = ["localhost", host, str(address), *public] if address.is_loopback or public else []
     options = _OPTIONS | {
         "server.address": str(address),
-        "server.port": str(port),
+        "server.port": port,
+        "server.baseUrlPath": prefix,
+        "server.allowedHosts": names,
+        "server.corsAllowedOrigins": [f"https://{name}" for name in public],  # any scheme or port
         "browser.serverAddress": reachable,
     }
-    command = [sys.executable, "-P", "-m", "probescope.app.server", "run"]
-    command += [str(Path(__file__).with_name("main.py"))]
-    command += [f"--{name}={value}" for name, value in options.items()]
-    if address.is_loopback:
-        # Otherwise a web page could reach the server by pointing its own name at this machine.
-        command += [f"--server.allowedHosts={name}" for name in ("localhost", host, address)]
-    command += ["--", str(path.resolve()), "live" if live else "stored"]
     # The server leaves when its input closes, which it does however this process ends.
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+        [sys.executable, "-P", "-m", "probescope.app.server", path.resolve(), json.dumps(options)],
+        env=os.environ | {VARIABLE: serving.json()},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
     ) as process:
         try:
             _wait_for_answer(process, reachable, port)
             name = f"[{reachable}]" if ":" in reachable else reachable
-            yield Dashboard(f"http://{name}:{port}", process)
+            yield Dashboard(f"http://{name}:{port}{prefix}", serving, process)
         finally:
             process.kill()  # It writes nothing, and may be deep in a forward pass.
+
+
+def _prefix(base_path: str) -> str:
+    """Empty, or with a slash before it and none after."""
+    prefix = f"/{base_path.strip('/')}".rstrip("/")
+    if not re.fullmatch(r"(/[\w~@-][\w~@.-]*)*", prefix, re.ASCII):
+        raise ProbescopeError(f"--base-path takes a path such as /probes, not '{base_path}'.")
+    return prefix
+
+
+def _host_name(public_host: str) -> str:
+    if found := re.fullmatch(r"([\w.-]+)(:\d+)?", public_host, re.ASCII):
+        return found[1].lower()
+    raise ProbescopeError(
+        f"--public-host takes a name such as lab.example.org, not '{public_host}'."
+    )
 
 
 def _free_address(host: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -105,7 +146,7 @@ def _wait_for_answer(process: subprocess.Popen[bytes], host: str, port: int) -> 
     while process.poll() is None and time.monotonic() < deadline:
         try:
             with closing(HTTPConnection(host, port, timeout=2)) as connection:
-                connection.request("GET", "/_stcore/health")
+                connection.request("GET", "/health")
                 if connection.getresponse().status == 200:
                     return
         except (OSError, HTTPException):

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from probescope.app.serving import serving
 from probescope.app.shell import show
 
-show(Path(sys.argv[1]), live=sys.argv[2] == "live")
+show(Path(sys.argv[1]), live=serving().live)

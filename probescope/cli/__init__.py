@@ -9,6 +9,7 @@ from probescope.cli.demo import demo
 from probescope.cli.export import export
 from probescope.cli.live import probe, steer
 from probescope.cli.make_statements import make_statements
+from probescope.cli.report import report
 from probescope.cli.run import run
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, serve, audit, probe, steer, export, sql, make_statements):
+for command in (demo, run, serve, audit, probe, steer, export, report, sql, make_statements):
     app.command()(command)
 
 

@@ -1,32 +1,75 @@
 """`probescope serve` and `probescope sql`: commands that need only stored results."""
 
-import ipaddress
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from probescope import api
-from probescope.cli.terminal import AsJson, print_json
+from probescope.cli.terminal import AsJson, print_json, printable
 
 _PATH_HELP = "A run file or a results folder."
 
 
 def serve(
-    path: Annotated[Path, typer.Argument(help=_PATH_HELP)] = Path("results"),
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            help=f"{_PATH_HELP} Default: results, or with --example, the example alone."
+        ),
+    ] = None,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Leave out the pages that run the model.")
+        bool,
+        typer.Option("--read-only", help="For sharing: stored results only, and no model."),
+    ] = False,
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="When read-only, bring back the live pages, with limits."),
+    ] = False,
+    example: Annotated[
+        bool, typer.Option("--example", help="Show the example run that comes with probescope.")
     ] = False,
     host: Annotated[
-        str, typer.Option(help="Any address but loopback implies --read-only.")
+        str, typer.Option(help="The address to listen on. Any but loopback implies --read-only.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8501,
+    base_path: Annotated[
+        str, typer.Option(metavar="PREFIX", help="Serve under a path, such as /probes.")
+    ] = "",
+    public_host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The host name that visitors use, through a reverse proxy. Implies --read-only.",
+        ),
+    ] = None,
+    trust_remote_code: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="Let the live pages run the code in this one model's repository."
+        ),
+    ] = None,
 ) -> None:
     """Serve the dashboard."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # How a container is asked to stop.
     from probescope.app.launcher import dashboard
+    from probescope.pipelines.example_run import EXAMPLE_RUN
 
-    with dashboard(path, host, port, live=not read_only and _is_loopback(host)) as server:
-        print(f"The dashboard is at {server.url}; Ctrl-C stops it.", flush=True)
+    with dashboard(
+        path or (EXAMPLE_RUN if example else Path("results")),
+        host,
+        port,
+        read_only=read_only,
+        live=live,
+        example=example,
+        base_path=base_path,
+        public_host=public_host,
+        trusted_model=trust_remote_code,
+    ) as server:
+        kind = "read-only dashboard" if server.serving.shared else "dashboard"
+        print(f"The {kind} is at {server.url}; Ctrl-C stops it.", flush=True)
         server.wait()
 
 
@@ -41,11 +84,5 @@ def sql(
         print_json(results.records(query))
         return
     rows = results.sql(query)
-    print(rows.to_string(index=False, na_rep="NULL") if len(rows) else "No rows.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    text = rows.to_string(index=False, na_rep="NULL") if len(rows) else "No rows."
+    print(printable(text))

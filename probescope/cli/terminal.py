@@ -1,5 +1,6 @@
 """Progress bars and JSON for the terminal. Results go to stdout, and all else to stderr."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -31,6 +34,11 @@ def open_run(path: Path) -> "Run":
         example = f", such as {found[0]}" if found else ", made by `probescope run`"
         raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file{example}.")
     return Run(found[0])
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, since a terminal would obey them. Lines are kept."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_json(value: object) -> None:

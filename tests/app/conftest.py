@@ -6,6 +6,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
+from probescope.app.serving import VARIABLE, Serving
 from probescope.db.reader import Run
 
 
@@ -54,7 +55,8 @@ class Page:
 @pytest.fixture
 def visit(monkeypatch):
     def open_page(path, title, mode="live"):
-        monkeypatch.setattr(sys, "argv", ["main.py", str(path), mode])
+        monkeypatch.setattr(sys, "argv", ["main.py", str(path)])
+        monkeypatch.setenv(VARIABLE, Serving(live=mode == "live", shared=mode != "live").json())
         return Page(title)
 
     return open_page

@@ -1,0 +1,22 @@
+"""How this dashboard was started. The launcher tells its server through the environment."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+VARIABLE = "PROBESCOPE_SERVING"
+
+
+@dataclass(frozen=True)
+class Serving:
+    live: bool = True  # the pages that run the model are on
+    shared: bool = False  # visitors may be strangers
+    example: bool = False  # the example run is shown beside the served runs
+    trusted_model: str | None = None  # the one model whose own code may run
+
+    def json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def serving() -> Serving:
+    return Serving(**json.loads(os.environ.get(VARIABLE, "{}")))

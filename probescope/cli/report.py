@@ -1,0 +1,42 @@
+"""`probescope report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from probescope.errors import ProbescopeError
+
+
+def report(
+    path: Annotated[Path, typer.Argument(help="A run file, or a results folder for all its runs.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Default: NAME-report.html, here. Only an earlier report is ever overwritten.",
+        ),
+    ] = None,
+) -> None:
+    """Write the findings, charts and provenance as one HTML file that opens offline."""
+    from probescope.app import report as page
+    from probescope.db.reader import Run
+    from probescope.db.results import run_files
+    from probescope.pipelines.exchange.output import new_file
+
+    runs = [Run(file) for file in run_files(path)]
+    if not runs:
+        raise ProbescopeError(f"{path} holds no runs. Make one with `probescope run`.")
+    out = out or Path(f"{path.resolve().name if path.is_dir() else path.stem}-report.html")
+    if out.exists() and not _begins_with(out, page.OPENING.encode()):
+        raise ProbescopeError(f"{out} exists, and is not a probescope report. Give another --out.")
+    with new_file(out, replace=True) as draft:
+        draft.write_text(page.report(runs), encoding="utf-8")
+    print(f"Wrote {out}.")
+
+
+def _begins_with(path: Path, opening: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening
