@@ -1,24 +1,29 @@
 """Steering the model now, along any direction of the run."""
 
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 import streamlit as st
 
-from probescope.app import markup
-from probescope.app.charts.forest import among_nulls
-from probescope.app.charts.style import GREY, colour
-from probescope.app.steering_wording import BETA3, EXPLANATION, verdict
+from probescope.app.steering_wording import EXPLANATION
 from probescope.app.views import elements as ui
-from probescope.app.wording import counted, direction_name, number, sourced_direction, span
+from probescope.app.views import live_work
+from probescope.app.views.live_steering_results import Results
+from probescope.app.wording import sourced_direction
 from probescope.db.reader import Run
-from probescope.pipelines.live.model import live_model
-from probescope.pipelines.live.steering import MAX_DOSE, MAX_STATEMENTS, steer_live, steerable
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.steering.effects import SteeringEffect
+from probescope.errors import ProbescopeError
+from probescope.pipelines.live.dose_response import DoseResponse, dose_response
+from probescope.pipelines.live.limits import MAX_DOSE, SHARED
+from probescope.pipelines.live.steering import check_request, steerable
+from probescope.pipelines.steering.effects import Direction
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
+_DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)
+_COUNTS = (1, 2, 4, 8, 24, 100, 500)
+_SHARED_LIMITS = (
+    f"A request may have {SHARED.statements} statements of {SHARED.characters} characters, with "
+    f"objects of {SHARED.object_tokens} tokens, and uses up to {SHARED.nulls} random directions."
+)
 
 
 def show(run: Run) -> None:
@@ -27,27 +32,50 @@ def show(run: Run) -> None:
     if choices.empty:
         ui.absent(run, "directions to steer along", "Run a study with --statements.")
         return
-    request = _request(choices)
+    dataset, along, dose = _menus(run, choices)
+    typed = live_work.Typed("steering", {"text": _EXAMPLES})
+    statements, pressed = _statements(typed)
+    live_work.say_which_model(run, _SHARED_LIMITS)
+
     memory = ui.key("steered", run.info.created_at)
-    pressed = st.button("Steer", type="primary")
-    progress = st.empty()
-    if pressed:
+    left, right = st.columns([6, 1], vertical_alignment="center")
+    with left:
+        status = live_work.Status()
+    cancel, results = right.empty(), Results()
+    if pressed or typed.arrived:
         st.session_state.pop(memory, None)
+    if not pressed:
+        if state := st.session_state.get(memory):
+            if state.fraction < 1:
+                with left:
+                    ui.notice(f"Cancelled at {state.fraction:.0%}. Steer starts anew.", "warning")
+            results.draw(state)
+        return
 
-        def listen(title: str, done: int, total: int) -> None:
-            progress.html(markup.notice(title, "info", done / total))
+    limits = live_work.limits()
+    check_request(dose, statements, limits)
+    typed.keep({} if isinstance(statements, int) else {"text": "\n".join(statements)})
+    st.session_state[memory] = DoseResponse("", 0.0)
+    cancel.button("Cancel", width="stretch")  # Any click ends the script, and the work with it.
+    try:
+        with live_work.steps(
+            run,
+            lambda model: dose_response(run, model, dataset, along, dose, statements, limits),
+            status,
+            long=True,
+        ) as steps:
+            for state in steps:
+                st.session_state[memory] = state
+                status.say(state.doing, state.fraction)
+                results.draw(state)
+    except ProbescopeError:
+        del st.session_state[memory]
+        raise
+    finally:
+        cancel.empty()
 
-        with progress, st.spinner("Loading the model. The first time takes a while."):
-            model = live_model(run, Progress(listen))
-        try:
-            st.session_state[memory] = steer_live(run, model, **request)
-        finally:
-            progress.empty()
-    if memory in st.session_state:
-        _result(st.session_state[memory])
 
-
-def _request(choices: pd.DataFrame) -> dict[str, Any]:
+def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
     first, second, third, fourth = st.columns([2, 4, 2, 2])
     with first:
         dataset = ui.choose("Dataset", choices["dataset"])
@@ -65,83 +93,33 @@ def _request(choices: pd.DataFrame) -> dict[str, Any]:
         )
     with third:
         layer = ui.choose("Layer", sorted(layers[along]), default=layers[along][0], scope=along)
-    dose = fourth.number_input("Dose", 0.0, MAX_DOSE, 3.0, 1.0, key="dose", persist_state="session")
-    kind = st.segmented_control(
-        "Statements",
-        ["Held out", "Typed"],
-        default="Held out",
-        required=True,
-        key="statement kind",
-        persist_state="session",
-    )
+    with fourth:
+        doses = sorted({*_DOSES, *map(float, run.info.study["steering"]["doses"])})
+        dose = ui.choose("Dose", doses, "{:g}".format, default=3.0, scope="live")
+    return dataset, Direction(*along, layer), dose
+
+
+def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
+    first, second, _ = st.columns([1, 1, 3])
+    with first:
+        default = "typed" if typed.arrived else "held-out"
+        kind = ui.switch(
+            "Statements",
+            ["held-out", "typed"],
+            lambda kind: kind.replace("-", " ").capitalize(),
+            default=default,
+        )
     statements: int | list[str]
-    if kind == "Typed":
-        statements = st.text_area(
-            "True statements, one a line, with the object in square brackets",
-            _EXAMPLES,
-            key="typed statements",
-            persist_state="session",
-        ).splitlines()
-    else:
-        statements = st.columns(4)[0].number_input(
-            "How many, at most", 1, MAX_STATEMENTS, 8, key="held out", persist_state="session"
-        )
-    named = dict(zip(("source", "direction", "rule"), along, strict=True))
-    return {**named, "dataset": dataset, "layer": layer, "dose": dose, "statements": statements}
-
-
-def _result(effect: SteeringEffect) -> None:
-    did, along = effect.did, effect.along
-    name = sourced_direction(along.source, along.direction, along.rule)
-    ui.heading("Result")
-    ui.caption(
-        f"{name}, layer {along.layer}, dose {effect.dose:g}, on {counted(did.n, 'statement')}. A "
-        f"dose of 1 is {number(effect.sigma)}: one standard deviation of the calibration "
-        f"statements of {effect.dataset} along the direction."
-    )
-    bounds = f"95% interval {span(did.low, did.high, 3)}"
-    if did.low is None:
-        bounds = "no interval: " + ("one statement" if did.n == 1 else "the effects do not vary")
-    ui.tiles(
-        ("Effect β3, in nats", number(did.beta3, 3), bounds, colour(along.direction)),
-        (
-            "Locality: KL divergence",
-            number(effect.locality.value, 4),
-            "smaller is more local",
-            GREY,
-        ),
-    )
-    if effect.null_p_value is not None:
-        ui.notice(f"Against random directions: {verdict(effect.null_p_value, len(effect.nulls))}.")
-    left, right = st.columns([2, 3], gap="medium")
-    with left:
-        means = {
-            "Correct object": (did.correct_plus, did.correct_minus),
-            "Random tokens": (did.random_plus, did.random_minus),
-        }
-        ui.table(
-            [
-                {"Tokens": tokens, "Added": number(plus, 3), "Subtracted": number(minus, 3)}
-                for tokens, (plus, minus) in means.items()
-            ]
-        )
-        ui.caption("Mean change in log-probability, against no steering.")
-    with right:
-        series = direction_name(along.direction)
-        row = {"row": f"Layer {along.layer}", "series": series, "value": did.beta3}
-        table = pd.DataFrame([asdict(did) | row | {"nulls": [n.beta3 for n in effect.nulls]}])
-        ui.chart(among_nulls(table, {series: colour(along.direction)}, BETA3))
-        ui.caption("Grey ticks are random directions, steered as far on the same statements.")
-    ui.table(
-        [
-            {
-                "Statement": statement.text,
-                "Object": statement.object,
-                "Correct, added": number(statement.correct_plus, 3),
-                "Correct, subtracted": number(statement.correct_minus, 3),
-                "Random, added": number(statement.random_plus, 3),
-                "Random, subtracted": number(statement.random_minus, 3),
-            }
-            for statement in effect.statements
-        ]
-    )
+    if kind == "held-out":
+        typed.keep({})
+        with second:
+            counts = [count for count in _COUNTS if count <= live_work.limits().statements]
+            statements = ui.choose("How many, at most", counts, default=8, parameter="count")
+    with st.form("steering", border=False):
+        if kind == "typed":
+            statements = st.text_area(
+                "True statements, one a line, with the object in square brackets",
+                key=typed.key("text"),
+                persist_state="session",
+            ).splitlines()
+        return statements, st.form_submit_button("Steer", type="primary", key=typed.button)

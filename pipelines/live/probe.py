@@ -1,22 +1,26 @@
-"""A run's stored probe on a typed statement."""
+"""A run's stored probes on typed statements. One forward pass serves every probe and layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.statement_file import check_text, plain_text
+from probescope.pipelines.datasets.cells import plain_text
+from probescope.pipelines.live.limits import OWN, check_typed
+from probescope.pipelines.live.stored_probes import StoredProbes, stored_probes
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.veracity.corpus import encode
 from probescope.pipelines.veracity.rows import LABELS, OUTCOMES
-from probescope.pipelines.veracity.scoring import predict, score_bags, token_verdicts
-from probescope.pipelines.veracity.stored import load_calibration, load_probe
+from probescope.pipelines.veracity.scoring import Scores, predict, score_bags, token_verdicts
+from probescope.pipelines.veracity.stored import find_fit
+from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
+
+UNFAMILIAR_P = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,88 @@ class Verdict:
     conformal_set: tuple[str, ...]
     outcome: str  # a label, or "abstain"
     tokens: tuple[TokenScores, ...]  # their texts add up to `text`
+    familiarity_p: float | None  # None until the run's directions stage is published
+
+    @property
+    def unfamiliar(self) -> bool:
+        return self.familiarity_p is not None and self.familiarity_p <= UNFAMILIAR_P
+
+
+@dataclass(frozen=True)
+class ProbedStatement:
+    """All that the probes make of a text. Nothing here needs the model again."""
+
+    text: str
+    pieces: tuple[str, ...]  # each token's text
+    unread: int  # tokens before the bag
+    scores: dict[tuple[str, int], Scores]  # by probe and layer
+    familiarity_p: float | None
+
+    def verdict(self, stored: StoredProbes, probe: str, layer: int, alpha: float) -> Verdict:
+        if not 0 < alpha < 1:
+            raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
+        scores, calibration = self.scores[probe, layer], stored.fits[probe, layer].calibration
+        predictions = predict(scores, calibration, alpha)
+        verdicts = token_verdicts(scores, calibration, alpha)
+
+        known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
+        heads = [label for label in known if label in scores.tokens]
+        tokens = [TokenScores(piece, None, ()) for piece in self.pieces[: self.unread]] + [
+            TokenScores(
+                piece,
+                {head: float(scores.tokens[head][at]) for head in heads},
+                tuple(head for head in heads if verdicts[head][at] == 1),
+            )
+            for at, piece in enumerate(self.pieces[self.unread :])
+        ]
+        assert predictions.p_values is not None
+        (kept,) = prediction_sets(predictions.p_values, alpha)
+        return Verdict(
+            self.text,
+            stored.dataset,
+            probe,
+            layer,
+            float(alpha),
+            {label: float(np.exp(predictions.log_probs[0, at])) for label, at in known.items()},
+            {label: float(predictions.p_values[0, at]) for label, at in known.items()},
+            tuple(label for label, at in known.items() if kept[at]),
+            OUTCOMES[predictions.outcomes[0]],
+            tuple(tokens),
+            self.familiarity_p,
+        )
+
+    def so_far(self, stored: StoredProbes, probe: str, layer: int) -> dict[str, Floats]:
+        """Each label's probability, had the text ended at each token of its bag."""
+        fit = stored.fits[probe, layer]
+        heads = np.column_stack([self.scores[probe, layer].tokens[h] for h in fit.probe.heads])
+        pooled = np.maximum.accumulate(heads) if fit.pooling == "bag" else heads
+        return dict(zip(fit.probe.classes, fit.probe.probabilities(pooled).T, strict=True))
+
+
+def read_statements(
+    stored: StoredProbes, model: CachedModel, texts: Sequence[str]
+) -> list[ProbedStatement]:
+    for text in texts:
+        check_typed("statement", text, OWN.characters)
+    texts = [plain_text(text) for text in texts]
+    encoded = [encode(model, text, None, stored.format) for text in texts]
+    readings = model.read([Reading(e.ids, e.bag) for e in encoded], stored.layers, "Reading")
+    by_layer = {layer: readings.bags(layer) for layer in stored.layers}
+    probed = []
+    for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
+        bags = {layer: both.select(np.array([number])) for layer, both in by_layer.items()}
+        scores = {
+            (name, layer): score_bags(fit.probe, bags[layer], [fit.pooling])[fit.pooling]
+            for (name, layer), fit in stored.fits.items()
+        }
+        familiarity_p = None
+        if stored.familiarity:
+            layer, familiarity = stored.familiarity
+            familiarity_p = float(familiarity.p_values(bags[layer])[0])
+        pieces = token_texts(text, [tokens.spans[position] for position in tokens.own])
+        unread = len(tokens.own) - len(tokens.bag)
+        probed.append(ProbedStatement(text, tuple(pieces), unread, scores, familiarity_p))
+    return probed
 
 
 def probe_statement(
@@ -52,82 +138,14 @@ def probe_statement(
     alpha: float | None = None,
 ) -> Verdict:
     """By default: the run's first dataset, the probe's chosen layer, and the study's alpha."""
-    info = run.info
-    fit = _find_fit(run, dataset, probe, layer)
-    dataset, layer, pooling = fit["dataset"], fit["layer"], fit["pooling"]
-    alpha = info.study["veracity"]["alpha"] if alpha is None else alpha
-    if not 0 < alpha < 1:
-        raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
-    if model.checkpoint.revision != info.model_revision:
-        raise ProbescopeError(
-            f"These are not the weights of {info.model} that the run's probes were fitted on. "
-            "Load that revision, or make the run again."
-        )
-    text = plain_text(text)
-    try:
-        check_text(text)
-    except ProbescopeError as error:
-        raise ProbescopeError(f"Cannot probe this: {error}") from None
-
-    encoded = encode(model, text, None, info.study["veracity"]["format"])
-    bags = model.read([Reading(encoded.ids, encoded.bag)], [layer], "Reading").bags(layer)
-    scores = score_bags(load_probe(run, dataset, probe, layer), bags, [pooling])[pooling]
-    calibration = load_calibration(run, dataset, probe, layer, pooling)
-    predictions = predict(scores, calibration, alpha)
-    verdicts = token_verdicts(scores, calibration, alpha)
-
-    known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
-    heads = [label for label in known if label in scores.tokens]
-    pieces = token_texts(text, [encoded.spans[position] for position in encoded.own])
-    unread = len(encoded.own) - len(encoded.bag)
-    tokens = [TokenScores(piece, None, ()) for piece in pieces[:unread]] + [
-        TokenScores(
-            piece,
-            {head: float(scores.tokens[head][at]) for head in heads},
-            tuple(head for head in heads if verdicts[head][at] == 1),
-        )
-        for at, piece in enumerate(pieces[unread:])
-    ]
-    assert predictions.p_values is not None
-    (kept,) = prediction_sets(predictions.p_values, alpha)
-    return Verdict(
-        text,
-        dataset,
-        probe,
-        layer,
-        float(alpha),
-        {label: float(np.exp(predictions.log_probs[0, at])) for label, at in known.items()},
-        {label: float(predictions.p_values[0, at]) for label, at in known.items()},
-        tuple(label for label, at in known.items() if kept[at]),
-        OUTCOMES[predictions.outcomes[0]],
-        tuple(tokens),
-    )
+    fit = find_fit(run, dataset, probe, layer)
+    stored = stored_probes(run, fit["dataset"])
+    (probed,) = read_statements(stored, model, [text])
+    alpha = run.info.study["veracity"]["alpha"] if alpha is None else alpha
+    return probed.verdict(stored, probe, fit["layer"], alpha)
 
 
 def token_texts(text: str, spans: Sequence[tuple[int, int]]) -> list[str]:
     """Cut `text` between tokens. A character of several tokens goes to the last of them."""
     cuts = [min(end, start) for (_, end), (start, _) in pairwise(spans)]
     return [text[a:b] for a, b in pairwise(accumulate([0, *cuts, len(text)], max))]
-
-
-def _find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> dict[str, Any]:
-    columns = ["dataset", "probe", "layer", "pooling", "chosen", "status", "reason"]
-    fits = [fit for fit in run.records("fitted_probes", columns) if fit["layer"] is not None]
-    if not fits:
-        raise ProbescopeError(
-            f"The run '{run.name}' has no probe on activations. "
-            "Make a run with --statements, or let this one go on if it has some."
-        )
-    wanted = {"dataset": dataset or fits[0]["dataset"], "probe": probe, "layer": layer}
-    for column, value in wanted.items():
-        choices = list(dict.fromkeys(fit[column] for fit in fits))
-        if value is not None and value not in choices:
-            raise ProbescopeError(
-                f"The run has no {column} {value!r} that can read typed text. "
-                f"Choose from: {', '.join(map(str, sorted(choices)))}."
-            )
-        fits = [fit for fit in fits if value is None or fit[column] == value]
-    fit = max(fits, key=lambda fit: fit["chosen"])
-    if fit["status"] != "ok":
-        raise ProbescopeError(f"{probe} was not fitted at layer {fit['layer']}. {fit['reason']}")
-    return fit

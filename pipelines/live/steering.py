@@ -8,8 +8,9 @@ import pandas as pd
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.live.limits import MAX_DOSE, OWN, Limits, check_typed
 from probescope.pipelines.settings import suggestion
-from probescope.pipelines.steering.cases import held_out_targets, typed_targets
+from probescope.pipelines.steering.cases import Target, held_out_targets, typed_targets
 from probescope.pipelines.steering.effects import (
     Direction,
     SteeringEffect,
@@ -17,9 +18,6 @@ from probescope.pipelines.steering.effects import (
     rank_among_nulls,
 )
 from probescope.pipelines.steering.layers import ranked_directions
-
-MAX_STATEMENTS = 500
-MAX_DOSE = 100.0
 
 
 def steerable(run: Run) -> pd.DataFrame:
@@ -83,16 +81,29 @@ def steer_live(
 ) -> SteeringEffect:
     """Steer that many held-out statements, or the typed ones, and rank the effect among nulls."""
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)
-    if not (math.isfinite(dose) and 0 <= dose <= MAX_DOSE):
-        raise ProbescopeError(f"Give a dose from 0 to {MAX_DOSE:g}. Both signs are always run.")
-    if not 0 < (statements if isinstance(statements, int) else len(statements)) <= MAX_STATEMENTS:
-        raise ProbescopeError(f"Steer from 1 to {MAX_STATEMENTS} statements at a time.")
-    if isinstance(statements, int):
-        targets = held_out_targets(run, model, dataset, statements)
-    else:
-        targets = typed_targets(run, model, statements)
+    check_request(dose, statements, OWN)
+    targets = targets_of(run, model, dataset, statements)
     (effect,) = measure(run, model, dataset, targets, [(along, dose)])
     return rank_among_nulls(run, model, targets, effect)
+
+
+def check_request(dose: float, statements: int | Sequence[str], limits: Limits) -> None:
+    """Needs no model, so that a refusal is quick."""
+    if not (math.isfinite(dose) and 0 <= dose <= MAX_DOSE):
+        raise ProbescopeError(f"Give a dose from 0 to {MAX_DOSE:g}. Both signs are always run.")
+    typed = [] if isinstance(statements, int) else [line for line in statements if line.strip()]
+    if not 0 < (statements if isinstance(statements, int) else len(typed)) <= limits.statements:
+        raise ProbescopeError(f"Steer from 1 to {limits.statements} statements at a time.")
+    for line in typed:
+        check_typed("statement", line, limits.characters)
+
+
+def targets_of(
+    run: Run, model: CachedModel, dataset: str, statements: int | Sequence[str]
+) -> list[Target]:
+    if isinstance(statements, int):
+        return held_out_targets(run, model, dataset, statements)
+    return typed_targets(run, model, statements)
 
 
 def _datasets(run: Run) -> list[str]:

@@ -19,6 +19,7 @@ _WORD = re.compile(r"\w(?:\S*\w)?")
 class Target:
     statement_id: int | None  # None when typed
     text: str
+    opening: str  # the text up to the end of the steered token
     object: str
     case: SteeringCase
 
@@ -75,7 +76,7 @@ def _case(
     span: tuple[int, int] | None,
     format: Literal["plain", "chat"],
     seed: int,
-) -> tuple[str, SteeringCase] | None:
+) -> tuple[str, str, SteeringCase] | None:
     if span is None:
         words = list(_WORD.finditer(text))
         if not words:
@@ -91,4 +92,4 @@ def _case(
     case = SteeringCase(
         encoded.ids[:start], tuple(Continuation(ids, len(ids)) for ids in continuations)
     )
-    return text[span[0] : span[1]], case
+    return text[: encoded.spans[start - 1][1]], text[span[0] : span[1]], case

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -54,6 +53,13 @@ class SteeringEffect:
     def specific(self) -> bool:
         return self.null_p_value is not None and self.null_p_value <= SPECIFIC_P
 
+    @property
+    def null_band(self) -> float | None:
+        """The absolute beta3 that a specific effect exceeds; with too few nulls, their largest."""
+        sizes = sorted((abs(null.beta3) for null in self.nulls), reverse=True)
+        beyond = int(round(SPECIFIC_P * (len(sizes) + 1), 9))
+        return sizes[max(beyond - 1, 0)] if sizes else None
+
 
 def measure(
     run: Run,
@@ -64,36 +70,12 @@ def measure(
 ) -> list[SteeringEffect]:
     """The effect of each (direction, dose). All of them must be of one layer, to share passes."""
     layer = arms[0][0].layer
-    sigmas = [_stored(run, "dose_scales", "sigma", along, dataset=dataset) for along, _ in arms]
-    vectors = [
-        dose * sigma * np.array(_stored(run, "directions", "steer", along))
-        for (along, dose), sigma in zip(arms, sigmas, strict=True)
-    ]
-    title = f"Steering layer {layer}"
-    cells, divergence = steered_cells(model, targets, layer, np.array(vectors), title)
-    study = run.info.study
-    rng = seeded(study["seed"], "locality", dataset)
-    weights = group_weights(np.arange(len(targets)), study["replicates"], rng)
+    scaled = [dose_of_one(run, dataset, along) for along, _ in arms]
+    vectors = [dose * sigma * steer for (_, dose), (sigma, steer) in zip(arms, scaled, strict=True)]
+    outcomes = steered_cells(model, targets, layer, np.array(vectors), f"Steering layer {layer}")
     return [
-        SteeringEffect(
-            dataset,
-            along,
-            dose,
-            sigma,
-            difference_in_differences(outcomes),
-            summarise(weights @ kl / len(targets)),
-            tuple(
-                SteeredStatement(
-                    target.statement_id,
-                    target.text,
-                    target.object,
-                    **dict(zip(CELLS, row, strict=True)),
-                    locality_kl=own_kl,
-                )
-                for target, row, own_kl in zip(targets, outcomes.tolist(), kl.tolist(), strict=True)
-            ),
-        )
-        for (along, dose), sigma, outcomes, kl in zip(arms, sigmas, cells, divergence, strict=True)
+        effect_of(run, dataset, arm, sigma, targets, cells, divergence)
+        for arm, (sigma, _), cells, divergence in zip(arms, scaled, *outcomes, strict=True)
     ]
 
 
@@ -102,13 +84,53 @@ def rank_among_nulls(
 ) -> SteeringEffect:
     """Steer as far along each stored null direction, on the same statements and random tokens."""
     along = effect.along
-    rows = run.records("null_directions", source=along.source, rule=along.rule, layer=along.layer)
-    vectors = np.array([row["vector"] for row in sorted(rows, key=lambda row: row["draw"])])
+    vectors = effect.dose * effect.sigma * null_vectors(run, along)
     title = f"Random directions beside {along.direction}, dose {effect.dose:g}"
-    cells, _ = steered_cells(
-        model, targets, along.layer, effect.dose * effect.sigma * vectors, title
+    return ranked(effect, steered_cells(model, targets, along.layer, vectors, title)[0])
+
+
+def dose_of_one(run: Run, dataset: str, along: Direction) -> tuple[float, Floats]:
+    """Sigma, and the vector of length 1."""
+    (scale,) = run.records("dose_scales", ["sigma"], **asdict(along), dataset=dataset)
+    (direction,) = run.records("directions", ["steer"], **asdict(along))
+    return scale["sigma"], np.array(direction["steer"])
+
+
+def null_vectors(run: Run, along: Direction) -> Floats:
+    rows = run.records("null_directions", source=along.source, rule=along.rule, layer=along.layer)
+    return np.array([row["vector"] for row in sorted(rows, key=lambda row: row["draw"])])
+
+
+def effect_of(
+    run: Run,
+    dataset: str,
+    arm: tuple[Direction, float],
+    sigma: float,
+    targets: Sequence[Target],
+    cells: Floats,
+    divergence: Floats,
+) -> SteeringEffect:
+    """From one vector's part of what `steered_cells` gives."""
+    study = run.info.study
+    rng = seeded(study["seed"], "locality", dataset)
+    weights = group_weights(np.arange(len(targets)), study["replicates"], rng)
+    statements = tuple(
+        SteeredStatement(
+            target.statement_id,
+            target.text,
+            target.object,
+            **dict(zip(CELLS, row, strict=True)),
+            locality_kl=kl,
+        )
+        for target, row, kl in zip(targets, cells.tolist(), divergence.tolist(), strict=True)
     )
-    nulls = tuple(map(difference_in_differences, cells))
+    locality = summarise(weights @ divergence / len(targets))
+    did = difference_in_differences(cells)
+    return SteeringEffect(dataset, *arm, sigma, did, locality, statements)
+
+
+def ranked(effect: SteeringEffect, null_cells: Floats) -> SteeringEffect:
+    nulls = tuple(map(difference_in_differences, null_cells))
     p_value = rank_p_value(abs(effect.did.beta3), np.abs([null.beta3 for null in nulls]))
     return replace(effect, nulls=nulls, null_p_value=p_value)
 
@@ -122,8 +144,3 @@ def steered_cells(
     plus, minus = np.split(steered.log_probs - steered.baseline, 2)
     cells = np.stack([plus[..., 0], minus[..., 0], plus[..., 1], minus[..., 1]], axis=-1)
     return cells, np.mean(np.split(steered.divergence, 2), axis=0)
-
-
-def _stored(run: Run, table: str, column: str, along: Direction, **equals: object) -> Any:
-    (row,) = run.records(table, [column], **asdict(along), **equals)
-    return row[column]

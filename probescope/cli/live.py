@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from probescope.cli.terminal import AsJson, print_json, progress_bar
-from probescope.errors import ProbescopeError
+from probescope.cli.terminal import AsJson, open_run, print_json, progress_bar
 
 if TYPE_CHECKING:
-    from probescope.db.reader import Run
     from probescope.pipelines.live.probe import Verdict
     from probescope.pipelines.steering.effects import SteeringEffect
 
@@ -19,6 +17,14 @@ RunPath = Annotated[
 ]
 Dataset = Annotated[str | None, typer.Option(help="Default: the run's first set of statements.")]
 Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on training rows.")]
+Trusted = Annotated[
+    str | None,
+    typer.Option(
+        "--trust-remote-code",
+        metavar="MODEL",
+        help="Let this model run its own code, if it is the one that the run names.",
+    ),
+]
 
 
 def probe(
@@ -30,16 +36,18 @@ def probe(
     dataset: Dataset = None,
     layer: Layer = None,
     alpha: Annotated[float | None, typer.Option(help="Default: the study's.")] = None,
+    trusted_model: Trusted = None,
     as_json: AsJson = False,
 ) -> None:
     """Probe one statement: true, false or neither."""
     from probescope.pipelines.live.model import live_model
     from probescope.pipelines.live.probe import probe_statement
 
-    run = _open_run(run_path)
-    verdict = probe_statement(run, live_model(run), text, dataset, probe, layer, alpha)
+    run = open_run(run_path)
+    model = live_model(run, trusted_model=trusted_model)
+    verdict = probe_statement(run, model, text, dataset, probe, layer, alpha)
     if as_json:
-        print_json(asdict(verdict))
+        print_json(asdict(verdict) | {"unfamiliar": verdict.unfamiliar})
     else:
         _print_verdict(verdict)
 
@@ -66,6 +74,7 @@ def steer(
     rule: Annotated[
         str | None, typer.Option(help="absolute or relative, for the W directions.")
     ] = None,
+    trusted_model: Trusted = None,
     as_json: AsJson = False,
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
@@ -73,12 +82,12 @@ def steer(
     from probescope.pipelines.live.steering import find_direction, steer_live
     from probescope.pipelines.progress import Progress
 
-    run = _open_run(run_path)
+    run = open_run(run_path)
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)
     with progress_bar() as listen:
         effect = steer_live(
             run,
-            live_model(run, Progress(listen)),
+            live_model(run, Progress(listen), trusted_model),
             dataset=dataset,
             **asdict(along),
             dose=dose,
@@ -90,17 +99,6 @@ def steer(
         _print_effect(effect)
 
 
-def _open_run(path: Path) -> "Run":
-    from probescope.db.reader import Run
-    from probescope.db.results import run_files
-
-    found = run_files(path)
-    if len(found) != 1:
-        example = f", such as {found[0]}" if found else ", made by `probescope run`"
-        raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file{example}.")
-    return Run(found[0])
-
-
 def _print_verdict(verdict: "Verdict") -> None:
     print(
         f"{verdict.probe}, fitted on {verdict.dataset}, layer {verdict.layer}: {verdict.outcome}\n"
@@ -109,7 +107,10 @@ def _print_verdict(verdict: "Verdict") -> None:
     for label, probability in verdict.probabilities.items():
         print(f"{label:10}{probability:12.3f}{verdict.p_values[label]:13.3f}")
     print(f"\nConformal set at alpha {verdict.alpha:g}: {{{', '.join(verdict.conformal_set)}}}")
-    print("Its coverage holds for statements like the calibration rows, not for any typed text.\n")
+    print("Its coverage holds for statements like the calibration rows, not for any typed text.")
+    if verdict.unfamiliar:
+        print(f"Warning: this text is unlike those rows (p = {verdict.familiarity_p:.3f}).")
+    print()
     heads = next(token.scores for token in verdict.tokens if token.scores)
     print(f"{'token':20}" + "".join(f"{'is-' + head:>12}" for head in heads))
     for token in verdict.tokens:

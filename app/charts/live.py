@@ -1,0 +1,100 @@
+"""The charts of the live pages."""
+
+import json
+from collections.abc import Sequence
+
+import altair as alt
+import pandas as pd
+
+from probescope.app.charts.style import GREY, INK, LABELS, Drawing, series_colour, series_shape
+
+
+def token_layers(table: pd.DataFrame, tokens: Sequence[str]) -> Drawing:
+    """`table` has `position` (into `tokens`), `token`, `layer`, `series` and `probability`."""
+    layers = sorted(set(table["layer"].tolist()))
+    colours = {label.capitalize(): hue for label, hue in LABELS.items()}
+    colours = {name: hue for name, hue in colours.items() if name in set(table["series"])}
+    names = alt.Axis(
+        title=None,
+        labelExpr=f"{json.dumps(list(tokens))}[datum.value]",
+        labelLimit=0,
+        labelOverlap=False,
+        labelFontSize=13,
+        labelColor=alt.ExprRef("luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"),
+    )
+    base = alt.Chart(table).encode(
+        x=alt.X("layer:O", title="Layer", axis=alt.Axis(orient="top", labelAngle=0)),
+        y=alt.Y("position:O", axis=names),
+        tooltip=[
+            alt.Tooltip("token:N", title="Token"),
+            alt.Tooltip("layer:O", title="Layer"),
+            alt.Tooltip("series:N", title="Likeliest label"),
+            alt.Tooltip("probability:Q", title="Probability", format=".3f"),
+        ],
+    )
+    strength = alt.Scale(domain=[1 / 3, 1], range=[0.05, 0.8])
+    cells = base.mark_rect().encode(
+        color=series_colour(colours),
+        opacity=alt.Opacity("probability:Q", scale=strength, legend=None),
+    )
+    room = f"width / {len(layers)}"
+    words = base.transform_calculate(
+        text=f"{room} < 10 ? '' : slice(datum.series, 0, 1)"
+        f" + ({room} < 40 ? '' : ' ' + format(100 * datum.probability, '.0f'))"
+    ).mark_text(color=INK, fontSize=11, aria=False)
+    return alt.layer(cells, words.encode(text="text:N"), height=alt.Step(26))
+
+
+def among_answers(
+    table: pd.DataFrame, colours: dict[str, str], typed: tuple[float, float]
+) -> Drawing:
+    """`table` has `w_meta`, `w_truth` and `series`; `typed` is one more point, in that order."""
+    scale, axis = alt.Scale(zero=False, padding=16), alt.Axis(grid=False, tickCount=5)
+    place = {
+        "x": alt.X("w_meta:Q", title="Score along W_meta (opinion)", scale=scale, axis=axis),
+        "y": alt.Y("w_truth:Q", title="Score along W_truth (correctness)", scale=scale, axis=axis),
+    }
+    points = alt.Chart(table).mark_point(filled=True, size=32, opacity=0.65, aria=False)
+    own = alt.Chart(pd.DataFrame([typed], columns=["w_meta", "w_truth"]))
+    tips = [
+        alt.Tooltip("w_meta:Q", title="Your answer along W_meta", format=".2f"),
+        alt.Tooltip("w_truth:Q", title="Along W_truth", format=".2f"),
+    ]
+    lines = {"color": GREY, "strokeDash": [4, 4], "aria": False}
+    return alt.layer(
+        points.encode(**place, color=series_colour(colours), shape=series_shape(colours)),
+        own.mark_rule(**lines).encode(x=place["x"]),
+        own.mark_rule(**lines).encode(y=place["y"]),
+        own.mark_point(size=260, strokeWidth=3, color=INK, opacity=1).encode(**place, tooltip=tips),
+        own.mark_text(text="Yours", dy=-19, fontWeight="bold", color=INK).encode(**place),
+        height=460,
+    )
+
+
+def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
+    """`table` has `dose`, `value`, `low`, `high`, `null_low` and `null_high`, or NaN."""
+    band = "Random directions"
+    colours = {name: hue, band: GREY}
+    x = alt.X("dose:Q", title="Dose, in standard deviations", axis=alt.Axis(grid=False))
+    axis = alt.Axis(tickCount=5, format="~g")
+
+    def y(field: str) -> alt.Y:
+        return alt.Y(f"{field}:Q", title=title, axis=axis)
+
+    own = alt.Chart(table.assign(series=name)).encode(x=x, color=series_colour(colours))
+    nulls = alt.Chart(table.dropna(subset="null_low").assign(series=band)).encode(
+        x=x, y=y("null_low"), y2="null_high:Q", color=series_colour(colours)
+    )
+    tips = [
+        alt.Tooltip("dose:Q", title="Dose", format=".3~g"),
+        alt.Tooltip("value:Q", title="Value", format=".4f"),
+        alt.Tooltip("low:Q", title="95% interval from", format=".4f"),
+        alt.Tooltip("high:Q", title="95% interval to", format=".4f"),
+    ]
+    return alt.layer(
+        nulls.mark_area(opacity=0.3),
+        own.mark_rule(strokeWidth=2, aria=False).encode(y=y("low"), y2="high:Q"),
+        own.mark_line(strokeWidth=2, aria=False).encode(y=y("value")),
+        own.mark_point(filled=True, size=60, opacity=1).encode(y=y("value"), tooltip=tips),
+        height=340,
+    )
