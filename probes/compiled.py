@@ -10,10 +10,9 @@ R = TypeVar("R")
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile on first call, free of the GIL, and with sums reordered so that they vectorise."""
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}}
-    try:
-        dispatcher = njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the install nor the home folder can be written to
-        dispatcher = njit(**options)(function)
+    """Compile on first call, free of the GIL, and with sums reordered so that they vectorise.
+
+    numba's cache would save under three seconds a process, and is made of pickles.
+    """
+    dispatcher = njit(nogil=True, fastmath={"reassoc", "contract"}, no_cfunc_wrapper=True)(function)
     return cast(Callable[P, R], dispatcher)

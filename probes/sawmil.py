@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,11 +29,15 @@ LEAST_POSITIVE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class _Head:
+class Head:
+    bag_fit: HingeFit
     fit: HingeFit
     eta: float
     mask_ignored: bool
-    flat: bool
+
+    @property
+    def flat(self) -> bool:
+        return self.bag_fit.flat or self.fit.flat
 
 
 class SawMIL(ProbeEstimator):
@@ -69,11 +74,11 @@ class SawMIL(ProbeEstimator):
         codes = self._encode(labels)
         mask = bags.flat_mask(masks)
         scaler = Scaler.fit(bags.tokens, bags.repeats)
-        means = _bag_means(bags.tokens, bags.index, bags.offsets)
-        solver = HingeSolver(bags.tokens, scaler, means)
+        solver = bag_solver(bags, scaler)
+        fit = partial(fit_head, solver, bags, mask, self.C, self.eta)
         positives = [codes == code for code in range(len(self.classes_))]
         with ThreadPoolExecutor() as pool:
-            heads = list(pool.map(lambda own: self._fit_head(solver, bags, own, mask), positives))
+            heads = list(pool.map(fit, positives))
         if all(head.flat for head in heads):
             raise NotEstimableError(NO_DIRECTION)
         weights = np.array([head.fit.weights for head in heads])
@@ -92,18 +97,6 @@ class SawMIL(ProbeEstimator):
         }
         return self
 
-    def _fit_head(self, solver: HingeSolver, bags: Bags, positive: Bools, mask: Bools) -> _Head:
-        inside = np.repeat(positive, bags.lengths)
-        eta = float(mask[inside].mean() if self.eta is None else self.eta)
-        if eta == 0:
-            raise NotEstimableError("The masks mark no token of one class; mark some, or set eta.")
-        first = solver.solve(bag_rows(bags, positive, self.C))
-        distinct, where = np.unique(bags.index[inside], return_inverse=True)
-        picked = np.zeros_like(inside)
-        picked[inside], ignored = relabel(solver.scores(first, distinct)[where], mask[inside], eta)
-        last = solver.solve(token_rows(bags, picked, self.C))
-        return _Head(last, eta, ignored, first.flat or last.flat)
-
     def _head_scores(self, X: Any) -> Floats:
         bags = self._bags(X, reset=False)
         return bags.maximum(self.probe_.scores(bags.tokens))
@@ -115,6 +108,26 @@ class SawMIL(ProbeEstimator):
                 return Bags.singletons(validate_data(self, X, reset=reset, **FLOAT_ROWS))
             X = Bags.merge(list(items))
         return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)
+
+
+def bag_solver(bags: Bags, scaler: Scaler) -> HingeSolver:
+    """Its points are the distinct tokens, and then each bag's mean."""
+    return HingeSolver(bags.tokens, scaler, _bag_means(bags.tokens, bags.index, bags.offsets))
+
+
+def fit_head(
+    solver: HingeSolver, bags: Bags, mask: Bools, C: float, eta: float | None, positive: Bools
+) -> Head:
+    inside = np.repeat(positive, bags.lengths)
+    eta = float(mask[inside].mean() if eta is None else eta)
+    if eta == 0:
+        raise NotEstimableError("The masks mark no token of one class; mark some, or set eta.")
+    first = solver.solve(bag_rows(bags, positive, C))
+    distinct, where = np.unique(bags.index[inside], return_inverse=True)
+    picked = np.zeros_like(inside)
+    picked[inside], ignored = relabel(solver.scores(first, distinct)[where], mask[inside], eta)
+    last = solver.solve(token_rows(bags, picked, C))
+    return Head(first, last, eta, ignored)
 
 
 def bag_rows(bags: Bags, positive: Bools, C: float) -> HingeRows:
