@@ -8,10 +8,10 @@ from probescope.pipelines.study import read_study
 _OBJECTS = {"true": ["Latvia", "Ice"], "false": ["Peru", "12"], "neither": ["cold", "No"]}
 
 
-def write_statements(path):
+def write_statements(path, subjects=80):
     rng = np.random.default_rng(0)
     lines = ["statement,label,subject,object"]
-    for _ in range(80):
+    for _ in range(subjects):
         city = "".join(rng.choice(list("abcdefgh"), 5)).title()
         for label, objects in _OBJECTS.items():
             place, verb = rng.choice(objects), rng.choice(["is", "is not"])
