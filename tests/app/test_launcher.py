@@ -1,13 +1,17 @@
+import os
 import signal
 import socket
 import subprocess
 import sys
 from http.client import HTTPConnection
+from unittest.mock import patch
 
 import pytest
 from ports import free_port
 
 from probescope.app.launcher import dashboard
+from probescope.app.serving import Serving, serving
+from probescope.cli import app
 from probescope.errors import ProbescopeError
 
 PARENT = """
@@ -58,4 +62,37 @@ def test_a_missing_path_or_a_damaged_file_is_refused_before_serving(tmp_path):
         pass
     path.write_text("not a database")
     with pytest.raises(ProbescopeError, match=r"bad\.duckdb is damaged"), dashboard(path):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("flags", "live", "shared"),
+    [
+        ("", True, False),
+        ("--live --host localhost --base-path probes/", True, False),
+        ("--read-only", False, True),
+        ("--read-only --live", True, True),
+        ("--host 0.0.0.0", False, True),
+        ("--host 0.0.0.0 --live", True, True),
+        ("--public-host Lab.example.org:8443", False, True),
+    ],
+)
+def test_whatever_others_can_reach_is_read_only(tmp_path, flags, live, shared):
+    arguments = ["serve", str(tmp_path), "--port", str(free_port()), "--trust-remote-code", "a/b"]
+    with (
+        patch("subprocess.Popen", side_effect=OSError) as start,
+        patch("signal.signal"),
+        pytest.raises(OSError),
+    ):
+        app([*arguments, *flags.split()], standalone_mode=False)
+    with patch.dict(os.environ, start.call_args.kwargs["env"]):
+        assert serving() == Serving(live, shared, trusted_model="a/b")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"base_path": "/a b"}, {"base_path": "/../a"}, {"public_host": "https://lab.example.org/a"}],
+)
+def test_a_malformed_prefix_or_name_is_refused_with_an_example(tmp_path, option):
+    with pytest.raises(ProbescopeError, match="such as"), dashboard(tmp_path, **option):
         pass

@@ -6,14 +6,15 @@ from run_files import write_run
 
 import probescope
 from probescope import ProbescopeError
+from probescope.cli.stored import sql
 from probescope.db.reader import Run
 
 NOTE = {"source": "s", "note": "Text"}
 READERS = pytest.mark.parametrize(
     "read",
     [
-        lambda path, sql: Run(path).query_records(sql),
-        lambda path, sql: probescope.open(path.parent).records(sql),
+        lambda path, query: Run(path).query_records(query),
+        lambda path, query: probescope.open(path.parent).records(query),
     ],
     ids=["run", "folder"],
 )
@@ -21,10 +22,10 @@ READERS = pytest.mark.parametrize(
 
 @pytest.fixture
 def changed(tmp_path):
-    def change(sql):
+    def change(script):
         path = write_run(tmp_path / "a.duckdb", notes=[NOTE])
         with duckdb.connect(path) as connection:
-            connection.execute(sql)
+            connection.execute(script)
         return path
 
     return change
@@ -100,3 +101,12 @@ def test_a_query_neither_reads_nor_writes_other_files(tmp_path):
     for query in (f"FROM read_text('{secret}')", f"COPY notes TO '{tmp_path}/out.csv'"):
         with pytest.raises(ProbescopeError, match="Permission"):
             results.sql(query)
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_text_in_a_run_cannot_command_the_terminal(tmp_path, capsys, as_json):
+    note = NOTE | {"note": "a\x1b[2Jb\x07\x9b\r\u202e"}
+    sql(write_run(tmp_path / "a.duckdb", notes=[note]), "FROM notes", as_json)
+    printed = capsys.readouterr().out
+    assert "[2Jb" in printed
+    assert printed.replace("\n", "").isprintable()

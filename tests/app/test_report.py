@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import pytest
+from dashboard_runs import MARKUP
+from playwright.sync_api import sync_playwright
+from run_files import write_run
+from visits import launch
+
+from probescope import ProbescopeError
+from probescope.app.findings import findings, missing_results
+from probescope.cli.report import report
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from probescope.cli import main; main()"
+
+
+@pytest.fixture(scope="module")
+def written(full, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH, "report", full.path], cwd=folder, check=True
+    )
+    return folder / "full-report.html"
+
+
+@pytest.fixture(scope="module")
+def opened(written):
+    """The page, and every request and complaint of the browser."""
+    with sync_playwright() as playwright, launch(playwright) as browser:
+        page, events = browser.new_page(offline=True), []
+        page.on("request", lambda request: events.append(request.url))
+        page.on("console", lambda message: events.append(message.text))
+        page.goto(written.as_uri())
+        yield page, events
+
+
+def test_it_opens_offline_and_shows_markup_as_typed(opened, written):
+    page, events = opened
+    assert events == [written.as_uri()]
+    assert page.locator("script, img, image, iframe, link, a:not([href^='#'])").count() == 0
+    assert page.get_by_text("hi", exact=True).count() == 0
+    assert page.get_by_role("cell", name=MARKUP, exact=True).count() > 0
+    assert any("<b>hi</b>" in text for text in page.locator("svg text").all_text_contents())
+
+
+def test_it_says_what_the_dashboard_says(opened, full):
+    text = opened[0].locator("body").text_content()
+    told = [sentence for finding in findings(full) for sentence in finding.answer]
+    reasons = [row["Why"] for row in missing_results(full)]
+    assert told
+    assert reasons
+    assert [part for part in [*told, *reasons, full.info.study_hash] if part not in text] == []
+
+
+def test_a_table_s_cells_are_those_of_their_row_and_column(opened, full):
+    section = opened[0].locator("section", has=opened[0].locator("#run-0-conflict-auc"))
+    table = section.locator("table").last
+    line = table.locator("tr", has_text="maths → maths").locator("td").all_text_contents()
+    cells = dict(zip(table.locator("th").all_text_contents(), line, strict=True))
+    place = {"source": "maths", "target": "maths", "rule": "relative", "layer": None}
+    for statistic, column in [("meta_sj", "W_meta → SJ"), ("truth_oc", "W_truth → OC")]:
+        (row,) = full.records("conflict_auc", statistic=statistic, **place)
+        expected = f"{row['value']:.2f} [{row['low']:.2f} to {row['high']:.2f}]"
+        assert cells[column].split() == expected.split()
+
+
+def test_it_holds_no_local_path(written, full, tmp_path_factory):
+    private = str(tmp_path_factory.getbasetemp())
+    assert private in full.info.model
+    assert private not in written.read_text(encoding="utf-8")
+
+
+def test_it_overwrites_an_earlier_report_and_nothing_else(tmp_path):
+    stages = [{"position": 0, "stage": "a", "title": "Probes on cities"}]
+    path, out = write_run(tmp_path / "a.duckdb", stages=stages), tmp_path / "out.html"
+    report(path, out)
+    assert "Not computed: Probes on cities" in out.read_text(encoding="utf-8")
+    write_run(tmp_path / "b.duckdb")
+    report(tmp_path, out)
+    assert out.read_text(encoding="utf-8").count("<h1") == 2
+    before = path.read_bytes()
+    with pytest.raises(ProbescopeError, match="not a probescope report"):
+        report(path, path)
+    assert path.read_bytes() == before
