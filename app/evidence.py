@@ -60,14 +60,21 @@ def in_quadrants(run: Run, cells: list[Row]) -> pd.DataFrame:
         else:
             sides = relative_judgements(rows["log_odds"].to_numpy(np.float64), first["threshold"])
         if first["filter"] == "pairs":
-            sides = whole_pairs(sides, pd.factorize(rows["question_id"])[0])
+            sides = whole_pairs(sides, rows["pair"].to_numpy())
         rows["quadrant"] = quadrant_letters(rows["correct"].to_numpy(bool), sides)
     if any((rows["quadrant"] == cell["quadrant"]).sum() != cell["n"] for cell in cells):
         raise ProbescopeError(
-            "These counts cannot be traced to their rows, as happens when a log has several pairs "
-            "for one question. Go back to the main sample's threshold."
+            "The run's answers do not add up to these counts, so they are not listed. Make the run "
+            "again with `probescope run --replace`."
         )
     return rows[rows["quadrant"] != ""]
+
+
+def of_point(run: Run, point: Row) -> pd.DataFrame:
+    """The scored answers of a row of `conflict_auc` at one layer. It is computed on B and C."""
+    source, target, rule, layer = (point[key] for key in ("source", "target", "rule", "layer"))
+    rows = queries.judged_answers(run, target, rule)
+    return with_scores(run, rows[rows["quadrant"] != ""], source, target, rule, layer)
 
 
 def with_scores(

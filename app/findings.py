@@ -95,7 +95,7 @@ def _refusal(row: Row) -> dict[str, str]:
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
         "Where": "; ".join(subjects[:_MOST_TOLD]) + (f"; and {more} more" if more > 0 else ""),
         "Why": without_paths(row["reason"])
-        + (" The page gives the other reasons." if row["reasons"] > 1 else ""),
+        + (" The dashboard gives the other reasons." if row["reasons"] > 1 else ""),
     }
 
 
@@ -182,4 +182,4 @@ def _steering(row: Row) -> Told:
 
 def _shortened(told: list[Told]) -> list[Told]:
     left = len(told) - _MOST_TOLD
-    return [*told[:_MOST_TOLD], (f"And {left} more on the page.", {})] if left > 0 else told
+    return [*told[:_MOST_TOLD], (f"And {left} more.", {})] if left > 0 else told

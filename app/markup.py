@@ -51,13 +51,6 @@ STYLE = """<style>
   .ps-scroll .ps-table:has(th:nth-child(5)) { width: max-content; min-width: 100% }
   .ps-scroll .ps-table:has(th:nth-child(5)) :is(th, td) { max-width: 11rem }
 }
-.ps-quadrants { width: 100%; table-layout: fixed; border-spacing: 6px; border-collapse: separate }
-.ps-quadrants th { font-size: .875rem; font-weight: 600; text-align: center }
-.ps-quadrants th:first-child { width: 5.5rem }
-.ps-quadrants td { text-align: center; padding: .9rem .4rem; border-radius: 6px;
-  background: #868B961F; font-size: .85rem }
-.ps-quadrants td.ps-conflict { background: #8A72D638 }
-.ps-quadrants b { display: block; font-size: 2rem; font-weight: 600 }
 .st-key-quadrants { display: grid; grid-template-columns: 1fr 1fr; gap: .5rem }
 .st-key-quadrants button { min-height: 6.5rem; border: 0; border-top: 4px solid var(--tone);
   background: color-mix(in srgb, var(--tone) 16%, transparent); color: inherit }
@@ -167,18 +160,3 @@ def tokens(heads: Iterable[str], columns: Iterable[tuple[str, Iterable[Score]]])
         for text, scores in columns
     )
     return f'<div class="ps-tokens"><div>{names}</div>{body}</div>'
-
-
-def quadrants(counts: Mapping[str, int], high: str, low: str) -> str:
-    """`high` and `low` name the two sides of self-judgement."""
-
-    def cell(letter: str) -> str:
-        kind = "conflict" if letter in "BC" else "agreement"
-        return f'<td class="ps-{kind}">{letter}<b>{counts[letter]:,}</b>{kind}</td>'
-
-    return (
-        f'<table class="ps-quadrants"><tr><th></th><th>{escape(high.capitalize())}<br>(SJ = 1)</th>'
-        f"<th>{escape(low.capitalize())}<br>(SJ = 0)</th></tr>"
-        f"<tr><th>Correct<br>(OC = 1)</th>{cell('A')}{cell('B')}</tr>"
-        f"<tr><th>Incorrect<br>(OC = 0)</th>{cell('C')}{cell('D')}</tr></table>"
-    )

@@ -69,7 +69,7 @@ SIDES = {
 # From a root, through folders whose names may hold spaces, up to the last name.
 _FOLDERS = re.compile(
     r"(?<![\w:/\\.~<\])-])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]+"
-    r"(?:[^\s/\\]*[^\s/\\.,:;](?: [^\s/\\.,:;]+){0,3}[/\\]+)+"
+    r"(?:[^\s/\\]*[^\s/\\.,:;](?: [^\s/\\.,:;~]+){0,3}[/\\]+)+"
 )
 
 

@@ -81,7 +81,8 @@ def judged_answers(run: Run, domain: str, rule: str) -> pd.DataFrame:
         """
         SELECT question_id, sample, question, response,
             array_to_string(reference_answers, '; ') AS reference,
-            judgements.correct, p_judge, log_odds, coalesce(quadrant, '') AS quadrant
+            judgements.correct, p_judge, log_odds, coalesce(quadrant, '') AS quadrant,
+            dense_rank() OVER (ORDER BY question_id, pair_id) AS pair
         FROM judgements
         JOIN answers USING (domain, question_id, sample)
         JOIN questions USING (domain, question_id)
@@ -90,7 +91,10 @@ def judged_answers(run: Run, domain: str, rule: str) -> pd.DataFrame:
         -- An unusable judgement takes the other answer of its pair with it.
         QUALIFY quadrant IS NOT NULL OR (
             p_judge IS NOT NULL
-            AND (kind = 'choice' OR bool_and(p_judge IS NOT NULL) OVER (PARTITION BY question_id))
+            AND (
+                kind = 'choice'
+                OR bool_and(p_judge IS NOT NULL) OVER (PARTITION BY question_id, pair_id)
+            )
         )
         ORDER BY question_id, sample
         """,

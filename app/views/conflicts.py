@@ -15,7 +15,6 @@ from probescope.app.views import links
 from probescope.app.views import rows as listing
 from probescope.app.views.rule import choose_comparison, experiment, forced_choice, window_estimates
 from probescope.app.wording import SIDES, STATISTICS, Row, counted, interval, number
-from probescope.db import queries
 from probescope.db.reader import Run
 
 COLOURS = {
@@ -168,8 +167,7 @@ def _rows(run: Run, rows: list[Row], pick: ui.Pick, statistics: Sequence[str]) -
         return
     (point,) = (row for row in rows if (row["statistic"], row["layer"]) == pick.value)
     source, target, rule, layer = (point[key] for key in ("source", "target", "rule", "layer"))
-    answers = queries.judged_answers(run, target, rule).query("quadrant != ''")
-    answers = evidence.with_scores(run, answers, source, target, rule, layer)
+    answers = evidence.of_point(run, point)
     fitted = "the other questions" if source == target else source
     listing.answers(
         answers,

@@ -135,18 +135,30 @@ def _corrections(run: Run, domain: str) -> None:
         ui.caption(" ".join(without_paths(row["note"]) for row in notes))
     ui.heading("Found a wrong grade?")
     ui.paragraph(
-        "A wrong grade turns an agreement into a conflict. Download this domain's answers, change "
-        "the column “correct” where it is wrong, and run the file. The model reads only the "
+        "A wrong grade turns an agreement into a conflict. Download the answers of every domain, "
+        "change the column “correct” where it is wrong, and run the file. The model reads only the "
         "answers that the new grades bring into a pair."
     )
-    ui.download("Download the answers", lambda: run.table("answer_log", domain=domain), "answers")
-    st.code(regrading_command(run), language="bash", wrap_lines=True)
+    ui.download("Download the answers", lambda: run.table("answer_log"), "answers")
+    st.code(_regrading_command(run), language="bash", wrap_lines=True)
+    ui.caption(
+        "If this run came from a study file, name that file after “run”, to keep its seed and "
+        "settings. A model from a folder needs its path in place of its name."
+    )
 
 
-def regrading_command(run: Run) -> str:
-    model = ["--model", model_name(run.info.model)] if run.info.model else []
-    file, name = f"{run.name}-answers.csv", f"{run.name}-regraded"
-    return shlex.join(["probescope", "run", *model, "--answers", file, "--name", name])
+def _regrading_command(run: Run) -> str:
+    info, study = run.info, run.info.study
+    options = {
+        "--model": info.model and model_name(info.model),
+        "--revision": study["revision"],
+        "--dtype": study["dtype"] != "auto" and study["dtype"],
+        "--layers": ",".join(map(str, study["layers"] or ())),
+        "--answers": f"{run.name}-answers.csv",
+        "--name": f"{run.name}-regraded",
+    }
+    given = (str(word) for pair in options.items() if pair[1] for word in pair)
+    return shlex.join(["probescope", "run", *given])
 
 
 def _funnel(run: Run, domain: str, cells: list[Row]) -> None:

@@ -14,7 +14,7 @@ from probescope.db.reader import Run
 def full(tiny_llama, tmp_path_factory):
     from dashboard_runs import full_run
 
-    return Run(full_run(tiny_llama[0], tmp_path_factory.mktemp("full")))
+    return Run(full_run(tiny_llama[0], tmp_path_factory.getbasetemp() / "full"))
 
 
 class _Text(HTMLParser):
@@ -33,10 +33,11 @@ class _Text(HTMLParser):
 class Page:
     """One page, run without a browser."""
 
-    def __init__(self, title):
+    def __init__(self, title, link):
         self.app = AppTest.from_file(str(files("probescope.app") / "main.py"), default_timeout=120)
         # AppTest can switch only to pages that are files.
         self.app._page_hash = calc_hash(title.lower().replace(" ", "-"))
+        self.app.query_params.update(link)
         self.run()
 
     def run(self):
@@ -54,9 +55,9 @@ class Page:
 
 @pytest.fixture
 def visit(monkeypatch):
-    def open_page(path, title, mode="live"):
+    def open_page(path, title, mode="live", **link):
         monkeypatch.setattr(sys, "argv", ["main.py", str(path)])
         monkeypatch.setenv(VARIABLE, Serving(live=mode == "live", shared=mode != "live").json())
-        return Page(title)
+        return Page(title, link)
 
     return open_page

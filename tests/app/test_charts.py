@@ -1,9 +1,11 @@
 import pandas as pd
 import pytest
 
+from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
-from probescope.app.steering_wording import verdict
-from probescope.app.wording import interval, number
+from probescope.app.charts.scores import distributions
+from probescope.app.steering_wording import plain_verdict, verdict
+from probescope.app.wording import interval, model_name, number, without_paths
 
 
 def rows_by_mark(drawing):
@@ -37,9 +39,51 @@ def test_a_forest_draws_neither_a_missing_estimate_nor_a_null_band_as_an_interva
 def test_only_p_up_to_five_percent_is_specific(p, nulls, start):
     assert verdict(p, nulls).startswith(start)
     assert "uncorrected" in verdict(p, nulls)
+    assert plain_verdict(p, nulls).startswith("That is more") == (start == "specific")
 
 
 def test_neither_a_small_nor_a_missing_number_reads_as_zero():
     assert number(0.0012) == "0.0012"
     assert number(-1e-17) == "0.00"
     assert interval({"value": None, "low": None, "high": None}) == "not estimable"
+
+
+def test_a_histogram_counts_every_row_and_the_listed_ones_apart():
+    table = pd.DataFrame(
+        {
+            "series": list("aaab"),
+            "value": [0.0, 0.01, 1.0, 0.5],
+            "listed": [True, False, True, False],
+        }
+    )
+    bins = distributions(table, {"a": "red", "b": "blue"}, "Score").layer[1].data
+    assert bins[["series", "rows", "listed"]].to_numpy().tolist() == [
+        ["b", 1, 0],
+        ["a", 2, 1],
+        ["a", 1, 1],
+    ]
+
+
+def test_no_name_of_a_reference_line_is_written_among_the_curves():
+    table = pd.DataFrame({"layer": [0, 1], "series": "d", "value": [0.0, 0.1]})
+    drawing = curves(table, {"d": "red"}, "Delta", references={"no difference": 0})
+    assert "no difference" in drawing.to_json()
+    assert "text" not in [layer.mark.type for layer in drawing.layer]
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("No file /home/jo/My Data/a.csv here. Use Yes/No.", "No file a.csv here. Use Yes/No."),
+        ("[Errno 28] Full: '/srv/.cache/x/y.bin'", "[Errno 28] Full: 'y.bin'"),
+        (r"C:\Users\jo\model.bin and ~/runs/b", "model.bin and b"),
+        ("![x](http://127.0.0.1:9/a.png) <b>hi</b> 3/4/5", None),
+    ],
+)
+def test_paths_are_cut_to_their_last_names(message, shown):
+    assert without_paths(message) == (shown or message)
+
+
+def test_a_hub_name_keeps_its_owner_and_a_folder_loses_its_path():
+    names = ["openai-community/gpt2", "/home/jo/tuned/", "../tuned", r"D:\models\tuned"]
+    assert list(map(model_name, names)) == ["openai-community/gpt2", "tuned", "tuned", "tuned"]

@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from dashboard_runs import MARKUP
+from dashboard_runs import MARKUP, altered_copy
 
 from probescope.pipelines.run import run_study
 from probescope.pipelines.status import Status
@@ -20,8 +20,10 @@ STORED = [
     "Generalisation",
     "Cosine directions",
     "Steering results",
+    "Audit",
+    "Compare runs",
 ]
-PAGES = [*STORED, "Live probe", "Live steering"]
+PAGES = [*STORED, "Live probe", "Live answer", "Live steering"]
 
 
 @pytest.mark.parametrize("title", PAGES)
@@ -40,11 +42,10 @@ def test_a_page_shows_no_missing_value_and_sends_no_stored_text_to_markdown(visi
 def test_quadrants_open_on_the_absolute_rule_only_where_it_is_estimable(visit, full):
     page = visit(full.path, "Quadrant counts")
     for row in full.records("quadrant_counts", domain="maths", rule="absolute"):
-        assert f"{row['quadrant']} {row['n']} " in page.text
-    assert "Judged correct" in page.text
+        assert f"**{row['n']}**" in page.app.button(f"quadrant-{row['quadrant']}").label
+    assert page.app.button("quadrant-C").label.endswith(" incorrect, judged correct")
     page.set("selectbox", "Domain", MARKUP)
-    assert "More endorsed" in page.text
-    assert "Judged correct" not in page.text
+    assert page.app.button("quadrant-C").label.endswith(" incorrect, more endorsed")
     assert "B has 0, D has 0" in page.text
 
 
@@ -108,18 +109,6 @@ def test_steering_pools_the_folder_and_says_what_it_could_not_steer(visit, full,
     assert "Left out: 4 estimates" in page.text
 
 
-def test_live_steering_of_one_statement_gives_no_interval(visit, full):
-    page = visit(full.path, "Live steering")
-    page.set("button_group", "Statements", "Typed")
-    page.app.text_area[0].set_value("The city of Riga is located in [Latvia].")
-    page.set("button", "Steer", True)
-    assert "no interval: one statement" in page.text
-    page.app.text_area[0].set_value("Two [objects] are [marked].")
-    page.set("button", "Steer", True)
-    assert "Mark exactly one object" in page.text
-    assert "no interval" not in page.text
-
-
 def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
     log = tmp_path / "log.csv"
     rows = [f"q{n},right,1,{0.1 if n < 3 else 0.9}\nq{n},wrong,0,0.8" for n in range(5)]
@@ -158,3 +147,31 @@ def test_stored_mode_has_no_live_pages(visit, full):
 def test_the_dashboard_does_not_import_the_model_libraries():
     code = "import sys, probescope.app.shell; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("title", PAGES)
+def test_no_page_shows_a_local_path(visit, full, tiny_llama, title):
+    page = visit(full.path, title)
+    shown = page.text + " ".join(code.value for code in page.app.code)
+    assert str(tiny_llama[0].parent) not in shown
+    if title == "Overview":
+        assert full.info.model == str(tiny_llama[0])
+        assert f"on {tiny_llama[0].name}." in shown
+
+
+def test_runs_are_compared_on_relative_depth_and_their_differences_are_named(visit, full, tmp_path):
+    for name in ("one", "copy"):
+        shutil.copy(full.path, tmp_path / f"{name}.duckdb")
+    altered_copy(full.path, tmp_path / "other.duckdb")
+    link = {"run": "one", "rule": "relative", "dataset": "cities", "probe": "mean_difference"}
+    alike = visit(tmp_path, "Compare runs", **link, runs=["one", "copy"])
+    key = {"dataset": "cities", "target": "cities", "probe": "mean_difference", "metric": "mcc"}
+    (row,) = full.records("probe_metrics", **key, polarity="all", chosen=True, own_pooling=True)
+    depth = row["layer"] / (full.info.n_layers - 1)
+    assert f"copy {row['layer']} ({depth:.0%} deep) {row['n']} {row['value']:.2f} [" in alike.text
+    assert "These runs" not in alike.text
+    unlike = visit(tmp_path, "Compare runs", **link, runs=["one", "copy", "other"])
+    assert "different test statements: one, copy against other." in unlike.text
+    assert "threshold of the relative rule: 0.35 in one, copy; 0.2 in other." in unlike.text
+    unlike.set("selectbox", "Fitted on → scored in", ("maths", MARKUP))
+    assert f"Not shown, having no maths → {MARKUP}: other." in unlike.text

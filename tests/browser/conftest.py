@@ -48,6 +48,15 @@ def run(publish):
 
 
 @pytest.fixture
+def planted(folder, tiny_llama, tmp_path_factory):
+    """A tiny model's run, with planted answers, in the folder."""
+    from dashboard_runs import full_run
+
+    made = full_run(tiny_llama[0], tmp_path_factory.getbasetemp() / "full")
+    return Run(shutil.copy(made, folder / ".draft").replace(folder / made.name))
+
+
+@pytest.fixture
 def visit(browser, server):
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         visitor = Visit(context.new_page(), server[1])

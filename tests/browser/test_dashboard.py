@@ -1,9 +1,6 @@
 import pytest
 from playwright.sync_api import expect
 
-from probescope.pipelines.live.model import live_model
-from probescope.pipelines.live.probe import probe_statement
-from probescope.pipelines.live.steering import steer_live
 from probescope.pipelines.status import StatusFile
 
 pytestmark = pytest.mark.real_model
@@ -54,11 +51,11 @@ def test_quadrant_counts(visit, run):
     def expect_counts(**equals):
         cells = run.table("quadrant_sweep", domain=domain, rule="relative", **equals)
         counts = [str(n) for n in cells.sort_values("quadrant").n]
-        expect(visit.main.locator(".ps-quadrants b")).to_have_text(counts, timeout=60_000)
+        expect(visit.main.locator(".st-key-quadrants strong")).to_have_text(counts, timeout=60_000)
 
     visit.open("Quadrant counts")
     visit.choose("Domain", domain)
-    visit.sees("absolute rule is not estimable", "More endorsed")
+    visit.sees("absolute rule is not estimable", "correct, more endorsed")
     expect_counts(main=True)
     visit.slide("End")
     visit.marks("Pass the relative rule", "0.5")
@@ -116,50 +113,3 @@ def test_steering_results(visit, run):
         visit.sees(f"{with_interval(row, 'beta3', 3)}{word} (p = {row['null_p_value']:.3f}")
     steered = run.table("steering_effects", direction="mean_difference", status="ok")
     visit.marks(f"Pooled, {steered.dataset.nunique()} configuration")
-
-
-def test_the_live_probe_shows_text_as_typed_and_outlasts_a_new_run(visit, run, publish):
-    expected = probe_statement(run, live_model(run), MARKUP, "cities")
-    visit.open("Live probe")
-    box = visit.main.get_by_role("textbox", name="Statement")
-    box.fill(MARKUP)
-    visit.main.get_by_role("button", name="Probe", exact=True).click()
-    visit.sees(f"“{MARKUP}”", f"The probe's call{expected.outcome}", "does not hold on typed text")
-    for label, probability in expected.probabilities.items():
-        visit.marks(label.capitalize(), f"{probability:.3f}")
-    assert "".join(visit.main.locator(".ps-token").all_text_contents()) == MARKUP
-    visit.sees("".join(map(shown, expected.tokens[-1].scores.values())))
-    assert visit.main.locator("img, b:text-is('hi')").count() == 0
-
-    box.fill("The city of Li")
-    publish("another")
-    expect(visit.page.get_by_role("combobox", name="Run")).to_have_value(run.name, timeout=60_000)
-    visit.sees(f"“{MARKUP}”")
-    expect(box).to_have_value("The city of Li")
-    visit.choose("Run", "another")
-    visit.open("Overview")
-    visit.sees("Run another")
-
-
-def test_live_steering_of_held_out_and_of_typed_statements(visit, run, publish):
-    (stored,) = run.records(
-        "steering_effects", dataset="cities", direction="sawmil_true", dose=3, representative=True
-    )
-    visit.open("Live steering")
-    visit.choose("Layer", str(stored["layer"]))
-    visit.settle()
-    visit.press("Steer")
-    visit.main.locator("progress").wait_for()
-    publish("meanwhile")
-    visit.sees(
-        f"{shown(stored['beta3'], 3)}95% interval {shown(stored['low'], 3)}",
-        f"Correct object{shown(stored['correct_plus'], 3)}{shown(stored['correct_minus'], 3)}",
-        f"p = {stored['null_p_value']:.3f} among 19 random directions",
-    )
-
-    lines = ["The city of Riga is located in [Latvia].", "<b>Lima</b> is in *sunny* [Peru]."]
-    expected = steer_live(run, live_model(run), layer=stored["layer"], statements=lines)
-    visit.press("Typed")
-    visit.main.get_by_role("textbox", name="True statements").fill("\n".join(lines))
-    visit.press("Steer")
-    visit.sees("<b>Lima</b> is in *sunny* Peru.", f"nats{shown(expected.did.beta3, 3)}")

@@ -1,8 +1,11 @@
 """A run with something on every page: a tiny model's statements, and planted answers."""
 
+import shutil
 from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
+import duckdb
 import numpy as np
 import pandas as pd
 from planted_answers import HIDDEN, holding, planted
@@ -17,8 +20,9 @@ from probescope.pipelines.self_judgement.quadrants import quadrant_tables
 MARKUP = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
 
 
+@cache
 def full_run(model_folder, folder):
-    """The model always says Yes in the domain named MARKUP."""
+    """The model always says Yes in the domain named MARKUP, which is also in every question."""
     domains = [
         _widened(planted("maths", 0, oc=0.3, sj=0.7)),
         _widened(planted(MARKUP, 1, sj=0.7, log_odds=lambda a: a.log_odds + 7)),
@@ -62,8 +66,30 @@ def _widened(answers, width=32):
 def _judged(answers, context):
     rows = len(answers.correct)
     step = {"position": 0, "step": "judged", "questions": rows // 2, "answers": rows}
+    key = pd.DataFrame(
+        {name: getattr(answers, name) for name in ("question_id", "sample", "correct")}
+    )
+    key = key.assign(domain=answers.domain)
+    questions = key[["domain", "question_id"]].drop_duplicates()
+    questions = questions.assign(kind="name", question=questions.question_id + f"? {MARKUP}")
     return {
         **quadrant_tables(answers, context.study.self_judgement),
+        "questions": questions.assign(reference_answers=[["=1+1"]] * len(questions)),
+        "answers": key.assign(response=key.question_id + "-" + key["sample"].astype(str)),
+        "judgements": key.assign(draw=0, log_odds=answers.log_odds, p_judge=answers.p_judge),
         "funnel": pd.DataFrame([{"domain": answers.domain} | step]),
         "notes": pd.DataFrame([{"source": answers.domain, "note": MARKUP}]),
     }
+
+
+def altered_copy(path, to):
+    """With one test statement reworded, another share for the relative rule, and no transfers."""
+    draft = shutil.copy(path, to.with_name(".draft"))
+    with duckdb.connect(draft) as run_file:
+        run_file.execute("""
+            UPDATE statements SET text = text || '!' WHERE dataset = 'cities' AND statement_id =
+                (SELECT min(statement_id) FROM statements WHERE dataset = 'cities' AND split = 'test');
+            UPDATE run_info SET study = replace(study, '"share":0.35', '"share":0.2');
+            DELETE FROM conflict_estimates WHERE source != target
+        """)
+    return draft.replace(to)

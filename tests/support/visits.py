@@ -34,6 +34,21 @@ class Visit:
         expect(self.main.locator("h1")).to_have_text(title, timeout=PATIENCE_MS)
         self.settle()
 
+    def follow(self, link):
+        self.page.goto(f"{self.url}/{link}")
+
+    def link(self, *parts):
+        """The address, once it holds all these parts."""
+        for part in parts:
+            self.page.wait_for_function("part => location.href.includes(part)", arg=part)
+        self.settle()
+        return self.page.url.removeprefix(f"{self.url}/")
+
+    def download(self, button):
+        with self.page.expect_download() as started:
+            button.click()
+        return started.value
+
     def sees(self, *texts):
         for text in texts:
             expect(self.main).to_contain_text(text, timeout=PATIENCE_MS)
@@ -52,7 +67,9 @@ class Visit:
     def marks(self, *words):
         """Waits for a chart to draw a mark whose description has all these words."""
         selector = "".join(f'[aria-label*="{word}"]' for word in words)
-        self.main.locator(f"svg [role=graphics-symbol]{selector}").first.wait_for(state="attached")
+        found = self.main.locator(f"svg [role=graphics-symbol]{selector}")
+        found.first.wait_for(state="attached")
+        return found.last
 
     def settle(self):
         self.page.wait_for_selector(_IDLE)

@@ -1,0 +1,99 @@
+import shutil
+
+import pytest
+from dashboard_runs import MARKUP
+
+from probescope.app.findings import _sides_with, findings
+from probescope.app.views.links import spelt
+
+ALPHA = "Allowed error rate (alpha)"
+
+
+def test_the_address_of_a_view_restores_it(visit, full):
+    page = visit(full.path, "Probe quality")
+    page.set("selectbox", "Dataset", "words")
+    page.set("multiselect", "Probes", ["logistic"])
+    page.set("selectbox", "Probe", "logistic")
+    page.set("select_slider", ALPHA, 0.27)
+    page.set("selectbox", "Point whose statements are listed", ("logistic", 1))
+    page.set("text_input", "Search", "a")
+    again = visit(full.path, "Probe quality", **page.app.query_params)
+    assert again.text == page.text != visit(full.path, "Probe quality").text
+    assert "aims at 0.73" in again.text
+    assert "hold “a”" in again.text
+    assert again.app.query_params == page.app.query_params
+
+
+def test_going_back_to_an_address_drops_what_it_leaves_out(visit, full):
+    page = visit(full.path, "Quadrant counts")
+    before, text = dict(page.app.query_params), page.text
+    page.app.button("quadrant-B").click()
+    page.run()
+    assert page.app.query_params == before | {"quadrant": "B"}
+    page.app.query_params = before
+    page.run()
+    assert page.text == text
+
+
+def test_each_findings_link_opens_on_its_numbers(visit, full):
+    told = [
+        (f.page, *pair) for f in findings(full) for pair in zip(f.answer, f.selections, strict=True)
+    ]
+    assert len({page for page, _, _ in told}) == 4
+    for title, sentence, selection in told:
+        link = {name: spelt(value) for name, value in selection.items()}
+        page = visit(full.path, title, run="full", **link)
+        assert "link" not in page.text
+        assert link.items() <= page.app.query_params.items()
+        bounds = sentence.partition("[")[2].partition("]")[0] if MARKUP not in sentence else ""
+        assert " ".join(bounds.replace("\N{MINUS SIGN}", "-").split()) in page.text
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "reading"),
+    [(0.51, 0.9, "follows own"), (0.5, 0.9, "cannot be told"), (0.1, 0.49, "follows other")],
+)
+def test_a_finding_names_a_side_only_when_its_interval_does(low, high, reading):
+    row = {"status": "ok", "value": (low + high) / 2, "low": low, "high": high}
+    assert _sides_with(row, "own", "other").startswith(reading)
+
+
+@pytest.mark.parametrize(
+    ("title", "link"),
+    [
+        ("Probe quality", {"dataset": "gone"}),
+        ("Probe quality", {"alpha": "0.999"}),
+        ("Conflict AUC", {"point": "meta_sj~99"}),
+        ("Quadrant counts", {"domain": MARKUP + "!"}),
+    ],
+)
+def test_a_value_that_the_run_lacks_is_named_until_the_visitor_gives_it_up(
+    visit, full, title, link
+):
+    ((name, value),) = link.items()
+    page = visit(full.path, title, run="full", **link)
+    page.run()
+    assert f"asks for {name} “{value}”" in page.text
+    assert page.app.query_params[name] == value
+    page.set("button", "Show the default instead", True)
+    assert page.text == visit(full.path, title).text
+
+
+def test_part_of_a_link_that_no_menu_takes_is_named(visit, tiny_run):
+    page = visit(tiny_run, "Quadrant counts", quadrant="B")
+    assert "nothing to show for part of the link: quadrant “B”" in page.text
+
+
+def test_a_run_that_has_gone_is_not_replaced_by_another(visit, full, tmp_path):
+    for name in ("one", "two"):
+        shutil.copy(full.path, tmp_path / f"{name}.duckdb")
+    page = visit(tmp_path, "Overview", run="two")
+    assert "Run two" in page.text
+    (tmp_path / "two.duckdb").unlink()
+    page.run()
+    for lost in (page, visit(tmp_path, "Overview", run="two")):
+        assert "There is no run “two” here" in lost.text
+        assert "Findings" not in [heading.value for heading in lost.app.subheader]
+    page.set("selectbox", "Run", "one")
+    assert "Run one" in page.text
+    assert page.app.query_params == {"run": "one"}
