@@ -1,12 +1,14 @@
 """A table as the bytes of a CSV file that is safe to open in a spreadsheet."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Text that only looks escaped is escaped too, so that a reader can always undo it.
+_FORMULA_START = re.compile(r"'* *[=+\-@\t\r]")
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
@@ -23,7 +25,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 def _cell(value: object) -> object:
     if isinstance(value, list | tuple | dict | np.ndarray):
         return json.dumps(to_jsonable_python(value, fallback=_plain), ensure_ascii=False)
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and _FORMULA_START.match(value):
         return f"'{value}"
     return value
 

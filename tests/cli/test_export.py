@@ -17,6 +17,8 @@ from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
 from probescope.pipelines.exchange.directions import read_direction, text_digest
+from probescope.pipelines.run import run_study
+from probescope.pipelines.study import read_study
 
 
 def export(*arguments):
@@ -116,6 +118,20 @@ def test_a_users_text_stays_text(tiny_run, tmp_path):
     export(run, "--table", "notes", "--out", "notes.parquet")
     assert pd.read_csv("notes.csv")["note"].tolist()[-2:] == [texts[0], "'=1+1"]
     assert pd.read_parquet("notes.parquet")["note"].tolist()[-2:] == texts
+
+
+def test_an_exported_answer_log_runs_again(tmp_path):
+    pd.DataFrame(
+        {"question": f"What is 0 - {n}?", "response": response, "correct": right, "p_judge": p}
+        for n in range(1, 9)
+        for response, right, p in [(f"-{n}", True, 0.9), (f"=1+{n}", False, 0.2)]
+    ).to_csv("mine.csv", index=False)
+    first = run_study(read_study(None, {"answers": ["mine.csv"]}), tmp_path)
+    export(first, "--table", "answer_log", "--out", "log.csv")
+    second = run_study(read_study(None, {"answers": ["log.csv"]}), tmp_path)
+    columns = ["question", "response", "correct", "p_judge"]
+    assert "'=1+1" in pd.read_csv("log.csv")["response"].tolist()
+    assert Run(second).records("answer_log", columns) == Run(first).records("answer_log", columns)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ def cells(frame):
 
 
 def test_text_stays_text():
-    formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1"]
-    plain = [HOSTILE, "a\r=1", 'Zürich, "old"\ntown', "nan"]
+    formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "'-5"]
+    plain = [HOSTILE, "a\r=1", 'Zürich, "old"\ntown', "nan", "'tis"]
     for dtype in ("str", object, "category"):
         frame = pd.DataFrame({"=head": pd.Series(formulas + plain, dtype=dtype)})
         expected = ["'=head", *(f"'{text}" for text in formulas), *plain]
