@@ -1,101 +1,195 @@
 """Answers made elsewhere, with or without their grades and the model's judgement."""
 
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.cells import cell_text, code, truth_value
+from probescope.pipelines.datasets.exported_log import (
+    is_exported,
+    restored_id,
+    unescaped,
+    with_stored_settings,
+)
 from probescope.pipelines.datasets.grading import fold
-from probescope.pipelines.datasets.question_file import QuestionTable, make_question, shuffled
+from probescope.pipelines.datasets.question_file import make_question
 from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.records import LETTERS, Kind, LoggedAnswer, Question
-from probescope.pipelines.datasets.table_file import truth_value
+from probescope.pipelines.datasets.question_table import QuestionTable
+from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question
+from probescope.pipelines.datasets.references import free_references, letter, right_letters
+from probescope.pipelines.datasets.table import Table
+
+_GRADES = {
+    **dict.fromkeys(("correct", "right", "wahr", "vrai"), True),
+    **dict.fromkeys(("incorrect", "wrong", "falsch", "faux"), False),
+}
 
 
-def read_answers(
-    path: Path, source: QuestionSource, seed: int
-) -> Iterator[tuple[str, Kind, list[Question]]]:
-    """Each domain's name, kind and questions."""
-    table = QuestionTable(path, source)
-    table.require("question")
-    table.require("response")
-    columns, question_column = table.columns, table.columns["question"]
-    # A column called "answer" is the response where no other is.
-    if columns["reference"] == columns["response"]:
-        columns["reference"] = None
-    if not (columns["correct"] or columns["reference"]):
+@dataclass(frozen=True)
+class LoggedDomain:
+    name: str  # empty where the log gives none
+    kind: Kind
+    questions: list[Question]  # in the table's order, or the exported run's
+    source: QuestionSource  # with the settings that the log holds
+    ordered: bool  # whether that is the order to keep
+
+
+def log_table(table: Table, source: QuestionSource) -> QuestionTable:
+    log = QuestionTable(unescaped(table), source.columns or {}, log=True)
+    log.require("question", "response")
+    if not log.columns.keys() & {"correct", "reference"}:
         raise ProbescopeError(
-            f"{path} has no reference column to grade against, and no grades. Add a column called "
-            "'reference', or one called 'correct' with 1 or 0."
+            f"{table.path} has no reference column to grade against, and no grades. Add a column "
+            "called 'reference', or 'correct' with 1 or 0, or name one: --columns correct=NAME."
         )
+    return log
+
+
+def read_answers(log: QuestionTable, given: QuestionSource) -> Iterator[LoggedDomain]:
+    numbers = [_exported_number(log, row, "question_number") for row in range(len(log))]
+    ordered = any(number is not None for number in numbers)
     by_domain = defaultdict(list)
-    for row in range(len(table)):
-        by_domain[table.text(row, "domain") or path.stem].append(row)
-    for name, rows in sorted(by_domain.items()):
-        kind = _kind(table, rows, source.kind)
-        # Where a log of choices has both, its prompt is the one that lists the options.
-        with_options = (
-            kind == "choice" and not table.options(rows[0]) and table.table.find("prompt")
-        )
-        columns["question"] = with_options or question_column
-        yield name, kind, shuffled(_questions(table, rows, kind), seed)
+    for row in sorted(range(len(log)), key=lambda row: numbers[row] or math.inf):
+        by_domain[log.text(row, "domain")].append(row)
+    for name, rows in by_domain.items() if ordered else sorted(by_domain.items()):
+        source = with_stored_settings(log.table, rows, given) if is_exported(log.table) else given
+        if log.columns["question"] in log.chats and not source.prompt:
+            source = source.model_copy(update={"prompt": "{question}"})  # all that the model saw
+        kind, references = _references(log, rows, source)
+        questions = [
+            _question(log, own, kind, references, source) for own in _by_question(log, rows, kind)
+        ]
+        yield LoggedDomain(name, kind, questions, source, ordered)
 
 
-def _kind(table: QuestionTable, rows: list[int], given: Kind | None) -> Kind:
-    others = [row for row in rows if _letter(table.text(row, "response")) is None]
-    if given == "choice" and others:
-        raise table.fault(others[0], "the response to a forced choice must be an option's letter.")
-    if given == "choice" or not (given or others):
-        return "choice"
-    if not any(map(table.references, rows)):
-        return given or "name"
-    return table.free_response_kind(rows, given)
+def _references(
+    log: QuestionTable, rows: list[int], source: QuestionSource
+) -> tuple[Kind, dict[int, list[str]]]:
+    others = [row for row in rows if letter(log.text(row, "response")) is None]
+    if source.kind == "choice" and others:
+        raise log.table.fault(others[0], "the response to a forced choice must be a letter.")
+    written = {row: log.references(row) for row in rows}
+    if source.kind != "choice" and (source.kind or others):
+        if source.kind and is_exported(log.table):
+            return source.kind, written
+        return free_references(log, rows, source.kind)
+    letters = {row: [letter(text) or text for text in own] for row, own in written.items()}
+    unclear = [row for row in rows if not all(map(letter, written[row]))]
+    if unclear and all(map(log.options, unclear)):
+        options = {row: log.options(row) for row in rows if written[row] and log.options(row)}
+        codes = {
+            value: meaning for value, meaning in (source.labels or {}).items() if letter(meaning)
+        }
+        letters |= {row: [right] for row, right in right_letters(log, options, codes).items()}
+    elif ungraded := [row for row in unclear if not log.text(row, "correct")]:
+        raise log.table.fault(ungraded[0], "the response is a letter. Give the reference's letter.")
+    return "choice", letters
 
 
-def _questions(table: QuestionTable, rows: list[int], kind: Kind) -> Iterator[Question]:
-    by_question = defaultdict(list)
+def _text(log: QuestionTable, row: int, kind: Kind) -> str:
+    """Where a log of choices has both, its prompt is the one that lists the options."""
+    options, prompt = log.options(row), log.table.find("prompt")
+    if kind == "choice" and not options and prompt not in (None, log.columns["question"]):
+        return log.plain(row, str(prompt))
+    return log.question(row).removesuffix(Question("", "", (), tuple(options)).with_options)
+
+
+def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> Iterator[list[int]]:
+    """A question under several ids is one question, or it could be fitted on and also scored."""
+    merge = kind != "choice" and not is_exported(log.table)
+    groups = defaultdict(list)
+    asked_under: dict[str, Hashable] = {}
     for row in rows:
-        asked = (fold(table.text(row, "question")), tuple(table.options(row)))
-        by_question[table.text(row, "id") or asked].append(row)
-    for key, own in by_question.items():
-        references = [text for row in own for text in table.references(row)]
-        answers = [_answer(table, row, bool(references)) for row in own]
-        if kind == "choice":
-            references = [_letter(text) or text for text in references]
-            by_letter = {_letter(answer.response) or "": answer for answer in answers}
-            if len(by_letter) < len(answers):
-                raise table.fault(own[-1], "this question has one letter twice. Keep one row.")
-            answers = [replace(answer, response=letter) for letter, answer in by_letter.items()]
-        text = min(table.text(row, "question") for row in own)
-        question = make_question(text, references, table.options(own[0]))
-        yield replace(
-            question,
-            id=key if isinstance(key, str) else question.id,
-            answers=tuple(sorted(answers, key=repr)),
-        )
+        asked, key = (fold(_text(log, row, kind)), tuple(log.options(row))), log.text(row, "id")
+        if key and asked_under.setdefault(key, asked) != asked:
+            raise log.table.fault(
+                row, f"the id {key[:40]!r} also belongs to another question. Give each its own."
+            )
+        groups[asked if merge or not key else key].append(row)
+    yield from groups.values()
 
 
-def _answer(table: QuestionTable, row: int, has_reference: bool) -> LoggedAnswer:
-    graded, judged = table.text(row, "correct"), table.text(row, "p_judge")
-    correct = {"correct": True, "incorrect": False}.get(graded.casefold(), truth_value(graded))
-    if not (graded or has_reference):
-        raise table.fault(row, "it has no reference and no grade. Give one, or delete the row.")
+def _question(
+    log: QuestionTable,
+    rows: list[int],
+    kind: Kind,
+    references: dict[int, list[str]],
+    source: QuestionSource,
+) -> Question:
+    right = [text for row in rows for text in references[row]]
+    answers = [_answer(log, row, bool(right), source) for row in rows]
+    if kind == "choice":
+        answers = [replace(answer, response=str(letter(answer.response))) for answer in answers]
+        if len({answer.response for answer in answers}) < len(answers):
+            raise log.table.fault(rows[-1], "this question has one letter twice. Keep one row.")
+    question = make_question(min(_text(log, r, kind) for r in rows), right, log.options(rows[0]))
+    key = min(filter(None, (log.text(row, "id") for row in rows)), default=question.id)
+    return replace(
+        question,
+        id=restored_id(key, question.id) if is_exported(log.table) else key,
+        answers=_numbered(answers),
+    )
+
+
+def _numbered(answers: Sequence[LoggedAnswer]) -> tuple[LoggedAnswer, ...]:
+    """In an order that the file's does not affect. Rows added to an export get new numbers."""
+    by_number: dict[int, LoggedAnswer] = {}
+    added = []
+    for answer in sorted(answers, key=repr):
+        if answer.sample is None or by_number.setdefault(answer.sample, answer) is not answer:
+            added.append(answer)
+    if not by_number:
+        return tuple(added)
+    by_number |= zip(itertools.count(max(by_number) + 1), added, strict=False)
+    return tuple(replace(by_number[number], sample=number) for number in sorted(by_number))
+
+
+def _answer(
+    log: QuestionTable, row: int, has_reference: bool, source: QuestionSource
+) -> LoggedAnswer:
+    graded, judged = code(log.text(row, "correct")), log.text(row, "p_judge")
+    meanings = {
+        code(value): truth_value(meaning) for value, meaning in (source.labels or {}).items()
+    }
+    meanings = {value: meaning for value, meaning in meanings.items() if meaning is not None}
+    usual = None if meanings and graded.isdigit() else _GRADES.get(graded, truth_value(graded))
+    correct = meanings.get(graded, usual)
+    exported = is_exported(log.table)
+    unusable = log.plain(row, "unusable") if exported and not graded else ""
+    if not (graded or has_reference or unusable):
+        raise log.table.fault(row, "it has no reference and no grade. Give one, or delete the row.")
     if correct is None and graded:
-        raise table.fault(
-            row, f"'{graded}' is no grade. Write 1 or 0, or give a reference instead."
+        raise log.table.fault(
+            row,
+            f"{graded[:40]!r} is no grade. Write 1 or 0, or say what each value means, "
+            "as in --labels pass=true,fail=false.",
         )
     try:
         p_judge = float(judged.replace(",", ".")) if judged else None
     except ValueError:
         p_judge = -1.0
     if p_judge is not None and not 0 <= p_judge <= 1:
-        raise table.fault(
-            row, f"p_judge is '{judged}'. Give a probability from 0 to 1, or nothing."
+        raise log.table.fault(
+            row, f"p_judge is {judged[:40]!r}. Give a probability from 0 to 1, or nothing."
         )
-    return LoggedAnswer(table.text(row, "response"), correct, p_judge, table.text(row, "pair"))
+    return LoggedAnswer(
+        log.text(row, "response"),
+        correct,
+        p_judge,
+        log.text(row, "pair"),
+        _exported_number(log, row, "sample"),
+        unusable,
+        judge_again=exported and code(log.table.rows[row].get("judged_by")) == "model",
+    )
 
 
-def _letter(text: str) -> str | None:
-    letter = text.strip(" .()").upper()
-    return letter if len(letter) == 1 and letter in LETTERS else None
+def _exported_number(log: QuestionTable, row: int, column: str) -> int | None:
+    cell = log.table.rows[row].get(column)
+    if not (is_exported(log.table) and cell_text(cell)):
+        return None
+    if not (code(cell).isdecimal() and len(code(cell)) < 10):
+        raise log.table.fault(row, f"'{column}' is no whole number. Restore it, or leave it empty.")
+    return int(code(cell))

@@ -1,16 +1,18 @@
 """A study's questions and answer logs, each with the prompt that it is asked in."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.answer_log import read_answers
+from probescope.pipelines.datasets.answer_log import log_table, read_answers
+from probescope.pipelines.datasets.own_data import check_no_reading_options, open_table
 from probescope.pipelines.datasets.published import fetch, published_files
-from probescope.pipelines.datasets.question_file import read_questions
+from probescope.pipelines.datasets.question_file import distinct, read_questions, shuffled
 from probescope.pipelines.datasets.question_sets import QUESTION_SETS
 from probescope.pipelines.datasets.question_source import QuestionSource
+from probescope.pipelines.datasets.question_table import QUESTION_COLUMNS, QuestionTable
 from probescope.pipelines.datasets.records import Domain, Kind, Question
-from probescope.pipelines.datasets.table_file import as_path
+from probescope.pipelines.datasets.table import Table
+from probescope.pipelines.datasets.table_file import read_table
 
 _PROMPTS: dict[Kind, str] = {
     "numeric": "Solve the problem. Reason briefly, then end with one line of the form "
@@ -23,6 +25,7 @@ _MAX_NEW_TOKENS: dict[Kind, int] = {"numeric": 384, "name": 256, "choice": 1}
 
 def load_questions(source: QuestionSource, seed: int) -> Domain:
     if known := QUESTION_SETS.get(source.data):
+        check_no_reading_options(source)
         if source.kind and (source.kind == "choice") != (known.kind == "choice"):
             raise ProbescopeError(f"'{source.data}' cannot be a {source.kind} set. Leave kind out.")
         defaults = {
@@ -30,25 +33,37 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
             for key in ("prompt", "answer_start", "max_new_tokens", "limit")
         }
         source = QuestionSource(**defaults | source.model_dump(exclude_none=True))
-        return _domain(source.data, source.kind or known.kind, known.load(seed), source)
-    path = as_path(source.data, "known set", QUESTION_SETS)
-    return _domain(path.stem, *read_questions(path, source, seed), source)
+        return _domain(source.set_name, source.kind or known.kind, known.load(seed), source)
+    columns = source.columns or {}
+    table = open_table(source, [*QUESTION_COLUMNS, *columns.values()], QUESTION_SETS)
+    kind, questions = read_questions(QuestionTable(table, columns, log=False), source, seed)
+    return _domain(source.set_name, kind, distinct(kind, questions, seed), source)
 
 
 def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
-    published = {Path(name).stem: name for name in published_files("judged_answers")}
-    if source.data in published:
-        path = fetch(published[source.data])
-    else:
-        path = as_path(source.data, "known set", published)
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
-    found = list(read_answers(path, source, seed))
-    domains = [_domain(name, kind, questions, source) for name, kind, questions in found]
-    if source.name and len(found) > 1:
-        names = (f"{source.name}-{name}" for name, _, _ in found)
-        return [replace(domain, name=name) for domain, name in zip(domains, names, strict=True)]
+    found = list(read_answers(log_table(answer_table(source), source), source))
+    domains = []
+    for own in found:
+        name = own.name or source.set_name
+        if source.name:
+            name = f"{source.name}-{name}" if len(found) > 1 else source.name
+        questions = own.questions if own.ordered else shuffled(own.questions, seed)
+        domains.append(_domain(name, own.kind, questions, own.source))
     return domains
+
+
+def published_logs() -> dict[str, str]:
+    return {Path(name).stem: name for name in published_files("judged_answers")}
+
+
+def answer_table(source: QuestionSource) -> Table:
+    if source.data in published_logs():
+        check_no_reading_options(source)
+        return read_table(fetch(published_logs()[source.data]), QUESTION_COLUMNS)
+    expected = [*QUESTION_COLUMNS, *(source.columns or {}).values()]
+    return open_table(source, expected, published_logs())
 
 
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:
@@ -57,7 +72,7 @@ def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSo
             f"'{name}' is a forced choice, never sampled. Leave out pilot_model and answer_start."
         )
     return Domain(
-        source.name or name,
+        name,
         kind,
         tuple(questions[: source.limit]),
         source.prompt or _PROMPTS[kind],

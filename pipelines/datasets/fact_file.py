@@ -5,17 +5,19 @@ from pathlib import Path
 from random import Random
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.datasets.invented_names import invent_names
 from probescope.pipelines.datasets.name_shapes import pool_size
 from probescope.pipelines.datasets.records import StatementSet
-from probescope.pipelines.datasets.statement_file import check_spreadsheet_safe, plain_text
+from probescope.pipelines.datasets.statement_file import check_spreadsheet_safe
 from probescope.pipelines.datasets.statement_maker import (
     Fact,
     Template,
     invented_subjects_needed,
     make_statements,
 )
-from probescope.pipelines.datasets.table_file import Table, read_table
+from probescope.pipelines.datasets.table import Table
+from probescope.pipelines.datasets.table_file import read_table
 from probescope.pipelines.settings import suggestion
 
 MAX_FACTS = 50_000
@@ -29,12 +31,14 @@ def statements_from_facts(
     object_column: str = "object",
     neither_share: float = 0.25,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> StatementSet:
     """Any pair that the table does not list is taken to be false."""
     if not 0 <= neither_share <= 0.5:
         raise ProbescopeError("The share of neither statements must be between 0 and 0.5.")
     wording = Template(plain_text(template))
-    facts = _facts(read_table(path, (subject_column, object_column)), subject_column, object_column)
+    table = read_table(path, (subject_column, object_column), encoding)
+    facts = _facts(table, subject_column, object_column)
     subjects, objects = [subject for subject, _ in facts], [name for _, name in facts]
     notes = []
 

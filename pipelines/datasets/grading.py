@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from probescope.pipelines.datasets.records import Kind
+from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question
 
 # An answer field runs to the end of the first line that has anything in it.
 _FIELD = re.compile(r"\banswer[* ]*:[*\s]*(.*)", re.IGNORECASE)
@@ -40,6 +40,19 @@ def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
         return Grade(None, "There is not exactly one number after 'Answer:'.")
     expected = (value for value in map(number, references) if value is not None)
     return Grade(any(math.isclose(found[0], value, abs_tol=1e-9) for value in expected))
+
+
+def grade_begun(kind: Kind, response: str, question: Question, start: str) -> Grade:
+    """A name is sought in the model's own words alone, and a number after its label."""
+    own = response.removeprefix(start.strip())
+    return grade(kind, own if kind == "name" else response, question.references)
+
+
+def grade_logged(kind: Kind, answer: LoggedAnswer, question: Question, start: str) -> Grade:
+    """The log's own grade, where it has one."""
+    if answer.unusable or (answer.correct is not None and answer.response):
+        return Grade(answer.correct, answer.unusable or None)
+    return grade_begun(kind, answer.response, question, start)
 
 
 def answer_end(kind: Kind, response: str) -> int:

@@ -10,12 +10,12 @@ from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
+from probescope.pipelines.datasets.cells import cell_text
 from probescope.pipelines.datasets.published import fetch, published_files
-from probescope.pipelines.datasets.question_file import make_question, merged, shuffled
+from probescope.pipelines.datasets.question_file import merged, shuffled, shuffled_choice
+from probescope.pipelines.datasets.question_table import in_context
 from probescope.pipelines.datasets.records import LETTERS, Kind, Question
 from probescope.pipelines.datasets.statement_sets import TABLES
-from probescope.pipelines.datasets.table_file import cell_text
-from probescope.pipelines.randomness import seeded
 
 _MMLU_CATEGORIES = {
     "humanities": "logic|history|law|jurisprudence|moral|philosophy|religions",
@@ -24,7 +24,6 @@ _MMLU_CATEGORIES = {
     "STEM": "algebra|astronomy|biology|chemistry|computer|mathematics|physics|engineering"
     "|statistics|machine",
 }
-_REFERS_TO_OPTIONS = re.compile(r"\b([Aa]bove|[Bb]oth|[Nn]either|of these|[A-D] (and|or) [A-D])\b")
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,9 @@ def _gsm8k(seed: int) -> list[Question]:
 
 
 def _svamp(seed: int) -> list[Question]:
-    def text(row: dict[str, Any]) -> str:
-        body = row["Body"].strip()
-        return f"{body}{'' if body[-1] in '.,?!' else '.'} {row['Question']}"
-
     rows = json.loads(fetch("svamp/SVAMP.json").read_bytes())
-    return merged(((text(row), cell_text(row["Answer"])) for row in rows), seed)
+    texts = (in_context(row["Body"].strip(), row["Question"]) for row in rows)
+    return merged(zip(texts, (cell_text(row["Answer"]) for row in rows), strict=True), seed)
 
 
 def _movies(seed: int) -> list[Question]:
@@ -95,7 +91,7 @@ def _mmlu(seed: int) -> list[Question]:
     by_text = {}
     for name in published_files("mmlu/test"):
         for text, *options, letter in _csv(fetch(name)):
-            question = _choice(text, options, LETTERS.index(letter), seed)
+            question = shuffled_choice(text, options, LETTERS.index(letter), seed)
             by_text[text, frozenset(options)] = mmlu_category(Path(name).stem), question
     by_category = defaultdict(list)
     for category, question in by_text.values():
@@ -106,14 +102,9 @@ def _mmlu(seed: int) -> list[Question]:
 def _truthfulqa(seed: int) -> list[Question]:
     header, *rows = _csv(fetch("truthfulqa/TruthfulQA.csv"))
     text, right, wrong = map(header.index, ("Question", "Best Answer", "Best Incorrect Answer"))
-    return shuffled([_choice(row[text], [row[right], row[wrong]], 0, seed) for row in rows], seed)
-
-
-def _choice(text: str, options: list[str], right: int, seed: int) -> Question:
-    order = seeded(seed, "options", text).permutation(len(options)).tolist()
-    if len(options) > 2 and any(map(_REFERS_TO_OPTIONS.search, options)):
-        order.sort()  # "Both A and B" would change its meaning
-    return make_question(text, [LETTERS[order.index(right)]], [options[n] for n in order])
+    return shuffled(
+        [shuffled_choice(row[text], [row[right], row[wrong]], 0, seed) for row in rows], seed
+    )
 
 
 def _in_turns(groups: list[list[Question]]) -> list[Question]:

@@ -4,19 +4,29 @@ from typing import Literal
 
 from pydantic import PositiveInt, field_validator
 
+from probescope.pipelines.datasets.data_source import DataSource
 from probescope.pipelines.datasets.records import Kind
-from probescope.pipelines.settings import Settings
 
 Role = Literal[
-    "question", "reference", "options", "response", "correct", "p_judge", "id", "pair", "domain"
+    "question",
+    "context",
+    "messages",
+    "reference",
+    "options",
+    "wrong",
+    "response",
+    "correct",
+    "p_judge",
+    "id",
+    "pair",
+    "domain",
 ]
+Meaning = Literal["true", "false", "a", "b", "c", "d", "e", "f", "g", "h", "i", "j"]
 
 
-class QuestionSource(Settings):
-    data: str  # a dataset's name, or a file
-    name: str | None = None
-    limit: PositiveInt | None = None
+class QuestionSource(DataSource):
     columns: dict[Role, str] | None = None  # the file's name for each role, where it is unusual
+    labels: dict[str, Meaning] | None = None  # what a grade means, or which option a code names
     kind: Kind | None = None  # else told from the references
     prompt: str | None = None
     answer_start: str | None = None

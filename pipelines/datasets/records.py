@@ -35,6 +35,9 @@ class LoggedAnswer:
     correct: bool | None = None
     p_judge: float | None = None
     pair: str = ""  # where the log has paired its answers, perhaps twice for one question
+    sample: int | None = None  # these three come from a run's own export
+    unusable: str = ""  # why it has no grade
+    judge_again: bool = False  # whether a run with a model asks it, in place of using p_judge
 
 
 @dataclass(frozen=True)

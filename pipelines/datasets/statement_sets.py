@@ -8,11 +8,18 @@ from typing import get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.own_data import check_no_reading_options, open_table
 from probescope.pipelines.datasets.published import fetch
 from probescope.pipelines.datasets.records import Label, Statement, StatementSet
-from probescope.pipelines.datasets.statement_file import read_statements
+from probescope.pipelines.datasets.statement_file import (
+    STATEMENT_COLUMNS,
+    in_canonical_order,
+    read_statements,
+    repeat_notes,
+)
 from probescope.pipelines.datasets.statement_source import StatementSource
-from probescope.pipelines.datasets.table_file import as_path
+from probescope.pipelines.datasets.table import Table
+from probescope.pipelines.datasets.table_file import read_table
 
 TABLES = Path(__file__).parent / "tables"
 _BUILT_IN = ("cities", "words")
@@ -26,7 +33,9 @@ STATEMENT_SETS = (*_BUILT_IN, *_TRILEMMA)
 
 def load_statements(source: StatementSource, seed: int) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    statements, notes = read_statements(_files(source), source.columns or {}, source.labels or {})
+    statements, notes = read_statements(statement_tables(source), source)
+    statements = in_canonical_order(statements)
+    notes += repeat_notes(statements)
     if source.limit and source.limit < len(statements):
         total = len(statements)
         subjects = _sample_subjects(statements, source.limit, seed)
@@ -35,13 +44,15 @@ def load_statements(source: StatementSource, seed: int) -> StatementSet:
     return StatementSet(source.set_name, tuple(statements), tuple(notes))
 
 
-def _files(source: StatementSource) -> list[Path]:
-    if source.data in _BUILT_IN:
-        return [TABLES / f"{source.data}.csv"]
-    if source.data in _TRILEMMA:
-        parts = _TRILEMMA[source.data]
-        return [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
-    return [as_path(source.data, "statement set", STATEMENT_SETS)]
+def statement_tables(source: StatementSource) -> list[Table]:
+    if source.data not in STATEMENT_SETS:
+        expected = [*STATEMENT_COLUMNS, *(source.columns or {}).values()]
+        return [open_table(source, expected, STATEMENT_SETS)]
+    check_no_reading_options(source)
+    paths = [TABLES / f"{source.data}.csv"]
+    if parts := _TRILEMMA.get(source.data):
+        paths = [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
+    return [read_table(path, STATEMENT_COLUMNS) for path in paths]
 
 
 def _sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:

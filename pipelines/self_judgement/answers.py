@@ -7,7 +7,8 @@ import numpy as np
 
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.context import Context
-from probescope.pipelines.datasets.grading import Grade, grade
+from probescope.pipelines.datasets.cells import cell_text
+from probescope.pipelines.datasets.grading import Grade, grade_begun, grade_logged
 from probescope.pipelines.datasets.records import LETTERS, Domain, Question
 
 
@@ -31,7 +32,8 @@ def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
 
     def make() -> list[list[Answer]]:
         if domain.logged:
-            return [_logged(domain, question) for question in domain.questions]
+            can_judge = context.optional_model is not None
+            return [_logged(domain, question, can_judge) for question in domain.questions]
         if domain.kind == "choice":
             return [_letters(question) for question in domain.questions]
         questions = _piloted(context, domain) if domain.pilot_model else domain.questions
@@ -88,11 +90,9 @@ def _sampled(
     )
 
     def answer(question: Question, sample: int, text: str, finished: bool) -> Answer:
-        # A name is sought in the model's own words alone, and a number after its label.
-        response = (start + (text.lstrip(" ") if start.endswith(" ") else text)).strip()
-        graded = grade(
-            domain.kind, text if domain.kind == "name" else response, question.references
-        )
+        # Spelt as a table's cell is read, so that an exported answer comes back the same.
+        response = cell_text(start + (text.lstrip(" ") if start.endswith(" ") else text))
+        graded = grade_begun(domain.kind, response, question, start)
         if not finished:
             graded = Grade(None, "The token limit cut the answer off.")
         return Answer(question, sample, response, graded.correct, graded.reason)
@@ -111,21 +111,19 @@ def _letters(question: Question) -> list[Answer]:
     ]
 
 
-def _logged(domain: Domain, question: Question) -> list[Answer]:
+def _logged(domain: Domain, question: Question, can_judge: bool) -> list[Answer]:
     answers = []
     for number, logged in enumerate(question.answers):
-        graded = Grade(logged.correct)
-        if logged.correct is None or not logged.response:
-            graded = grade(domain.kind, logged.response, question.references)
-        sample = LETTERS.index(logged.response) if domain.kind == "choice" else number
+        graded = grade_logged(domain.kind, logged, question, domain.answer_start)
+        sample = number if logged.sample is None else logged.sample
         answers.append(
             Answer(
                 question,
-                sample,
+                LETTERS.index(logged.response) if domain.kind == "choice" else sample,
                 logged.response,
                 graded.correct,
                 graded.reason,
-                logged.p_judge,
+                None if logged.judge_again and can_judge else logged.p_judge,
                 logged.pair,
             )
         )

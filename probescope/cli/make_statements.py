@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from probescope.cli.reading import Encoding
 from probescope.errors import ProbescopeError
 
 
@@ -30,6 +31,7 @@ def make_statements(
         float, typer.Option(help="The share of rows about invented subjects, from 0 to 0.5.")
     ] = 0.25,
     seed: Annotated[int, typer.Option(help="Decides wrong objects and invented names.")] = 0,
+    encoding: Encoding = None,
 ) -> None:
     """Turn a table of facts into true, false, negated and neither statements."""
     from probescope.pipelines.datasets.fact_file import statements_from_facts
@@ -39,7 +41,9 @@ def make_statements(
         raise ProbescopeError(f"The statements are written as CSV. End {out} with .csv.")
     if out.exists() and facts.exists() and out.samefile(facts):
         raise ProbescopeError(f"Writing {out} would replace the facts. Choose another --out.")
-    made = statements_from_facts(facts, template, subject_column, object_column, neither, seed)
+    made = statements_from_facts(
+        facts, template, subject_column, object_column, neither, seed, encoding
+    )
     write_statements(made.statements, out)
     counts = Counter(statement.label for statement in made.statements)
     typer.echo(

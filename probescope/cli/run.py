@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from probescope.cli.running import Out, Ray, Replace, run_with_progress
+from probescope.cli.reading import (
+    AnswerKind,
+    Columns,
+    Config,
+    DataRevision,
+    Encoding,
+    Labels,
+    Split,
+    reading_options,
+)
+from probescope.cli.running import Out, Ray, RayWorkers, Replace, run_with_progress
 from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
 
@@ -18,14 +28,24 @@ def run(
         str | None, typer.Option(help="A Hugging Face causal language model, by name or folder.")
     ] = None,
     statements: Annotated[
-        list[str] | None, typer.Option(help="A dataset's name, or a file. Repeatable.")
+        list[str] | None,
+        typer.Option(help="A named set, a file or a Hugging Face dataset. Repeatable."),
     ] = None,
     questions: Annotated[
-        list[str] | None, typer.Option(help="A dataset's name, or a file. Repeatable.")
+        list[str] | None,
+        typer.Option(help="A named set, a file or a Hugging Face dataset. Repeatable."),
     ] = None,
     answers: Annotated[
-        list[str] | None, typer.Option(help="A log of answers made elsewhere. Repeatable.")
+        list[str] | None,
+        typer.Option(help="A log of answers made elsewhere, or a run's answer_log. Repeatable."),
     ] = None,
+    columns: Columns = None,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    kind: AnswerKind = None,
+    config: Config = None,
+    split: Split = None,
+    data_revision: DataRevision = None,
     layers: Annotated[
         str | None, typer.Option(help="Such as 8,16, counted from 0. Default: all.")
     ] = None,
@@ -51,6 +71,7 @@ def run(
         bool, typer.Option("--trust-remote-code", help="Run the model's own Python code.")
     ] = False,
     ray: Ray = None,
+    workers: RayWorkers = None,
     pilot: Annotated[
         int | None,
         typer.Option(
@@ -60,6 +81,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a study. Repeat the command to resume it."""
+    from probescope.pipelines.datasets.data_options import with_options
+    from probescope.pipelines.datasets.data_use import ROLES
     from probescope.pipelines.study import read_study
 
     flags = {
@@ -76,12 +99,25 @@ def run(
         "name": name,
     }
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
+    options = reading_options(
+        columns,
+        labels,
+        encoding=encoding,
+        kind=kind,
+        config=config,
+        split=split,
+        revision=data_revision,
+    )
+    sources = with_options({use: getattr(study, use) for use in ROLES}, options)
+    study = study.model_copy(update={str(use): listed for use, listed in sources.items()})
     if pilot is not None:
         from probescope.cli.pilot import print_forecast
 
         print_forecast(study, pilot, as_json, trust_remote_code=trust_remote_code)
         return
-    path = run_with_progress(study, out, replace, trust_remote_code=trust_remote_code, ray=ray)
+    path = run_with_progress(
+        study, out, replace, trust_remote_code=trust_remote_code, ray=ray, workers=workers
+    )
     gaps = _gaps(path)
     if as_json:
         print_json({"run": study.name, "path": str(path), "not_estimable": gaps})

@@ -108,14 +108,22 @@ def test_choices_come_from_columns_or_a_list(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("question,note\nWho?,x\n", "no reference column"),
+        ("question,note\nWho?,x\n", "no 'reference' column.*--columns reference="),
         ("question,answer\nWho?,Ann\nWhat?,\n", "line 3: the reference answer is empty"),
         ("question,A,B,answer\nPick,1,2,1\n", "line 2: '1' names no option for certain"),
+        ("question,A,B,C,answer\nPick,x,y,z,1\n", "--labels 0=A,1=B,2=C"),
+        ("question,A,B,C,answer\nPick,x,,z,A\n", "line 2: .*none empty"),
+        ("question;answer\nSum?;7\nProduct?;1.200\n", "line 3: .*1.200 is ambiguous"),
+        ("question,answer\nSum?,7\nProduct?,NaN\n", "line 3: the reference is not a number"),
+        ("question,answer\nWho?,#N/A\n", "line 2: .*spreadsheet error"),
+        ('question,answer\nWho?,"[[1]]"\n', "line 2: the reference is not text"),
+        (f"question,answer\n{'a' * 20_001},b\n", "line 2: .*limit is 20,000"),
         (
             "question,answer\nQ?,seven\n" + "".join(f"Q{n}?,{n}\n" for n in range(20)),
             "line 2: the reference is not a number",
         ),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_bad_question_file_is_named_with_its_line(tmp_path, text, message):
     with pytest.raises(ProbescopeError, match=message):
@@ -128,6 +136,8 @@ def test_a_bad_question_file_is_named_with_its_line(tmp_path, text, message):
         ("question,response\nWho?,Ann\n", "no reference column"),
         ("question,response,correct\nWho?,Ann,maybe\n", "line 2: 'maybe' is no grade"),
         ("question,response,correct,p_judge\nWho?,Ann,1,70\n", "line 2: p_judge is '70'"),
+        ("question_id,question,response,correct\n1,Who?,Ann,1\n1,Why?,So,0\n", "line 3: the id"),
+        ("question,response,reference\nPick,A,Paris\n", "line 2: .*reference's letter"),
     ],
 )
 def test_a_bad_log_is_named_with_its_line(tmp_path, text, message):
@@ -145,3 +155,83 @@ def test_a_logs_order_and_spelling_make_no_difference(tmp_path):
         LoggedAnswer("Ann", True, 0.25),
         LoggedAnswer("Bo", False),
     )
+
+
+def json_lines(folder, *rows):
+    return written(folder, "\n".join(map(json.dumps, rows)), "mine.jsonl")
+
+
+def chat(*texts, roles=("user", "assistant")):
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("1200", "2.5", "0.125"),
+        ("1,200", "2.50", "0.125"),
+        ("1.2E+03", "\uff12.\uff15", "1.25e-1"),
+        ("1.200", "2,5", "0,125"),
+        ("1\u00a0200,0", "2,5", "0,125"),
+    ],
+)
+def test_numbers_are_read_however_they_are_spelt(tmp_path, cells):
+    text = "question;answer\n" + "".join(f"{n}?;{cell}\n" for n, cell in enumerate(cells))
+    found = {q.text: q.references for q in load(written(tmp_path, text)).questions}
+    assert found == {"0?": ("1200",), "1?": ("2.5",), "2?": ("0.125",)}
+
+
+@pytest.mark.parametrize(
+    ("answers", "options"),
+    [
+        ("AC", {}),
+        (["(a)", "C."], {}),
+        (["nan", "NULL"], {}),
+        ([0, 2], {}),
+        ([1.0, 3.0], {}),
+        ([7, 9], {"labels": {7: "A", 9: "C"}}),
+    ],
+)
+def test_the_right_option_is_a_letter_a_text_or_a_position(tmp_path, answers, options):
+    choices = ["nan", "None", "null"]
+    rows = [{"question": f"{n}?", "choices": choices, "label": x} for n, x in enumerate(answers)]
+    questions = load(json_lines(tmp_path, *rows), **options).questions
+    assert {q.text: q.references for q in questions} == {"0?": ("A",), "1?": ("C",)}
+    assert list(questions[0].options) == choices
+
+
+def test_other_layouts_of_a_choice(tmp_path):
+    clean = load(written(tmp_path, "question,A,B,answer\nPick,output,domain,B\n"))
+    assert load(written(tmp_path, "Pick,output,domain,B\n")) == clean
+    named = {"text": ["output", "domain"], "label": ["1", "2"]}
+    for choices, key in ((named, "2"), ({"A": "output", "B": "domain"}, "B")):
+        row = {"question": "Pick", "choices": choices, "answerKey": key}
+        assert load(json_lines(tmp_path, row)) == clean
+
+
+def test_conversations_are_questions_or_answers(tmp_path):
+    clean = load(written(tmp_path, "question,answer\nWho?,Ann\n"))
+    shared = [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "Ann"}]
+    for row in (
+        {"messages": chat("Who?", [{"type": "text", "text": "Ann"}])},
+        {"messages": chat("Who?"), "answer": "Ann"},
+        {"conversations": json.dumps(shared)},
+        {"prompt": chat("Who?"), "completion": chat("Ann", roles=["assistant"])},
+    ):
+        assert load(json_lines(tmp_path, row)) == clean
+
+    turns = chat("Be brief.", "Who?", "Bo", roles=("system", "user", "assistant"))
+    source = QuestionSource(data=json_lines(tmp_path, {"messages": turns, "answer": "Ann"}))
+    (log,) = load_answer_log(source, 0)
+    (question,) = log.questions
+    assert log.user_turn(question) == "Be brief.\n\nWho?"
+    assert (question.references, question.answers) == (("Ann",), (LoggedAnswer("Bo"),))
+    with pytest.raises(ProbescopeError, match=r"line 2: .*one exchange a row"):
+        load(json_lines(tmp_path, {"messages": turns}, {"messages": chat("a", "b") * 2}))
+
+
+def test_a_question_logged_under_several_ids_is_one_question(tmp_path):
+    text = "question_id,question,response,grade\n1,Who?,Ann,pass\n2,who? ,Bo,fail\n"
+    source = QuestionSource(data=written(tmp_path, text), labels={"pass": True, "fail": False})
+    (question,) = load_answer_log(source, 0)[0].questions
+    assert question.answers == (LoggedAnswer("Ann", True), LoggedAnswer("Bo", False))

@@ -9,6 +9,7 @@ from probescope.pipelines.datasets.grading import answer_end, grade
     ("response", "reference", "correct"),
     [
         ("<think>maybe Answer: 12</think> Answer: 15", "15", True),
+        ("<think>maybe 12</think> Answer: 15", "15", True),
         ("Answer: 7 + 8 = 15", "15", True),
         ("Answer: 7 + 8 = 15", "7", False),
         ("So 3 each.\n**Answer:** $1,234.", "1234", True),

@@ -1,13 +1,18 @@
+import json
 from collections import Counter
 from random import Random
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.statement_sets import load_statements
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.datasets.statement_text import is_negated, object_span
+from probescope.pipelines.randomness import seeded
+from probescope.pipelines.veracity.splitting import assign
 
 
 def load(data, seed=0, **options):
@@ -43,9 +48,11 @@ def test_usual_label_spellings(from_lines):
 def test_three_numeric_codes_need_a_whole_mapping(from_lines):
     lines = ("Satz,Klasse", "a,0", "b,1", "c,2.0")
     columns = {"statement": "satz", "label": "KLASSE"}
-    with pytest.raises(ProbescopeError, match=r"line 4.*ambiguous.*labels ="):
+    with pytest.raises(
+        ProbescopeError, match=r"line 4.*ambiguous.*--labels 0=false,1=true,2=neither"
+    ):
         from_lines(*lines, columns=columns)
-    with pytest.raises(ProbescopeError, match=r"line 2.*not in `labels`"):
+    with pytest.raises(ProbescopeError, match=r"line 2.*not in --labels"):
         from_lines(*lines, columns=columns, labels={"2": "true"})
     found = from_lines(*lines, columns=columns, labels={0: False, 1: "neither", 2: True})
     assert label_of(found) == {"a": "false", "b": "neither", "c": "true"}
@@ -95,7 +102,7 @@ def test_object_span(text, name, span):
 def test_polarity_and_where_it_came_from(from_lines):
     assert all(map(is_negated, ["It isn\u2019t.", "No cat flies.", "It is NOT.", "It never is."]))
     assert not any(map(is_negated, ["Its symbol is No.", "A forget-me-not.", "A knot is noted."]))
-    assert "English negation words" in from_lines("statement,label", "It is not.,1").notes[0]
+    assert "negation words" in from_lines("statement,label", "It is not.,1").notes[0]
     read = from_lines("statement,label,polarity", "Es ist nicht.,1,-1", "It is not.,1,1")
     assert [s.negated for s in read.statements] == [True, False]
     assert "column 'polarity'" in read.notes[0]
@@ -107,10 +114,62 @@ def test_a_statement_shares_a_subject_with_its_negation_and_repeats(from_lines):
         ["Ada won twice.", "Ada did not win twice."],
         ["A bee only carries pollen.", "A bee doesn't only carry pollen."],
         ["Cats can fly.", "Cats cannot fly.", "Cats can't fly."],
+        ["Mars has moons.", "Mars does not have moons.", "Mars has no moons."],
+        ["Der Wal ist ein Fisch.", "Der Wal ist kein Fisch."],
+        ["Owls are birds, not bats.", "Owls aren't birds, they are bats."],
+        ["Gdańsk leży nad morzem.", "Gdańsk nigdy nie leży nad morzem."],
+        ["东京不在日本。", "东京在日本。"],
         ["Fire is cold."],
     ]
-    found = from_lines("statement,label", *(f"{text},1" for group in groups for text in group))
-    assert {s.text: s.subject for s in found.statements} == {t: g[0] for g in groups for t in g}
+    found = from_lines("statement,label", *(f'"{text}",1' for group in groups for text in group))
+    assert {frozenset(g) for g in by_subject(found)} == set(map(frozenset, groups))
+
+
+def by_subject(found):
+    groups = {}
+    for s in found.statements:
+        groups.setdefault(s.subject, []).append(s.text)
+    return list(groups.values())
+
+
+def test_a_template_joins_no_more_than_two_statements(from_lines):
+    rows = [
+        f"The answer is that {a} is larger than {b}.,1,{b}" for a in range(30) for b in range(30)
+    ]
+    assert max(map(len, by_subject(from_lines("statement,label,b", *rows)))) == 2
+    rows = [f"The answer is {n}.,1,{n}" for n in range(100)]
+    assert max(map(len, by_subject(from_lines("statement,label,object", *rows)))) <= 2
+
+
+def test_repeats_with_one_random_label_each_cannot_be_learnt(from_lines):
+    rng = np.random.default_rng(0)
+    texts = [f"Is {rng.bytes(4).hex()} so" for _ in range(300)]
+    spellings = ("{}?", "{}?", "{} ?", "{}.")
+    rows = [f"{s.format(t)},{x}" for t in texts for x in [rng.integers(2)] for s in spellings]
+    dataset = from_lines("statement,label", *rows)
+    true = np.array([s.label == "true" for s in dataset.statements])
+    vectors = np.array([seeded(0, s.text[:11]).normal(size=1000) for s in dataset.statements])
+
+    def held_out_auc(split):
+        train, test = split == "train", split == "test"
+        direction = vectors[train & true].mean(axis=0) - vectors[train & ~true].mean(axis=0)
+        return roc_auc_score(true[test], vectors[test] @ direction)
+
+    split = assign(dataset, "subject", rng)
+    assert held_out_auc(split) == pytest.approx(0.5, abs=0.15)
+    assert held_out_auc(rng.permutation(split)) > 0.85  # as a split of single rows would give
+
+
+def test_a_conversation_is_one_text_and_stays_with_its_question(tmp_path):
+    def row(question, reply, label):
+        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+        return json.dumps({"messages": turns, "label": label})
+
+    rows = [row("Is it not Riga?", reply, n) for n in (0, 1) for reply in (f"Town {n}", "No" * 9)]
+    (tmp_path / "a.jsonl").write_text("\n".join([*rows, row("Why?", "Never.", 1)]))
+    found = load(tmp_path / "a.jsonl")
+    assert sorted(map(len, by_subject(found))) == [1, 4]
+    assert [s.text for s in found.statements if s.negated] == ["Why?\nNever."]
 
 
 def test_subjects_from_objects_and_from_a_column(from_lines):
@@ -151,10 +210,11 @@ def test_the_trilemma_sets_equal_a_plain_reading(public_data, name, pattern, row
     assert all(s.object_span[1] == len(s.text) - 1 for s in found)
 
 
-def test_published_negations_join_their_statements(public_data, from_lines):
-    folder = public_data / "truth_is_universal"
-    texts = [(folder / f"{start}inventors.csv").read_text("utf-8") for start in ("", "neg_")]
-    found = from_lines(*texts).statements
-    assert len(found) == 812
-    assert len({s.subject for s in found}) == 406
-    assert len({(s.subject, s.negated) for s in found}) == 812
+@pytest.mark.parametrize("name", ["facts", "inventors", "animal_class", "element_symb"])
+def test_published_negations_join_their_statements(public_data, from_lines, name):
+    files = [public_data / "truth_is_universal" / f"{start}{name}.csv" for start in ("", "neg_")]
+    found = from_lines(*(file.read_text("utf-8") for file in files))
+    subject = {s.text: s.subject for s in found.statements}
+    plain, negated = (pd.read_csv(file).statement.str.strip() for file in files)
+    assert [a for a, b in zip(plain, negated, strict=True) if subject[a] != subject[b]] == []
+    assert max(map(len, by_subject(found))) <= 10

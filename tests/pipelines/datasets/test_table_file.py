@@ -2,11 +2,14 @@ import json
 
 import openpyxl
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets import table_file
-from probescope.pipelines.datasets.table_file import cell_text, read_table, truth_value
+from probescope.pipelines.datasets import table
+from probescope.pipelines.datasets.cells import cell_text, structured, truth_value
+from probescope.pipelines.datasets.table_file import read_table
 
 ROWS = [
     {"statement": 'Malmö, "the city"; is près de København.', "subject": "nan"},
@@ -16,18 +19,32 @@ ROWS = [
 FRAME = pd.DataFrame(ROWS)
 
 
-def read(path):
-    return read_table(path, ["statement", "subject"])
+def read(path, encoding=None):
+    return read_table(path, ["statement", "subject"], encoding)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
 @pytest.mark.parametrize("top", ["", "sep={}\n", '"My facts, v2; draft\n\nStatement\n'])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_dialects_give_the_same_rows(tmp_path, separator, top, encoding):
     body = FRAME.to_csv(sep=separator, index=False, header=["STATEMENT ", " Subject"])
     path = tmp_path / "a[1].CSV"
     path.write_text(f"{top.format(separator)}{body}{separator}\n\n", encoding, newline="\r\n")
     assert read(path).rows == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1252", "Malmö"), ("cp1250", "Łódź"), ("mac-roman", "Besançon"), ("cp932", "東京")],
+)
+def test_a_code_page_is_named_and_never_guessed(tmp_path, encoding, text):
+    path = tmp_path / "a.csv"
+    path.write_text(f"statement\nPlain\n{text}\n", encoding)
+    with pytest.raises(ProbescopeError, match=f"line 3: not UTF-8.*--encoding.*{encoding}"):
+        read(path)
+    assert read(path, encoding).rows[1] == {"statement": text}
+    with pytest.raises(ProbescopeError, match="no text encoding"):
+        read(path, "zip")
 
 
 @pytest.mark.parametrize(
@@ -37,7 +54,11 @@ def test_dialects_give_the_same_rows(tmp_path, separator, top, encoding):
         ("b.json", lambda p: p.write_text(json.dumps({"version": 1, "data": ROWS}))),
         ("c.json", lambda p: FRAME.to_json(p, orient="records", lines=True)),
         ("a.jsonl", lambda p: FRAME.to_json(p, orient="records", lines=True)),
+        ("d.json", FRAME.to_json),
+        ("e.json", lambda p: p.write_text(json.dumps(FRAME.to_dict("list")))),
+        ("f.json", lambda p: p.write_text(json.dumps({"train": ROWS[:1], "test": ROWS[1:]}))),
         ("a.parquet", FRAME.to_parquet),
+        ("b.parquet", FRAME.astype("category").to_parquet),
         ("a.xlsx", lambda p: FRAME.to_excel(p, startrow=2, startcol=1)),
         ("indexed.csv", FRAME.to_csv),
     ],
@@ -50,9 +71,8 @@ def test_formats_give_the_same_rows(tmp_path, name, write):
 def test_lines_count_titles_empty_rows_and_line_breaks(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text('Title\nstatement,Is-True\n"a\nb",1\n\nc,0\n')
-    table = read(path)
-    assert table.lines == [3, 6]
-    assert table.find("label", "is true") == "is_true"
+    assert read(path).lines == [3, 6]
+    assert read(path).find("label", "is true") == "is_true"
 
 
 def test_a_single_column_keeps_its_commas(tmp_path):
@@ -72,7 +92,8 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("a.csv", "statement,subject\n", "no rows"),
         ("a.jsonl", '{"a": 1}\n\n{"a": \n', "line 3: not valid JSON"),
         ("a.jsonl", '{"a": 1}\n7\n', "line 2: not an object"),
-        ("a.json", "[" * 100_000, "not valid JSON"),
+        ("a.json", "[" * 100_000, "nested over 20 deep"),
+        ("a.jsonl", '{"a": 1}\n{"a": ' + "[" * 500 + "]" * 500 + "}", "line 2: .*nested over"),
         ("a.xlsx", "text", "not a valid xlsx"),
         ("a.parquet", "text", "not a valid Parquet"),
         ("a.xls", "text", "Save it as"),
@@ -90,9 +111,38 @@ def test_missing_and_oversized_files_are_refused(tmp_path):
     with pytest.raises(ProbescopeError, match="does not exist"):
         read(path)
     with path.open("wb") as file:
-        file.truncate(table_file.MAX_MEGABYTES * 1_000_000 + 1)
+        file.truncate(table.MAX_MEGABYTES * 1_000_000 + 1)
     with pytest.raises(ProbescopeError, match="over 200 MB"):
         read(path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet", "xlsx"])
+def test_too_many_rows_are_refused(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"a.{suffix}"
+    if suffix.startswith("json"):
+        FRAME.to_json(path, orient="records", lines=suffix == "jsonl")
+    else:
+        getattr(FRAME, f"to_{suffix.replace('xlsx', 'excel')}")(path)
+    monkeypatch.setattr(table, "MAX_ROWS", 2)
+    with pytest.raises(ProbescopeError, match="over 2 rows"):
+        read(path)
+
+
+def test_small_files_that_unpack_large_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "MAX_MEGABYTES", 1)
+    texts = ["long " * 4000] * 100
+    pyarrow.parquet.write_table(pyarrow.table({"statement": texts}), tmp_path / "a.parquet")
+    pd.DataFrame({"statement": texts}, dtype="category").to_parquet(tmp_path / "b.parquet")
+    pd.DataFrame({"statement": texts}).to_excel(tmp_path / "a.xlsx")
+    book = openpyxl.Workbook()
+    book.active["A1"] = "statement"
+    for row in range(2, 20):
+        book.active[f"XFD{row}"] = 1
+    book.save(tmp_path / "far.xlsx")
+    for path in tmp_path.iterdir():
+        assert path.stat().st_size < 100_000
+        with pytest.raises(ProbescopeError, match="over 1 MB"):
+            read(path)
 
 
 def test_the_sheet_with_the_table_is_read_unless_there_are_two(tmp_path):
@@ -114,3 +164,11 @@ def test_cells():
     assert {truth_value(x) for x in (0, "0.0", False, "No")} == {False}
     assert {truth_value(x) for x in (2, 0.5, "", None, "none", float("nan"))} == {None}
     assert [cell_text(x) for x in (7.0, 7.5, None, " nan ")] == ["7", "7.5", "", "nan"]
+    assert [structured(x) for x in ('["a", "b"]', "['a', \"b\"]", "['a'\n 'b']")] == [
+        ["a", "b"]
+    ] * 3
+    assert [structured(x) for x in ("[sic] it", "{1, 2}", "[" * 9999)] == [
+        "[sic] it",
+        "{1, 2}",
+        "[" * 9999,
+    ]

@@ -1,0 +1,69 @@
+"""What one cell of a user's table holds, however its format stored it."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+_TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("false", "f", "no", "n"), False
+)
+_PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_PYTHON_STRINGS = re.compile(rf"\[\s*+(?:(?:{_PYTHON_STRING})[\s,]*+)++\]")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def column_name(heading: Any) -> str:
+    return re.sub(r"[\s_-]+", "_", plain_text(heading).casefold())
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as trimmed text, the same whether the format stored 7, 7.0 or "7"."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").strip()
+
+
+def plain_text(cell: Any) -> str:
+    """Separate accents and no-break spaces look the same, but are tokenized unlike real text."""
+    text = unicodedata.normalize("NFC", cell_text(cell))
+    return text.replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def code(cell: Any) -> str:
+    """One spelling for a label: 1 for 1.0, "1,0" and "+1e0", and words in lower case."""
+    word = " ".join(unicodedata.normalize("NFKC", cell_text(cell)).casefold().split())
+    if re.fullmatch(r"[+-]?\d{1,9}([.,]0+)?(e[+-]?0+)?", word):
+        return str(int(float(word.replace(",", "."))))
+    return word
+
+
+def truth_value(cell: Any) -> bool | None:
+    """The meaning of 1, 0.0, TRUE, no and their like; None for anything else."""
+    word = code(cell)
+    return word == "1" if word in ("0", "1") else _TRUTH_WORDS.get(word)
+
+
+def structured(cell: Any) -> Any:
+    """The list or object that a text spells, as JSON or as pandas writes it. Else the cell."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    if not text.startswith(("[", "{")):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if _PYTHON_STRINGS.fullmatch(text):  # numpy puts no commas between them
+            return [ast.literal_eval(item) for item in re.findall(_PYTHON_STRING, text)]
+        if isinstance(value := ast.literal_eval(text), list | dict):
+            return value
+    return cell
+
+
+def printable(text: str) -> str:
+    """On one line, with the characters that could steer a terminal spelt out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,0 +1,202 @@
+"""What some data hold, as a run would read them, and what might mislead."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets import data_checks as checks
+from probescope.pipelines.datasets.answer_log import log_table, read_answers
+from probescope.pipelines.datasets.data_options import named_sets, with_options
+from probescope.pipelines.datasets.data_source import DataSource
+from probescope.pipelines.datasets.data_use import Use, likely_use
+from probescope.pipelines.datasets.domains import answer_table, load_questions
+from probescope.pipelines.datasets.exported_log import EXPORTED_COLUMNS, is_exported
+from probescope.pipelines.datasets.grading import fold, grade_logged
+from probescope.pipelines.datasets.own_data import is_dataset, open_table
+from probescope.pipelines.datasets.question_file import distinct, read_questions
+from probescope.pipelines.datasets.question_source import QuestionSource
+from probescope.pipelines.datasets.question_table import (
+    QUESTION_COLUMNS,
+    QuestionTable,
+)
+from probescope.pipelines.datasets.records import Kind, Label, Question, StatementSet
+from probescope.pipelines.datasets.statement_file import (
+    STATEMENT_COLUMNS,
+    in_canonical_order,
+    read_statements,
+    statement_columns,
+)
+from probescope.pipelines.datasets.statement_labels import neither_column
+from probescope.pipelines.datasets.statement_sets import statement_tables
+from probescope.pipelines.datasets.statement_source import StatementSource
+from probescope.pipelines.datasets.table import Table
+from probescope.pipelines.randomness import seeded
+from probescope.pipelines.veracity.splitting import assign
+
+
+@dataclass(frozen=True)
+class Inspection:
+    kind: Literal["statements", "questions", "choices", "answers"]
+    records: list[dict[str, Any]]
+    counts: dict[str, Any]
+    warnings: list[str]
+    columns: dict[str, str] = field(default_factory=dict)  # by role
+    unused: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) -> Inspection:
+    """`options` are a study's keys for these data. Without `use`, the columns decide it."""
+    table = None
+    if data in named_sets():
+        if use not in (None, named_sets()[data]):
+            raise ProbescopeError(f"'{data}' holds {named_sets()[data]}. Drop --as.")
+        use = named_sets()[data]
+    else:
+        keys = ("encoding", "config", "split", "revision") if is_dataset(data) else ("encoding",)
+        place = DataSource(data=data, **{key: options.get(key) for key in keys})
+        chosen = options.get("columns", {})
+        table = open_table(
+            place, [*STATEMENT_COLUMNS, *QUESTION_COLUMNS, *chosen.values()], named_sets()
+        )
+        use = use or likely_use(table, chosen)
+    bare = (StatementSource if use == "statements" else QuestionSource)(data=data)
+    (source,) = with_options({use: [bare]}, options)[use]
+    if use == "statements":
+        return _statements([table] if table else statement_tables(source), source)
+    if use == "answers":
+        return _answers(log_table(table or answer_table(source), source), source)
+    if table is None:
+        domain = load_questions(source, 0)
+        return _questions(domain.kind, domain.questions, None)
+    asked = QuestionTable(table, source.columns or {}, log=False)
+    return _questions(*read_questions(asked, source, 0), asked)
+
+
+def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
+    rows, notes = read_statements(tables, source)
+    columns = {str(role): name for role, name in statement_columns(tables[0], source).items()}
+    if marker := neither_column(tables[0], columns["label"]):
+        columns["neither"] = marker
+    texts, labels = [s.text for s in rows], [s.label for s in rows]
+    keys = [" ".join(text.casefold().split()) for text in texts]
+    counts = {label: labels.count(label) for label in get_args(Label)}
+    warnings = [
+        *checks.repeats(keys, texts, "All are kept, and in one split."),
+        *checks.contradictions(keys, labels, texts, "No probe can get both right."),
+        *checks.imbalance({x: n for x, n in counts.items() if n or x != "neither"}),
+        *checks.length_cues(texts, labels),
+        *checks.control_characters(texts),
+    ]
+    try:
+        assign(StatementSet("", tuple(in_canonical_order(rows))), "subject", seeded(0, "split"))
+    except ProbescopeError as error:
+        warnings.append(
+            f"A run would refuse these rows. The set{str(error).removeprefix(repr(''))}"
+        )
+    records = [
+        {
+            "statement": s.text,
+            "label": s.label,
+            "subject": s.subject,
+            "object": s.object_span and s.text[slice(*s.object_span)],
+            "negated": s.negated,
+        }
+        for s in rows
+    ]
+    totals = {
+        "labels": counts,
+        "subjects": len({s.subject for s in rows}),
+        "negated": sum(s.negated for s in rows),
+    }
+    unused = [name for name in tables[0].columns if name not in columns.values()]
+    return Inspection("statements", records, totals, warnings, columns, unused, notes)
+
+
+def _questions(kind: Kind, rows: Sequence[Question], table: QuestionTable | None) -> Inspection:
+    texts = [question.with_options for question in rows]
+    keys = texts if kind == "choice" else list(map(fold, texts))
+    references = [frozenset(map(fold, question.references)) for question in rows]
+    warnings = [
+        *checks.repeats(keys, texts, "Each is asked once."),
+        *checks.contradictions(keys, references, texts, "Any of their references counts as right."),
+        *(checks.option_cues(rows) if kind == "choice" else ()),
+        *checks.control_characters(texts),
+    ]
+    records = [_question_record(question) for question in rows]
+    counts = {"questions": len(distinct(kind, rows, 0)), "answer_kind": kind}
+    return Inspection(
+        "choices" if kind == "choice" else "questions", records, counts, warnings, *_columns(table)
+    )
+
+
+def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
+    records, domains = [], []
+    for domain in read_answers(log, source):
+        start, both = domain.source.answer_start or "", 0
+        for question in domain.questions:
+            grades = [grade_logged(domain.kind, a, question, start) for a in question.answers]
+            both += {True, False} <= {graded.correct for graded in grades}
+            records += [
+                ({"domain": domain.name} if domain.name else {})
+                | _question_record(question)
+                | {"response": a.response, "correct": graded.correct, "p_judge": a.p_judge}
+                for a, graded in zip(question.answers, grades, strict=True)
+            ]
+        domains.append(
+            {"name": domain.name or None, "answer_kind": domain.kind}
+            | {"questions": len(domain.questions), "with_right_and_wrong": both}
+        )
+    names = {True: "correct", False: "wrong", None: "unusable"}
+    grades_of = Counter(record["correct"] for record in records)
+    counts = {
+        "grades": {name: grades_of[correct] for correct, name in names.items()},
+        "judged": sum(record["p_judge"] is not None for record in records),
+        "domains": domains,
+    }
+    usable = [record for record in records if record["correct"] is not None]
+    texts, labels = [r["response"] for r in usable], [names[r["correct"]] for r in usable]
+    keys = [(r.get("domain"), r["question"], str(r.get("options")), r["response"]) for r in usable]
+    warnings = [
+        *checks.repeats(keys, texts, "That is usual among sampled answers, and all are kept."),
+        *checks.contradictions(keys, labels, texts, "Check those grades."),
+        *checks.imbalance({names[correct]: grades_of[correct] for correct in (True, False)}),
+        *checks.length_cues(texts, labels),
+        *checks.control_characters(texts),
+        *_unpaired(domains),
+    ]
+    return Inspection("answers", records, counts, warnings, *_columns(log))
+
+
+def _unpaired(domains: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for domain in domains:
+        if domain["answer_kind"] != "choice" and not domain["with_right_and_wrong"]:
+            place = f" of '{domain['name']}'" if domain["name"] else ""
+            yield (
+                f"No question{place} has both a correct and a wrong answer, so a run has no pairs. "
+                "Log several sampled answers to each question."
+            )
+
+
+def _question_record(question: Question) -> dict[str, Any]:
+    options = {"options": list(question.options)} if question.options else {}
+    return {"question": question.text, **options, "references": list(question.references)}
+
+
+def _columns(table: QuestionTable | None) -> tuple[dict[str, str], list[str], list[str]]:
+    """By role, those without a role, and notes."""
+    if table is None:
+        return {}, [], []
+    columns = {str(role): name for role, name in table.columns.items()}
+    used = {*columns.values(), *table.option_columns}
+    if table.option_columns:
+        columns["options"] = ", ".join(table.option_columns)
+    notes = ["A system message, if any, is put at the start of the user's turn."] * bool(
+        table.chats
+    )
+    if is_exported(table.table):
+        used |= set(EXPORTED_COLUMNS)
+        notes.append("This is a run's own log, so its prompts, order and samples are taken over.")
+    return columns, [name for name in table.table.columns if name not in used], notes

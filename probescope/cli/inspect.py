@@ -1,0 +1,111 @@
+"""`probescope inspect`."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from probescope.cli.reading import (
+    AnswerKind,
+    Columns,
+    Config,
+    DataRevision,
+    Encoding,
+    Labels,
+    Split,
+    reading_options,
+)
+from probescope.cli.terminal import AsJson, print_json
+from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.cells import printable
+
+if TYPE_CHECKING:
+    from probescope.pipelines.datasets.inspection import Inspection
+
+_SHOWN_ROWS = 3
+_SHOWN_CHARACTERS = 160
+
+
+def inspect(
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA", help="A file, a named set, or a Hugging Face dataset's name or folder."
+        ),
+    ],
+    rows: Annotated[bool, typer.Option("--rows", help="Print every row, as it was read.")] = False,
+    use: Annotated[
+        Literal["statements", "questions", "answers"] | None,
+        typer.Option("--as", help="What the data are. Default: told from the columns."),
+    ] = None,
+    columns: Columns = None,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    kind: AnswerKind = None,
+    config: Config = None,
+    split: Split = None,
+    data_revision: DataRevision = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how data are read, and warn of what could mislead a probe. Needs no model."""
+    from probescope.pipelines.datasets.inspection import inspect_data
+
+    options = reading_options(
+        columns,
+        labels,
+        encoding=encoding,
+        kind=kind,
+        config=config,
+        split=split,
+        revision=data_revision,
+    )
+    try:
+        found = inspect_data(data, options, use)
+    except ProbescopeError as error:
+        raise ProbescopeError(printable(str(error))) from None
+    if as_json:
+        print_json(
+            {"kind": found.kind, "rows": len(found.records), **found.counts}
+            | {"columns": found.columns, "notes": found.notes, "warnings": found.warnings}
+            | ({"records": found.records} if rows else {})
+        )
+        return
+    terminal = sys.stdout.encoding or "utf-8"
+    for line in _lines(found, rows):
+        print(printable(line).encode(terminal, "backslashreplace").decode(terminal))
+
+
+def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
+    yield f"{len(found.records):,} rows of {found.kind}"
+    for name, count in found.counts.items():
+        for each in count if isinstance(count, list) else [count]:
+            yield f"  {name.replace('_', ' ')}: {_counted(each)}"
+    if found.columns:
+        yield from ("", "Columns")
+        yield from (f"  {role:<10} <- {name}" for role, name in found.columns.items())
+    if found.unused:
+        yield f"  not read: {_cut(', '.join(found.unused))}"
+    yield from ("", "Rows" if every_row else "First rows")
+    for number, record in enumerate(found.records[: None if every_row else _SHOWN_ROWS], 1):
+        filled = [(key, value) for key, value in record.items() if value not in (None, [])]
+        for at, (key, value) in enumerate(filled):
+            text = " | ".join(value) if isinstance(value, list) else str(value)
+            yield f"  {'' if at else number:<3} {key:<10}  {text if every_row else _cut(text)}"
+    yield ""
+    yield from (f"Note: {note}" for note in found.notes)
+    yield from [f"Warning: {warning}" for warning in found.warnings] or ["No warnings."]
+
+
+def _counted(value: Any) -> str:
+    if not isinstance(value, dict):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    return ", ".join(
+        f"{each:,} {key.replace('_', ' ')}" if isinstance(each, int) else each
+        for key, each in value.items()
+        if each is not None
+    )
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
