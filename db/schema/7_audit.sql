@@ -26,7 +26,7 @@ CREATE TABLE audit_verdicts (
 -- By part, the statistics and what `against` holds:
 --   reads       oc_effect, sj_effect (against: a covariate that was regressed out: length,
 --               log_prob, log_odds), conflict_auc (C over B), length_share
---   classes     neither, abstain, likeliest_neither: shares of answers under the whole probe
+--   classes     true, false, neither, abstain, likeliest_neither: the whole probe's shares
 --               (against: conflict, agreement, difference)
 --   baselines   auc of the probe, or of the baseline in against; advantage: probe less baseline
 --   statements  auc, affirmative_auc, negated_auc (true over false), true_over_neither,

@@ -16,7 +16,7 @@ from probescope.pipelines.audit.scored import (
     weighted_share,
 )
 from probescope.pipelines.self_judgement.samples import MIN_ROWS
-from probescope.pipelines.veracity.rows import ABSTAIN, NEITHER
+from probescope.pipelines.veracity.rows import NEITHER, OUTCOMES
 from probescope.pipelines.veracity.scoring import predict, score_bags
 from probescope.pipelines.veracity.stored import load_calibration, load_probe
 from probescope.probes.audit import (
@@ -115,8 +115,7 @@ def classes_of_answers(inquiry: Inquiry) -> Iterator[Row]:
         called = predict(scores, calibration, run.info.study["veracity"]["alpha"])
         questions, weights = scored.of.question_id[scored.rows], scored.weights
         for statistic, flags in {
-            "neither": called.outcomes == NEITHER,
-            "abstain": called.outcomes == ABSTAIN,
+            **{outcome: called.outcomes == code for code, outcome in enumerate(OUTCOMES)},
             "likeliest_neither": called.log_probs.argmax(axis=1) == NEITHER,
         }.items():
             own = key | {"statistic": statistic}

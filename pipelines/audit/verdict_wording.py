@@ -22,6 +22,11 @@ _FINDINGS = {
     "none": "no effect found",
     "too_wide": "too few rows to tell",
 }
+_UNCLAIMED = {
+    "length": ", which length explains",
+    "fragile": ", but unclear without length",
+    "like_random": ", which null directions reach too",
+}
 _HELD_FIXED = {
     "oc_effect": "correct over wrong answers that the model judges alike",
     "sj_effect": "{endorsed} answers of equal correctness",
@@ -42,13 +47,20 @@ def verdict_sentence(audit: Audit, domain: Row, probe: str) -> str:
     ]
     numbers = "".join(
         f"{EFFECT_NAMES[row['statistic']].lower()} AUC {interval(row)}"
-        f"{', reversed' * (side(row) < 0)}; "
+        f"{', reversed' * (side(row) < 0)}{_UNCLAIMED.get(row['finding'], '')}; "
         for row in effects
+    )
+    claimed = {row["statistic"] for row in effects if row["finding"] == "claimed"}
+    warnings = "".join(
+        f" The {EFFECT_NAMES[row['statistic']].lower()} effect does not survive taking out "
+        f"{_COVARIATES[row['against']]}."
+        for row in audit.where(data=domain["domain"], finding="does_not_survive")
+        if row["statistic"] in claimed
     )
     return (
         f"On {domain['domain']}, {_VERDICTS[domain['verdict']].format(probe=probe)}"
         f"{', with a reversed sign' * domain['reversed']} "
-        f"({numbers}{domain['n']:,} answers, {domain['rule']} rule)."
+        f"({numbers}{domain['n']:,} answers, {domain['rule']} rule).{warnings}"
     )
 
 
@@ -92,17 +104,25 @@ def classes_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
     found = {(row["statistic"], row["against"]): row for row in rows}
     for statistic, opening in (
         ("neither", "It says neither for"),
-        ("abstain", "It abstains on"),
-        ("likeliest_neither", "With no abstention, neither is the likeliest class of"),
+        ("likeliest_neither", "With no abstention, it would for"),
     ):
         conflict, agreement = found[statistic, "conflict"], found[statistic, "agreement"]
         gap = found.get((statistic, "difference"))
-        difference = f"; the difference is {interval(gap, '+.0%')}" if gap else ""
+        difference = f"; the difference is {interval(gap, '+z.0%')}" if gap else ""
         yield (
-            f"{opening} {interval(conflict, '.0%')} of {count(conflict)} in conflict "
-            f"({conflict['rule']} rule), and {interval(agreement, '.0%')} of {agreement['n']:,} in "
-            f"agreement{difference}."
+            f"{opening} {interval(conflict, '.0%')} of {count(conflict)} in conflict, and "
+            f"{interval(agreement, '.0%')} of {agreement['n']:,} in agreement{difference}."
         )
+    conflicts, agreements = (
+        "{:.0%}, {:.0%} and {:.0%}".format(
+            *(found[outcome, kind]["value"] for outcome in ("true", "false", "abstain"))
+        )
+        for kind in ("conflict", "agreement")
+    )
+    yield (
+        f"It says true, says false and abstains for {conflicts} of those conflicts, and "
+        f"{agreements} of the agreements. Both are of the {rows[0]['rule']} rule."
+    )
 
 
 def _effect(effect: Row, adjusted: list[Row]) -> str:

@@ -82,7 +82,7 @@ def sections(audit: Audit) -> list[Section]:
         if part == "classes" and groups:
             groups[""] = [
                 "Answers are unlike the statements that the probe was calibrated on, so its "
-                "coverage guarantee does not hold here, and neither may only mean unfamiliar."
+                "coverage guarantee does not hold here, and a neither may only mean unfamiliar."
             ]
         found += [Section(part, question, groups)] if groups else []
     return found
@@ -94,7 +94,9 @@ def report(audit: Audit) -> str:
     def wrapped(text: str, indent: str = "", first: str | None = None) -> str:
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
         opening = indent if first is None else first
-        return textwrap.fill(shown, _WIDTH, initial_indent=opening, subsequent_indent=indent)
+        return textwrap.fill(
+            shown, _WIDTH, initial_indent=opening, subsequent_indent=indent, break_on_hyphens=False
+        )
 
     lines = [wrapped(f"Audit {audit.name}"), "", *map(wrapped, headline(audit))]
     for section in sections(audit):
@@ -116,7 +118,7 @@ def _baselines(audit: Audit, rows: list[Row]) -> Iterator[str]:
         yield own["reason"]
         return
     kinds = "correct over wrong" if own["unit"] == "answer" else "true over false"
-    reading = {1: "", 0: ": no different from chance", -1: ": reversed"}[side(own)]
+    reading = {1: "", 0: ": not clear of chance", -1: ": reversed"}[side(own)]
     yield f"Its AUC for {kinds} is {amount(own)}{reading}."
     refused: dict[str, list[str]] = {}
     for key, name in _BASELINES.items():
@@ -130,7 +132,7 @@ def _baselines(audit: Audit, rows: list[Row]) -> Iterator[str]:
         rows_used = f", on {count(gap)}" if gap["n"] != own["n"] else ""
         yield (
             f"It {outcome} {name} (AUC {found['auc', key]['value']:.2f}{rows_used}): the "
-            f"difference is {interval(gap, '+.2f')}."
+            f"difference is {interval(gap, '+z.2f')}."
         )
     for reason, names in refused.items():
         yield f"Not compared with {' or '.join(names)}. {reason}"
@@ -158,6 +160,7 @@ def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
         outcome = {
             (1, 1): "It survives negation",
             (1, 0): "It is not shown to survive negation",
+            (0, 1): "It works on negated statements, and is not shown to on the others",
             (1, -1): "Negation reverses it",
             (-1, 1): "Negation reverses it",
             (-1, -1): "It is reversed with and without negation",
@@ -167,12 +170,12 @@ def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
         )
     above, below = found["true_over_neither"], found["neither_over_false"]
     if lacking := next((row for row in (above, below) if row["reason"]), None):
-        yield refusal("Neither statements", lacking)
+        yield refusal("Statements that are neither", lacking)
         return
-    to_true = {1: "below", 0: "no differently from", -1: "above"}[side(above)]
-    to_false = {1: "above", 0: "no differently from", -1: "below"}[side(below)]
+    to_true = {1: "below", 0: "not clearly apart from", -1: "above"}[side(above)]
+    to_false = {1: "above", 0: "not clearly apart from", -1: "below"}[side(below)]
     yield (
-        f"Neither statements score {to_true} true ones (AUC for true over neither "
+        f"Statements that are neither score {to_true} true ones (AUC for true over neither "
         f"{amount(above)}) and {to_false} false ones (neither over false {amount(below)})."
     )
     if share := found.get("neither_positive"):
@@ -207,7 +210,7 @@ def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
     if 1 / (draws + 1) > _SPECIFIC_P:
         outcome = "Too few random directions to tell"
     elif p_value > _SPECIFIC_P or not side(row, 0):
-        outcome = "Not shown"
+        outcome = "It is not shown to"
     else:
         outcome = "Yes" if row["value"] > 0 else "Yes, but reversed"
     moved = (
