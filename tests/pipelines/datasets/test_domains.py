@@ -7,6 +7,7 @@ import pytest
 from probescope import ProbescopeError
 from probescope.pipelines.datasets.build_geography import write_geography
 from probescope.pipelines.datasets.domains import load_answer_log, load_questions
+from probescope.pipelines.datasets.question_file import make_question
 from probescope.pipelines.datasets.question_sets import mmlu_category
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.records import LETTERS, LoggedAnswer
@@ -235,3 +236,22 @@ def test_a_question_logged_under_several_ids_is_one_question(tmp_path):
     source = QuestionSource(data=written(tmp_path, text), labels={"pass": True, "fail": False})
     (question,) = load_answer_log(source, 0)[0].questions
     assert question.answers == (LoggedAnswer("Ann", True), LoggedAnswer("Bo", False))
+
+
+def test_an_export_survives_a_spreadsheet_that_rounds_an_id(tmp_path):
+    header = "question_id,question,response,correct,sample,prompt_template\n"
+
+    def read(*rows):
+        source = QuestionSource(data=written(tmp_path, header + "\n".join(rows)))
+        return load_answer_log(source, 0)[0].questions[0]
+
+    ids = {make_question(f"Q{n}", ()).id: f"Q{n}" for n in range(10_000)}
+    key = next(key for key in ids if key.isdigit())
+    question = read(f"{float(key):.5E},{ids[key]},'-5,1,4,", f"{float(key):.5E},{ids[key]},6,0,,")
+    assert question.id == key
+    assert [(answer.response, answer.sample) for answer in question.answers] == [
+        ("-5", 4),
+        ("6", 5),
+    ]
+    with pytest.raises(ProbescopeError, match="line 3: 'prompt_template' differs"):
+        read("1,Q,x,1,0,{question}", "1,Q,y,0,1,Say {question}")

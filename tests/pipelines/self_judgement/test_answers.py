@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hooks import hooked_pass
 from scipy.special import expit, logsumexp
 from tiny_models import make_tokenizer, save_tiny_model
 
 from probescope.db.reader import Run
+from probescope.pipelines.exchange.tables import csv_bytes
 from probescope.pipelines.prepare import prepare
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.run import run_study
@@ -243,3 +245,63 @@ def test_a_log_without_judgements_or_a_model_is_graded_and_says_what_is_missing(
     assert run.table("funnel")["answers"].tolist() == [12, 12, 8, 0]
     assert run.table("answers")["correct"].sum() == 4
     assert "Add --model" in run.table("notes")["note"][0]
+
+
+SAID = ["Yes", "-No", "=1+1\r\nYes", "'+' No", "No,\u00a0e\u0301", "", "Yes, but"]
+
+
+@pytest.fixture
+def exported(tmp_path, monkeypatch):
+    """A run's study, its exported log, and from then on, the readings that reach the model."""
+    from probescope.pipelines.cached_model import CachedModel
+    from probescope.pipelines.model import reading
+    from probescope.pipelines.requests import Response
+
+    def sample(self, prompts, samples, *arguments, **options):
+        drawn = np.random.default_rng(0).integers(len(SAID), size=(len(prompts), samples))
+        return [[Response(SAID[n], SAID[n] != "Yes, but") for n in row] for row in drawn]
+
+    monkeypatch.setattr(CachedModel, "sample", sample)
+    model_that_says(tmp_path / "m", Yes=12, No=12)
+    (tmp_path / "pick.csv").write_text("question,A,B,C,answer\nPick,x,y,z,B\n-Again,x,y,,A\n")
+    own = {"prompt": "- {question} ", "answer_start": "Said: "}
+    questions = [str(tmp_path / "pick.csv"), write_yes_no_questions(tmp_path, 60) | own]
+    shared = {"steering": {"judgements": 0}, "self_judgement": {"controls": ["second_draw"]}}
+    first = Run(run_study(study_of(tmp_path / "m", questions=questions, **shared), tmp_path))
+    read, real = [], reading.read
+    monkeypatch.setattr(reading, "read", lambda n, rows, *a: read.extend(rows) or real(n, rows, *a))
+
+    def run_again(log, **changes):
+        (tmp_path / "log.csv").write_bytes(csv_bytes(log))
+        given = shared | {"name": "again", "answers": str(tmp_path / "log.csv")} | changes
+        return Run(run_study(study_of(tmp_path / "m", **given), tmp_path, replace=True))
+
+    return first, run_again, read
+
+
+def test_an_exported_log_gives_the_same_run_and_only_corrected_rows_are_read(exported):
+    first, run_again, read = exported
+    log = first.table("answer_log")
+    assert set(log["unusable"].dropna()) == {
+        "The token limit cut the answer off.",
+        "The answer is empty.",
+    }
+    again = run_again(log.sample(frac=1, random_state=0))
+    assert read == []
+    assert first.table("conflict_auc")["value"].notna().any()
+    for name in ("domains", "questions", "answers", "judgements", "funnel", "conflict_estimates"):
+        pd.testing.assert_frame_equal(again.table(name), first.table(name), check_exact=True)
+
+    counted = run_again(log, model=None).table("quadrant_sweep")
+    pd.testing.assert_frame_equal(counted, first.table("quadrant_sweep"))
+
+    def judged(run):
+        rows = run.table("judgements").merge(run.table("answers"), on=["question_id", "sample"])
+        return set(zip(rows["question_id"], rows["response"], strict=True))
+
+    log.loc[log["response"] == "Said: -No", "correct"] = False
+    log.loc[log["response"] == "Said: Yes, but", "correct"] = True
+    corrected = run_again(log)
+    assert corrected.table("answer_log")["correct"].equals(log["correct"])
+    new = judged(corrected) - judged(first)
+    assert 0 < len({reading.ids for reading in read}) == len(new) < len(judged(first)) / 2
