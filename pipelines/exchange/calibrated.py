@@ -10,7 +10,8 @@ import pandas as pd
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.statement_file import check_text, plain_text
+from probescope.pipelines.datasets.cells import plain_text
+from probescope.pipelines.datasets.statement_file import check_text
 from probescope.pipelines.exchange.output import new_file
 from probescope.pipelines.exchange.probe_file import Metric, ProbeFile
 from probescope.pipelines.progress import Progress

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.table_file import cell_text, truth_value
+from probescope.pipelines.datasets.cells import cell_text, truth_value
 from probescope.probes.arrays import Floats
 
 _BLOCK_ROWS = 512

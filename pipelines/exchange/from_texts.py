@@ -13,9 +13,9 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.context import Context
+from probescope.pipelines.datasets.cells import cell_text
 from probescope.pipelines.datasets.records import StatementSet
 from probescope.pipelines.datasets.statement_sets import load_statements
-from probescope.pipelines.datasets.table_file import cell_text
 from probescope.pipelines.exchange.calibrated import CalibratedProbe
 from probescope.pipelines.exchange.run_probe import probe_of_run
 from probescope.pipelines.progress import Progress
