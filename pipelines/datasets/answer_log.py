@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import cell_text, code, truth_value
 from probescope.pipelines.datasets.exported_log import (
-    is_exported,
     restored_id,
     unescaped,
     with_stored_settings,
@@ -55,7 +54,7 @@ def read_answers(log: QuestionTable, given: QuestionSource) -> Iterator[LoggedDo
     for row in sorted(range(len(log)), key=lambda row: numbers[row] or math.inf):
         by_domain[log.text(row, "domain")].append(row)
     for name, rows in by_domain.items() if ordered else sorted(by_domain.items()):
-        source = with_stored_settings(log.table, rows, given) if is_exported(log.table) else given
+        source = with_stored_settings(log.table, rows, given) if log.exported else given
         if log.columns["question"] in log.chats and not source.prompt:
             source = source.model_copy(update={"prompt": "{question}"})  # all that the model saw
         kind, references = _references(log, rows, source)
@@ -73,7 +72,7 @@ def _references(
         raise log.table.fault(others[0], "the response to a forced choice must be a letter.")
     written = {row: log.references(row) for row in rows}
     if source.kind != "choice" and (source.kind or others):
-        if source.kind and is_exported(log.table):
+        if source.kind and log.exported:
             return source.kind, written
         return free_references(log, rows, source.kind)
     letters = {row: [letter(text) or text for text in own] for row, own in written.items()}
@@ -99,7 +98,7 @@ def _text(log: QuestionTable, row: int, kind: Kind) -> str:
 
 def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> Iterator[list[int]]:
     """A question under several ids is one question, or it could be fitted on and also scored."""
-    merge = kind != "choice" and not is_exported(log.table)
+    merge = kind != "choice" and not log.exported
     groups = defaultdict(list)
     asked_under: dict[str, Hashable] = {}
     for row in rows:
@@ -129,7 +128,7 @@ def _question(
     key = min(filter(None, (log.text(row, "id") for row in rows)), default=question.id)
     return replace(
         question,
-        id=restored_id(key, question.id) if is_exported(log.table) else key,
+        id=restored_id(key, question.id) if log.exported else key,
         answers=_numbered(answers),
     )
 
@@ -150,15 +149,14 @@ def _numbered(answers: Sequence[LoggedAnswer]) -> tuple[LoggedAnswer, ...]:
 def _answer(
     log: QuestionTable, row: int, has_reference: bool, source: QuestionSource
 ) -> LoggedAnswer:
-    graded, judged = code(log.text(row, "correct")), log.text(row, "p_judge")
+    graded, judged = code(log.text(row, "correct")), code(log.text(row, "p_judge"))
     meanings = {
         code(value): truth_value(meaning) for value, meaning in (source.labels or {}).items()
     }
     meanings = {value: meaning for value, meaning in meanings.items() if meaning is not None}
     usual = None if meanings and graded.isdigit() else _GRADES.get(graded, truth_value(graded))
     correct = meanings.get(graded, usual)
-    exported = is_exported(log.table)
-    unusable = log.plain(row, "unusable") if exported and not graded else ""
+    unusable = log.plain(row, "unusable") if log.exported and not graded else ""
     if not (graded or has_reference or unusable):
         raise log.table.fault(row, "it has no reference and no grade. Give one, or delete the row.")
     if correct is None and graded:
@@ -182,13 +180,13 @@ def _answer(
         log.text(row, "pair"),
         _exported_number(log, row, "sample"),
         unusable,
-        judge_again=exported and code(log.table.rows[row].get("judged_by")) == "model",
+        judge_again=log.exported and code(log.table.rows[row].get("judged_by")) == "model",
     )
 
 
 def _exported_number(log: QuestionTable, row: int, column: str) -> int | None:
     cell = log.table.rows[row].get(column)
-    if not (is_exported(log.table) and cell_text(cell)):
+    if not (log.exported and cell_text(cell)):
         return None
     if not (code(cell).isdecimal() and len(code(cell)) < 10):
         raise log.table.fault(row, f"'{column}' is no whole number. Restore it, or leave it empty.")

@@ -8,6 +8,9 @@ import unicodedata
 from contextlib import suppress
 from typing import Any
 
+MAX_DEPTH = 20
+
+_LONGEST_STRUCTURE = 200_000  # characters
 _TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
     ("false", "f", "no", "n"), False
 )
@@ -51,19 +54,30 @@ def truth_value(cell: Any) -> bool | None:
 
 def structured(cell: Any) -> Any:
     """The list or object that a text spells, as JSON or as pandas writes it. Else the cell."""
-    text = cell.strip() if isinstance(cell, str) else ""
-    if not text.startswith(("[", "{")):
-        return cell
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if _PYTHON_STRINGS.fullmatch(text):  # numpy puts no commas between them
-            return [ast.literal_eval(item) for item in re.findall(_PYTHON_STRING, text)]
-        if isinstance(value := ast.literal_eval(text), list | dict):
-            return value
+    text = cell.strip() if isinstance(cell, str) and len(cell) <= _LONGEST_STRUCTURE else ""
+    for parse in (json.loads, _python_value) if text.startswith(("[", "{")) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := parse(text), list | dict) and not too_deep(value):
+                return value
     return cell
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, list | dict)]
+        if not level:
+            return False
+    return True
 
 
 def printable(text: str) -> str:
     """On one line, with the characters that could steer a terminal spelt out."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _python_value(text: str) -> Any:
+    if _PYTHON_STRINGS.fullmatch(text):  # numpy puts no commas between them
+        return [ast.literal_eval(item) for item in re.findall(_PYTHON_STRING, text)]
+    return ast.literal_eval(text)

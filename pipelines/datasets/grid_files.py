@@ -19,6 +19,7 @@ from probescope.pipelines.datasets.table import MAX_ROWS, Table, check_size, hea
 _HEADER_SEARCH_ROWS = 50
 _NO_SEPARATOR = "\x1f"  # for a single column, in which a comma is only a comma
 _SEPARATORS = (_NO_SEPARATOR, ",", ";", "\t", "|")
+_TOTALS = re.compile(r"((grand )?totals?|sum):?(\|[-\d.,]+)*", re.IGNORECASE)
 _MAX_LINES = 10 * MAX_ROWS  # with empty ones, and those inside cells
 
 _NumberedCells = tuple[int, Sequence[Any]]
@@ -120,6 +121,8 @@ def _from_grid(path: Path, grid: Iterable[_NumberedCells], header_line: int, uni
             )
         kept.append((line, cells[:width]))
         check_size(path, 8 * width * len(kept), len(kept))
+    if kept and _TOTALS.fullmatch("|".join(filter(None, map(cell_text, kept[-1][1])))):
+        raise ProbescopeError(f"{path}, {unit} {kept[-1][0]}: this row holds totals. Delete it.")
     rows = [
         {name: cell for name, cell in itertools.zip_longest(names, cells) if name}
         for _, cells in kept

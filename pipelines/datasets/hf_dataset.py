@@ -51,6 +51,8 @@ def _built_parts(
     files = builder.config.data_files or {}  # none when it comes from the cache, offline
     if path.is_dir():
         chosen = [Path(file) for own in _chosen(path, files, source).values() for file in own]
+        if not source.split and not (path / "README.md").exists():
+            _require_all(chosen)
         # Read as any other file, for its line numbers, and since the library makes "NA" missing.
         if all(file.suffix.casefold() in SUFFIXES for file in chosen):
             check_size(path, sum(file.stat().st_size for file in chosen))
@@ -69,6 +71,15 @@ def _built_parts(
         builder = _with_words_kept(path, source)
     builder.download_and_prepare()
     yield from _arrow_parts(path, builder.as_dataset(), source)
+
+
+def _require_all(chosen: list[Path]) -> None:
+    """With no card, the library goes by words such as "train" in the names, and drops the rest."""
+    patterns = {(file.parent, f"[!.]*{file.suffix}") for file in chosen}
+    if left := {file for folder, pattern in patterns for file in folder.glob(pattern)} - {*chosen}:
+        raise ProbescopeError(
+            f"{min(left)} belongs to no split by its name. Give one file, or choose a --split."
+        )
 
 
 def _with_words_kept(path: Path, source: DataSource) -> Any:
@@ -108,7 +119,8 @@ def _chosen(path: Path, splits: Mapping[Any, Any], source: DataSource) -> dict[s
 
 
 def _joined(path: Path, parts: Iterator[tuple[str, Table]]) -> Table:
-    rows, lines, places = [], [], []
+    rows, lines = [], []
+    places: list[str] = []
     tables: list[Table] = []
     for place, table in parts:
         if table.rows and tables and set(table.columns) != set(tables[0].columns):

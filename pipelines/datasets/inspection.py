@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets import data_checks as checks
 from probescope.pipelines.datasets.answer_log import log_table, read_answers
+from probescope.pipelines.datasets.cells import cell_text
 from probescope.pipelines.datasets.data_options import named_sets, with_options
 from probescope.pipelines.datasets.data_source import DataSource
 from probescope.pipelines.datasets.data_use import Use, likely_use
 from probescope.pipelines.datasets.domains import answer_table, load_questions
-from probescope.pipelines.datasets.exported_log import EXPORTED_COLUMNS, is_exported
+from probescope.pipelines.datasets.exported_log import EXPORTED_COLUMNS
 from probescope.pipelines.datasets.grading import fold, grade_logged
 from probescope.pipelines.datasets.own_data import is_dataset, open_table
 from probescope.pipelines.datasets.question_file import distinct, read_questions
@@ -45,6 +46,7 @@ class Inspection:
     columns: dict[str, str] = field(default_factory=dict)  # by role
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    parts: dict[str, int] = field(default_factory=dict)  # the rows of each file or split
 
 
 def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) -> Inspection:
@@ -64,6 +66,10 @@ def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) 
         use = use or likely_use(table, chosen)
     bare = (StatementSource if use == "statements" else QuestionSource)(data=data)
     (source,) = with_options({use: [bare]}, options)[use]
+    return replace(_inspect(use, source, table), parts=Counter(table.parts if table else ()))
+
+
+def _inspect(use: Use, source: Any, table: Table | None) -> Inspection:
     if use == "statements":
         return _statements([table] if table else statement_tables(source), source)
     if use == "answers":
@@ -133,7 +139,8 @@ def _questions(kind: Kind, rows: Sequence[Question], table: QuestionTable | None
 
 
 def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
-    records, domains = [], []
+    records: list[dict[str, Any]] = []
+    domains = []
     for domain in read_answers(log, source):
         start, both = domain.source.answer_start or "", 0
         for question in domain.questions:
@@ -167,6 +174,8 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
         *checks.control_characters(texts),
         *_unpaired(domains),
     ]
+    if len(models := {cell_text(row.get("model")) for row in log.table.rows}) > 1:
+        warnings.append(f"The log names {len(models)} models, and a run has one. Keep one's rows.")
     return Inspection("answers", records, counts, warnings, *_columns(log))
 
 
@@ -196,7 +205,7 @@ def _columns(table: QuestionTable | None) -> tuple[dict[str, str], list[str], li
     notes = ["A system message, if any, is put at the start of the user's turn."] * bool(
         table.chats
     )
-    if is_exported(table.table):
+    if table.exported:
         used |= set(EXPORTED_COLUMNS)
         notes.append("This is a run's own log, so its prompts, order and samples are taken over.")
     return columns, [name for name in table.table.columns if name not in used], notes

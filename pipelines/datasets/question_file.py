@@ -37,7 +37,7 @@ def distinct(kind: Kind, questions: Iterable[Question], seed: int) -> list[Quest
     """In a seeded order. A repeated question is one, with all its references."""
     if kind != "choice":
         return merged(((q.text, reference) for q in questions for reference in q.references), seed)
-    right = defaultdict(list)
+    right: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
     for question in questions:
         right[question.text, question.options] += question.references
     return shuffled([make_question(text, own, opts) for (text, opts), own in right.items()], seed)

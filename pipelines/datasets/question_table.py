@@ -6,6 +6,7 @@ from typing import Any
 
 from probescope.pipelines.datasets.cells import cell_text, structured
 from probescope.pipelines.datasets.chat_rows import CHAT_COLUMNS, exchange, is_chat
+from probescope.pipelines.datasets.exported_log import is_exported
 from probescope.pipelines.datasets.question_source import Role
 from probescope.pipelines.datasets.records import LETTERS
 from probescope.pipelines.datasets.table import Table
@@ -45,7 +46,7 @@ _SHEET_ERROR = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)")
 
 class QuestionTable:
     def __init__(self, table: Table, chosen: Mapping[Role, str], *, log: bool) -> None:
-        self.table, self._log = table, log
+        self.table, self.exported = table, log and is_exported(table)
         self._reply: Role = "response" if log else "reference"
         self.columns = columns = table.roles(LOG_ROLES if log else QUESTION_ROLES, chosen)
         if columns.get("context") == columns.get("question"):
@@ -131,7 +132,7 @@ class QuestionTable:
 
     def _text(self, row: int, cell: Any, role: str) -> str:
         limit = MAX_RESPONSE_CHARACTERS if role == "response" else MAX_CHARACTERS
-        return self.table.text(row, cell, role, limit, verbatim=self._log)
+        return self.table.text(row, cell, role, limit, verbatim=self.exported)
 
 
 def in_context(context: str, question: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import cell_text, column_name
+from probescope.pipelines.datasets.cells import MAX_DEPTH, cell_text, column_name, too_deep
 from probescope.pipelines.datasets.table import (
     MAX_MEGABYTES,
     MAX_ROWS,
@@ -17,7 +17,6 @@ from probescope.pipelines.datasets.table import (
     headings,
 )
 
-MAX_DEPTH = 20
 _TOO_DEEP = f"lists and objects are nested over {MAX_DEPTH} deep. Flatten them."
 _BYTES_A_VALUE = 8
 _BYTES_A_CONTAINER = 32
@@ -74,10 +73,11 @@ def name_classes(table: Table, features: Mapping[str, Any]) -> None:
     for key, feature in features.items():
         column = table.find(key)
         if column and isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-            names = {str(number): name for number, name in enumerate(feature["names"])}
-            names = {"-1": None} | names | {name: name for name in feature["names"]}
+            names = set(feature.get("names", ()))
+            by_code = {str(n): name for n, name in enumerate(feature.get("names", ()))} | {"-1": ""}
             for row in table.rows:
-                row[column] = names.get(cell_text(row[column]), row[column])
+                if not (isinstance(cell := row[column], str) and cell in names):
+                    row[column] = by_code.get(cell_text(cell), cell)
 
 
 def from_records(path: Path, records: Sequence[tuple[int, Any]], unit: str) -> Table:
@@ -89,7 +89,7 @@ def from_records(path: Path, records: Sequence[tuple[int, Any]], unit: str) -> T
             raise ProbescopeError(
                 f'{path}, {unit} {line}: not an object. Write each row as {{"column": value}}.'
             )
-        if _too_deep(record):
+        if too_deep(record):
             raise ProbescopeError(f"{path}, {unit} {line}: {_TOO_DEEP}")
         if any(map(cell_text, record.values())):
             if (keys := tuple(record)) not in names_of:
@@ -139,13 +139,3 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
                 f"{path}, line {at}: not valid JSON ({getattr(error, 'msg', error)}). Correct it."
             ) from error
         yield line, value
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in inner for item in items if isinstance(item, list | dict)]
-        if not level:
-            return False
-    return True

@@ -36,7 +36,7 @@ def free_references(
     }
     others = [row for row in rows if any(numbers[text] is None for text in written[row])]
     words = [row for row in others if code(written[row][0]) not in _MISSING]
-    if not given and (len(words) > len(rows) / 10 or not any(numbers.values())):
+    if not given and (len(words) > len(rows) / 2 or not any(numbers.values())):
         return "name", written
     if others:
         raise table.table.fault(

@@ -64,7 +64,7 @@ class Table:
         return ProbescopeError(f"{self.where(index)}: {problem}")
 
     def text(self, index: int, cell: Any, role: str, limit: int, *, verbatim: bool = False) -> str:
-        """A cell of that row as text. Only what a model has written should be `verbatim`."""
+        """A cell of that row as text. A run's own export is read `verbatim`."""
         if isinstance(cell, list | dict | bytes):
             raise self.fault(index, f"the {role} is not text. Give one plain value.")
         text = cell_text(cell) if verbatim else plain_text(cell)

@@ -50,7 +50,7 @@ def _text(path: Path, encoding: str | None) -> str:
     """Only Unicode's forms show in the bytes. A code page has to be named, and is never guessed."""
     data = path.read_bytes()
     try:
-        return data.decode(encoding or json.detect_encoding(data))
+        return data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = 1 + len(re.findall(rb"\r\n?|\n", error.object[: error.start]))
         raise ProbescopeError(

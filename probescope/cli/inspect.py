@@ -81,6 +81,7 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
     for name, count in found.counts.items():
         for each in count if isinstance(count, list) else [count]:
             yield f"  {name.replace('_', ' ')}: {_counted(each)}"
+    yield from (f"  {count:,} from {part}" for part, count in found.parts.items())
     if found.columns:
         yield from ("", "Columns")
         yield from (f"  {role:<10} <- {name}" for role, name in found.columns.items())
@@ -89,6 +90,8 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
     yield from ("", "Rows" if every_row else "First rows")
     for number, record in enumerate(found.records[: None if every_row else _SHOWN_ROWS], 1):
         filled = [(key, value) for key, value in record.items() if value not in (None, [])]
+        if record.get("subject", "") == record.get("statement"):  # it names its own group
+            filled.remove(("subject", record["subject"]))
         for at, (key, value) in enumerate(filled):
             text = " | ".join(value) if isinstance(value, list) else str(value)
             yield f"  {'' if at else number:<3} {key:<10}  {text if every_row else _cut(text)}"
@@ -100,10 +103,9 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
 def _counted(value: Any) -> str:
     if not isinstance(value, dict):
         return f"{value:,}" if isinstance(value, int) else str(value)
+    named = {key.replace("_", " "): each for key, each in value.items() if each is not None}
     return ", ".join(
-        f"{each:,} {key.replace('_', ' ')}" if isinstance(each, int) else each
-        for key, each in value.items()
-        if each is not None
+        f"{x:,} {key}" if isinstance(x, int) else f"{key} {x!r}" for key, x in named.items()
     )
 
 

@@ -36,6 +36,12 @@ def test_class_names_are_read_from_a_saved_dataset_and_from_its_parquet(tmp_path
     assert read(tmp_path / "saved") == read(tmp_path / "one.parquet") == EXPECTED
 
 
+def test_class_names_that_are_numbers_are_not_taken_for_codes(tmp_path):
+    numbered = labelled([0, 1, 1]).cast_column("label", datasets.ClassLabel(names=["1", "0"]))
+    numbered.to_parquet(tmp_path / "one.parquet")
+    assert [label for _, label in read(tmp_path / "one.parquet")] == ["true", "false", "false"]
+
+
 def test_all_splits_are_read_unless_one_is_chosen(tmp_path):
     splits = datasets.DatasetDict(train=labelled(), test=labelled([0, -1, 0]))
     splits.save_to_disk(tmp_path / "saved")
@@ -69,6 +75,15 @@ def test_a_folder_with_a_card_has_configs_and_class_names(tmp_path):
         read(folder, config="de")
     with pytest.raises(ProbescopeError, match=r"'en', 'de'.*--config"):
         read(folder)
+
+
+def test_no_file_of_a_folder_is_left_out_unsaid(tmp_path):
+    (folder := tmp_path / "facts").mkdir()
+    for name in ("train", "more"):
+        (folder / f"{name}.csv").write_text("text,label\nNA,1\n")
+    with pytest.raises(ProbescopeError, match=r"more\.csv belongs to no split"):
+        read(folder)
+    assert read(folder, split="train") == [("NA", "true")]
 
 
 def test_a_name_on_the_hub_goes_to_the_library(tmp_path, monkeypatch):

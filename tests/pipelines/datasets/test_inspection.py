@@ -79,6 +79,13 @@ def test_each_fault_has_its_warning_and_clean_data_have_none(of_rows):
     assert titles(of_rows(rows)) == ["Imbalance", "Length alone predicts the label"]
 
 
+def test_a_log_without_pairs_or_of_two_models_is_warned_of(of_rows):
+    rows = [{"question": "Q", "response": f"No. {n}", "correct": n, "model": "a"} for n in (0, 1)]
+    assert of_rows(rows).warnings == []
+    assert "no pairs" in of_rows(rows[:1]).warnings[0]
+    assert "2 models" in of_rows([rows[0], rows[1] | {"model": "b"}]).warnings[0]
+
+
 def test_the_length_warning_gives_the_auc_and_seldom_comes_by_chance():
     rng = np.random.default_rng(0)
 

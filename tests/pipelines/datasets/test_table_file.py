@@ -88,6 +88,7 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("a.csv", "statement,subject\na\n", "line 2: expected 2 cells, found 1"),
         ("a.csv", 'statement,subject\na,b\n"c,d\ne,f\n', "line 3: an unbalanced quote"),
         ("a.csv", "statement,Statement,subject\na,b,c\n", "two columns named"),
+        ("a.csv", "statement,subject\na,1\nTotal,1\n", "line 3: this row holds totals"),
         ("a.csv", "", "no rows"),
         ("a.csv", "statement,subject\n", "no rows"),
         ("a.jsonl", '{"a": 1}\n\n{"a": \n', "line 3: not valid JSON"),
