@@ -11,7 +11,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from probescope.db.catalogue import schema_script
-from probescope.db.connection import identifier, in_memory, literal
+from probescope.db.connection import identifier, in_memory, literal, unreadable
 from probescope.errors import ProbescopeError
 
 
@@ -57,7 +57,8 @@ def publish(
             connection.execute(
                 f"ATTACH {literal(str(draft.resolve()))} AS draft (STORAGE_VERSION 'v1.0.0')"
             )
-            connection.execute("USE draft; BEGIN")
+            # An audit may be added to a run that someone sent, whose tables can hold expressions.
+            connection.execute("SET enable_external_access = false; USE draft; BEGIN")
             if fresh:
                 connection.execute(schema_script())
             for name, equals in (replacing or {}).items():
@@ -70,11 +71,18 @@ def publish(
             connection.execute("UPDATE stages SET seconds = ? WHERE stage = ?", [seconds, stage])
             connection.execute("COMMIT; CHECKPOINT draft")
         draft.replace(path)
-    except (duckdb.IOException, duckdb.TransactionException) as error:
+    except (
+        OSError,
+        duckdb.IOException,
+        duckdb.TransactionException,
+        duckdb.FatalException,
+    ) as error:
         raise ProbescopeError(
             f"Could not write {path}: {str(error).splitlines()[0]} "
             "Free some disk space and repeat the command; published results are intact."
         ) from error
+    except duckdb.CatalogException as error:
+        raise unreadable(path) from error
     finally:
         for leftover in leftovers:
             leftover.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from pydantic import (
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit.settings import AuditSettings
+from probescope.pipelines.datasets.data_options import is_named
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
@@ -113,7 +114,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     for key in given.keys() & _DATA_KEYS:
         given[key] = _as_sources(given[key])
         for source in given[key] if isinstance(given[key], list) else ():
-            if isinstance(source, dict) and Path(str(source.get("data"))).suffix:
+            if isinstance(source, dict) and "data" in source and not is_named(str(source["data"])):
                 source["data"] = beside_study(source["data"])
     if "model" in given:
         given["model"] = beside_study(given["model"])

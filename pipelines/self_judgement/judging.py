@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from probescope.pipelines.cached_model import CachedModel, Readings
+from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.records import Domain
+from probescope.pipelines.read_shards import Readings
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.self_judgement.answers import Answer, drawn_answers
 from probescope.pipelines.self_judgement.conversations import Conversation, conversation

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.cached_model import CachedModel, Readings
+from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.records import Statement
+from probescope.pipelines.read_shards import Readings
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.veracity.rows import Rows
 from probescope.pipelines.veracity.splitting import assign
-from probescope.probes.arrays import Floats, Labels
+from probescope.probes.arrays import Labels
 from probescope.probes.bags import Bags
 
 if TYPE_CHECKING:
@@ -36,16 +37,12 @@ class Corpus:
         readings = self._readings if layer in self.layers else self._read((layer,))
         return replace(self._text_rows, bags=readings.bags(layer))
 
-    def read(self) -> None:
+    def read(self) -> Readings:
         """Run the model now, unless that is done."""
-        _ = self._readings
+        return self._readings
 
     def part(self, rows: Rows, split: str) -> Rows:
         return rows.where(self.split[rows.ids] == split)
-
-    def last_tokens(self, layer: int, split: str) -> Floats:
-        """(rows of the split, hidden size), in the order of `statements`."""
-        return self.part(self.rows(layer), split).last
 
     @cached_property
     def _text_rows(self) -> Rows:

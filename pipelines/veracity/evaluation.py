@@ -1,100 +1,72 @@
-"""The one routine that every probe goes through: fit, calibrate, predict, choose a layer."""
+"""The stage that fits every probe at every layer, chooses a layer for each, and records them."""
 
 import json
-from dataclasses import dataclass
-
-import numpy as np
-from sklearn.decomposition import PCA
-from threadpoolctl import threadpool_info, threadpool_limits
+from collections.abc import Iterator
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context, Tables
 from probescope.pipelines.veracity.corpus import Corpus
 from probescope.pipelines.veracity.description import describe
 from probescope.pipelines.veracity.estimates import Scoreboard, not_estimable
-from probescope.pipelines.veracity.fitting import Fit, fit_validated, validation_parts
+from probescope.pipelines.veracity.fitting import Fit, validation_parts
 from probescope.pipelines.veracity.head_geometry import fit_on_one_axis, geometry_rows
-from probescope.pipelines.veracity.registry import PROBES, Pooling, Recipe
+from probescope.pipelines.veracity.layer_fits import LayerFits, LayerJob, Tested, few_threads
+from probescope.pipelines.veracity.registry import PROBES
 from probescope.pipelines.veracity.report import Report
-from probescope.pipelines.veracity.rows import Rows
-from probescope.pipelines.veracity.scoring import (
-    Calibration,
-    Predictions,
-    calibrate,
-    predict,
-    score,
-)
 from probescope.pipelines.veracity.stored import probe_columns
+from probescope.probes.arrays import Floats
 from probescope.probes.linear import LinearProbe
-from probescope.probes.scaler import Scaler
-
-
-@dataclass(frozen=True)
-class _Result:
-    fit: Fit
-    calibrations: dict[Pooling, Calibration]
-    predictions: dict[Pooling, Predictions]
 
 
 def evaluate(context: Context, corpus: Corpus) -> Tables:
-    if any(PROBES[name].pooling != "text" for name in context.study.veracity.probes):
-        corpus.read()
-    # NumPy and SciPy each bring a pool of threads, which spin against each other for the cores.
-    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    with threadpool_limits(max(min(pools, default=1) // 2, 1), user_api="blas"):
-        return _Evaluation(context, corpus).tables()
+    return _Evaluation(context, corpus).tables()
 
 
 class _Evaluation:
     def __init__(self, context: Context, corpus: Corpus) -> None:
         self._context, self._corpus, self._report = context, corpus, Report()
-        texts = corpus.rows(None)
-        self._parts = validation_parts(context, corpus.part(texts, "train"))
-        self._board = Scoreboard(context, corpus.part(texts, "test"))
-        self._results: dict[str, dict[int | None, _Result]] = {
+        self._test = corpus.part(corpus.rows(None), "test")
+        self._board = Scoreboard(context, self._test)
+        self._results: dict[str, dict[int | None, Tested]] = {
             name: {} for name in context.study.veracity.probes
         }
 
     def tables(self) -> Tables:
         describe(self._report, self._context, self._corpus)
-        on_text = [name for name in self._results if PROBES[name].pooling == "text"]
-        on_layers = [name for name in self._results if name not in on_text]
-        self._evaluate_layer(None, on_text)
-        if on_layers:
-            title = f"Fitting probes on {self._corpus.name}"
-            for layer in self._context.progress.track(self._corpus.layers, title):
-                self._evaluate_layer(layer, on_layers)
-        for name, results in self._results.items():
-            chosen = self._choose_layer(name)
-            for at, result in results.items():
-                self._record(name, at, result, chosen=at == chosen)
+        fitted = dict(self._fit_layers())
+        # In a fixed order, whichever worker finished first.
+        for layer in (layer for layer in (None, *self._corpus.layers) if layer in fitted):
+            for name, tested in fitted[layer].probes.items():
+                if isinstance(tested, str):
+                    self._record_failure(name, layer, tested)
+                else:
+                    self._results[name][layer] = tested
+            self._record_projection(layer, fitted[layer].projection)
+        with few_threads():
+            for name, results in self._results.items():
+                chosen = self._choose_layer(name)
+                for at, result in results.items():
+                    self._record(name, at, result, chosen=at == chosen)
         return self._report.tables()
 
-    def _evaluate_layer(self, layer: int | None, names: list[str]) -> None:
-        """Only one layer's activations are held at a time."""
-        rows = self._corpus.rows(layer)
-        train = self._corpus.part(rows, "train")
-        calibration = self._corpus.part(rows, "calibration").compact()
-        test = self._corpus.part(rows, "test").compact()
-        for name in names:
-            try:
-                self._results[name][layer] = self._evaluate(PROBES[name], train, calibration, test)
-            except NotEstimableError as error:
-                self._record_failure(name, layer, str(error))
-        if layer is not None:
-            self._project(layer, train, test)
-
-    def _evaluate(self, recipe: Recipe, train: Rows, calibration: Rows, test: Rows) -> _Result:
-        fit = fit_validated(self._context, recipe, train, self._parts)
-        calibrations = {
-            pooling: calibrate(scores, calibration.labels)
-            for pooling, scores in score(fit.probe, calibration, recipe.poolings).items()
-        }
-        predictions = {
-            pooling: predict(scores, calibrations[pooling], self._context.study.veracity.alpha)
-            for pooling, scores in score(fit.probe, test, recipe.poolings).items()
-        }
-        return _Result(fit, calibrations, predictions)
+    def _fit_layers(self) -> Iterator[tuple[int | None, LayerFits]]:
+        context, corpus, texts = self._context, self._corpus, self._corpus.rows(None)
+        on_text = [name for name in self._results if PROBES[name].pooling == "text"]
+        on_layers = [name for name in self._results if name not in on_text]
+        rows = (
+            texts,
+            corpus.split[texts.ids],
+            validation_parts(context, corpus.part(texts, "train")),
+        )
+        yield None, LayerJob(context.study, on_text, *rows, None)(None)
+        if not on_layers:
+            return
+        job = LayerJob(context.study, on_layers, *rows, corpus.read())
+        title = f"Fitting probes on {corpus.name}"
+        with context.progress.task(title, len(corpus.layers)) as advance:
+            for finished in corpus.model.workers.map(job, corpus.layers):
+                yield finished
+                advance(1)
 
     def _choose_layer(self, name: str) -> int | None:
         """The best on held-out training rows; of equals, the earliest."""
@@ -111,7 +83,7 @@ class _Evaluation:
         first = next(iter(self._results[name]), None)
         return max(quality, key=quality.__getitem__, default=first)
 
-    def _record(self, name: str, layer: int | None, result: _Result, *, chosen: bool) -> None:
+    def _record(self, name: str, layer: int | None, result: Tested, *, chosen: bool) -> None:
         dataset, recipe, fit = self._corpus.name, PROBES[name], result.fit
         key = {"dataset": dataset, "probe": name, "layer": layer}
         row = {
@@ -171,14 +143,10 @@ class _Evaluation:
             self._report.note(self._corpus.name, f"No one-axis reference for {name}. {error}")
             return None
 
-    def _project(self, layer: int, train: Rows, test: Rows) -> None:
-        try:
-            scaler = Scaler.fit(train.last)
-        except NotEstimableError as error:
-            self._report.note(self._corpus.name, f"No projection at layer {layer}. {error}")
-            return
-        components = PCA(2, svd_solver="randomized", random_state=0)
-        components.fit(scaler.transform(train.last))
-        x, y = components.transform(scaler.transform(test.last)).astype(np.float32).T
-        key = {"dataset": self._corpus.name, "layer": layer, "statement_id": test.ids}
-        self._report.add_columns("statement_projections", key | {"x": x, "y": y})
+    def _record_projection(self, layer: int | None, projection: Floats | str | None) -> None:
+        if isinstance(projection, str):
+            self._report.note(self._corpus.name, f"No projection at layer {layer}. {projection}")
+        elif projection is not None:
+            key = {"dataset": self._corpus.name, "layer": layer, "statement_id": self._test.ids}
+            x, y = projection.T
+            self._report.add_columns("statement_projections", key | {"x": x, "y": y})

@@ -9,6 +9,8 @@ import numpy as np
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
+from probescope.pipelines.randomness import seeded
+from probescope.pipelines.study import Study
 from probescope.pipelines.veracity.registry import Recipe
 from probescope.pipelines.veracity.rows import LABELS, Rows, label_codes
 from probescope.pipelines.veracity.scoring import Probe, score
@@ -43,10 +45,11 @@ def validation_parts(context: Context, train: Rows) -> Ints:
     return grouped_split(train.subjects, train.labels, shares, context.rng("validation"))
 
 
-def fit_validated(context: Context, recipe: Recipe, train: Rows, parts: Ints) -> Fit:
-    settings = context.study.veracity
+def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> Fit:
+    settings = study.veracity
     if recipe.shuffled:  # one permutation for all layers, held-out parts included
-        train = replace(train, labels=context.rng("shuffled labels").permutation(train.labels))
+        shuffled = seeded(study.seed, "shuffled labels").permutation(train.labels)
+        train = replace(train, labels=shuffled)
     if recipe.binary:
         train, parts = train.where(train.labels != "neither"), parts[train.labels != "neither"]
 
@@ -64,8 +67,8 @@ def fit_validated(context: Context, recipe: Recipe, train: Rows, parts: Ints) ->
     used = parts < settings.folds
     weights = np.ones((1, used.sum()))
     if recipe.searched == "C" and len(grid) > 1:
-        rng = context.rng("validation bootstrap")
-        weights = group_weights(train.subjects[used], context.study.replicates, rng)
+        rng = seeded(study.seed, "validation bootstrap")
+        weights = group_weights(train.subjects[used], study.replicates, rng)
     labels = label_codes(train.labels[used])
     quality = np.array(
         [mcc(confusions(labels, row[used], len(LABELS), weights)) for row in predicted.values()]

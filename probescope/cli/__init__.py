@@ -5,14 +5,17 @@ import sys
 import typer
 
 from probescope.cli.audit import audit
+from probescope.cli.cache import cache
 from probescope.cli.demo import demo
 from probescope.cli.export import export
 from probescope.cli.live import probe, steer
 from probescope.cli.make_statements import make_statements
 from probescope.cli.report import report
 from probescope.cli.run import run
+from probescope.cli.running import OptionalRayAddress
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.cells import printable
 
 app = typer.Typer(
     help="Find out what a truth probe of a language model reads.",
@@ -22,14 +25,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, run, serve, audit, probe, steer, export, report, sql, make_statements):
-    app.command()(command)
+    app.command(cls=OptionalRayAddress if command is run else None)(command)
+app.add_typer(cache, name="cache")
 
 
 def main() -> None:
     try:
         app(prog_name="probescope")
     except ProbescopeError as error:
-        sys.exit(f"Error: {' '.join(str(error).splitlines())}")
+        sys.exit(f"Error: {printable(' '.join(str(error).splitlines()))}")
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         sys.exit(

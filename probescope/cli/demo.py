@@ -22,13 +22,16 @@ def demo(
     with as_file(files("probescope.pipelines") / "demo.toml") as study_file:
         study = read_study(study_file, {})
     if not serve:
-        print(
-            f"{run_with_progress(study, out, replace)} is complete. See it with: probescope serve {out}"
-        )
+        path = run_with_progress(study, out, replace)
+        print(f"{path} is complete. See it with: probescope serve {out}")
         return
     out.mkdir(parents=True, exist_ok=True)
-    with dashboard(out, port=port) as server:
-        print(f"The dashboard is at {server.url}, and fills in as stages finish.", flush=True)
+    with dashboard(out, port=port, example=True) as server:
+        print(
+            f"The dashboard is at {server.url}. It shows the example run now, "
+            "and this one as its stages finish.",
+            flush=True,
+        )
         path = run_with_progress(study, out, replace)
         print(f"{path} is complete. Still serving {server.url}; Ctrl-C stops.", flush=True)
         server.wait()

@@ -1,14 +1,19 @@
 """What `run` and `demo` share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from probescope.cli.terminal import messages, progress_bar
+from probescope.errors import ProbescopeError
+from probescope.pipelines.ray_cluster import LOCAL, Cluster
 
 if TYPE_CHECKING:
     from probescope.pipelines.study import Study
+
+_NAMED = ("auto", LOCAL)  # the addresses that are not HOST:PORT
 
 Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR")]
 Replace = Annotated[bool, typer.Option("--replace", help="Overwrite a run of the same name.")]
@@ -19,6 +24,25 @@ Ray = Annotated[
         help="Spread the work over the Ray cluster at ADDRESS; with none, over this machine.",
     ),
 ]
+RayWorkers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="With --ray. Default: one for each GPU, else for each machine."
+    ),
+]
+
+
+class OptionalRayAddress(TyperCommand):
+    """Typer has no options whose value may be left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        completed = [
+            f"--ray={LOCAL}"
+            if word == "--ray" and ":" not in after and after not in _NAMED
+            else word
+            for word, after in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, completed)
 
 
 def run_with_progress(
@@ -28,9 +52,12 @@ def run_with_progress(
     *,
     trust_remote_code: bool = False,
     ray: str | None = None,
+    workers: int | None = None,
 ) -> Path:
     from probescope.pipelines.run import run_study
 
+    if workers and ray is None:
+        raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
     try:
         with progress_bar() as listen:
             return run_study(
@@ -38,7 +65,10 @@ def run_with_progress(
                 out,
                 replace=replace,
                 trust_remote_code=trust_remote_code,
-                ray=ray,
+                cluster=None if ray is None else Cluster(ray, workers),
+                on_resumed=lambda published, stages: messages.print(
+                    f"Resuming {study.name}: {published} of {stages} stages are already published."
+                ),
                 on_progress=listen,
                 on_published=lambda title, seconds: messages.print(
                     f"Published after {seconds:4.0f} s: {title}"

@@ -1,12 +1,15 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from tiny_models import save_tiny_model
 
 from probescope import ProbescopeError
+from probescope.pipelines import disk
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.model import reading
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.requests import Continuation, Reading, SteeringCase
@@ -58,7 +61,7 @@ def test_a_truncated_shard_is_computed_again(tmp_path):
     save_tiny_model(tmp_path / "model")
     model = load(tmp_path)
     first = read(model)
-    for shard in (tmp_path / "cache").iterdir():
+    for shard in (tmp_path / "cache").rglob("*.safetensors"):
         shard.write_bytes(shard.read_bytes()[:-4])
         np.testing.assert_array_equal(read(model), first)
 
@@ -89,3 +92,52 @@ def test_damaged_or_incomplete_weights_are_refused(tmp_path):
     (tmp_path / "model" / "model.safetensors").write_bytes(b"nonsense")
     with pytest.raises(ProbescopeError, match="Cannot load the model"):
         read(load(tmp_path))
+
+
+def test_readings_are_found_in_the_shards_of_other_requests(tmp_path, monkeypatch):
+    save_tiny_model(tmp_path / "model")
+    model, rng = load(tmp_path), np.random.default_rng(0)
+    readings = [
+        Reading(tuple(ids), range(number % 20, 20), ((19, ids[0]),) * (number % 3))
+        for number, ids in enumerate(rng.integers(2, 5, (1000, 20)).tolist())
+    ]
+    model.read(readings[:900], [1, 2], "")
+    computed, real = [], reading.read
+    monkeypatch.setattr(reading, "read", lambda n, r, *a: computed.extend(r) or real(n, r, *a))
+    changed = readings[::-3] + readings[:1] * 2
+    ours = model.read(changed, [2], "")
+    assert set(computed) == set(changed) - set(readings[:900])
+
+    fresh = CachedModel(model.checkpoint, {}, Progress()).read(changed, [2], "")
+    bags, expected = ours.bags(2), fresh.bags(2)
+    np.testing.assert_array_equal(bags.offsets, expected.offsets)
+    np.testing.assert_allclose(bags.tokens[bags.index], expected.tokens[expected.index], atol=1e-4)
+    np.testing.assert_allclose(np.hstack(ours.log_probs), np.hstack(fresh.log_probs), atol=1e-4)
+
+    computed.clear()
+    model.read(changed, [0], "")
+    assert set(computed) == set(changed)
+
+
+def test_work_that_the_disk_cannot_hold_is_refused_before_any_pass(tmp_path, monkeypatch, passes):
+    save_tiny_model(tmp_path / "model")
+    model, rng = load(tmp_path), np.random.default_rng(0)
+    readings = [Reading(tuple(ids), range(1, 20)) for ids in rng.integers(2, 4, (900, 20)).tolist()]
+    size = (
+        CachedModel(model.checkpoint, {}, Progress()).read(readings, [0], "").bags(0).tokens.nbytes
+    )
+    passes.clear()
+    monkeypatch.setattr(disk, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=2 * size))
+    with pytest.raises(ProbescopeError, match=r"Reading needs about .* fewer --layers"):
+        model.read(readings, [0, 1, 2], "Reading")
+    assert not passes
+    model.read(readings, [0, 1], "Reading")
+
+
+def test_a_shard_that_goes_while_in_use_is_an_error_with_a_remedy(tmp_path):
+    save_tiny_model(tmp_path / "model")
+    readings = load(tmp_path).read([Reading((3, 4), range(2))], [1], "")
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(ProbescopeError, match="Repeat the command"):
+        readings.bags(1)

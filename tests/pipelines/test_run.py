@@ -1,9 +1,8 @@
 import shutil
 
 import pytest
-from pandas.testing import assert_frame_equal
 from tiny_models import save_tiny_model
-from tiny_runs import tiny_study
+from tiny_runs import assert_same_results, tiny_study
 
 import probescope
 from probescope import ProbescopeError
@@ -12,13 +11,6 @@ from probescope.pipelines.live.model import live_model
 from probescope.pipelines.model.checkpoint import Checkpoint
 from probescope.pipelines.run import run_study
 from probescope.pipelines.status import unfinished_runs
-
-
-def assert_same_results(path, expected_path):
-    ours, expected = probescope.open(path), probescope.open(expected_path)
-    for table in set(expected.tables) - {"run_info", "stages"}:
-        query = f"FROM {table} ORDER BY ALL"
-        assert_frame_equal(ours.sql(query), expected.sql(query), obj=table)
 
 
 def test_a_repeated_run_never_loads_the_weights(tiny_run, tiny_llama, tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """Studies of a three-layer random model: the whole pipeline in seconds."""
 
 import numpy as np
+from pandas.testing import assert_frame_equal
 
+import probescope
 from probescope.pipelines.study import read_study
 
 # A random model knows no facts, so here the object alone gives the label.
@@ -30,3 +32,27 @@ def tiny_study(model_folder, **changes):
         "steering": {"directions": ["sawmil_true", "mean_difference", "W_meta"], "statements": 6},
     }
     return read_study(None, given | changes)
+
+
+def write_every_kind_of_work(folder, model_folder):
+    """A study file that samples, reads, fits and steers."""
+    write_statements(folder / "places.csv")
+    (folder / "all.toml").write_text(
+        f"""
+        model = "{model_folder}"
+        replicates = 100
+        statements = "places.csv"
+        questions = [{{ data = "arithmetic", limit = 60, max_new_tokens = 3 }}]
+        veracity = {{ probes = ["sawmil", "mean_difference"] }}
+        steering = {{ directions = ["sawmil_true"], statements = 12, doses = [3], nulls = 19 }}
+        audit = {{ directions = [] }}
+        """
+    )
+    return folder / "all.toml"
+
+
+def assert_same_results(path, expected_path):
+    ours, expected = probescope.open(path), probescope.open(expected_path)
+    for table in set(expected.tables) - {"run_info", "stages"}:
+        query = f"FROM {table} ORDER BY ALL"
+        assert_frame_equal(ours.sql(query), expected.sql(query), obj=table)

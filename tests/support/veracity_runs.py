@@ -15,6 +15,7 @@ from probescope.pipelines.progress import Progress
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.study import Study
 from probescope.pipelines.veracity.stages import stages
+from probescope.pipelines.workers import IN_PROCESS
 from probescope.probes.bags import Bags
 
 
@@ -55,7 +56,7 @@ def make_statements(name, subjects, *, neither=True, first=0):
 class PlantedModel:
     """A token is a word. Activations are noise, plus the label at masked tokens of layer 1."""
 
-    n_layers, hidden_size = 3, 16
+    n_layers, hidden_size, workers = 3, 16, IN_PROCESS
 
     def __init__(self, datasets, enlarged=()):
         self.checkpoint = SimpleNamespace(

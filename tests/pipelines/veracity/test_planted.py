@@ -195,7 +195,7 @@ def test_the_entity_split_drops_rows_and_shares_no_name(tmp_path):
 def test_last_tokens_follow_their_statements(tmp_path):
     data = corpus(make_context(tmp_path / "a", PlantedModel([THREE]), [THREE]), "three")
     labels = pd.Series([s.label for s in THREE.statements])[data.split == "calibration"]
-    found = np.array(LABELS)[data.last_tokens(1, "calibration")[:, :3].argmax(axis=1)]
+    found = np.array(LABELS)[data.part(data.rows(1), "calibration").last[:, :3].argmax(axis=1)]
     assert (found == labels).mean() > 0.95
 
 

@@ -1,0 +1,194 @@
+"""Readings in the cache: which shard holds each, and what is left to compute.
+
+A shard is the file `KEY` (log-probabilities, and the row of each kept position), a file `KEY-LAYER`
+for each layer, and `KEY-members`, which lets another request find its readings there.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probescope.pipelines.cache import Arrays, Cache, digest
+from probescope.pipelines.requests import Reading
+from probescope.probes.arrays import Floats, Ints
+from probescope.probes.bags import Bags
+
+if TYPE_CHECKING:
+    from probescope.pipelines.model.checkpoint import Checkpoint
+
+_SHARD_TOKENS = 8192
+_MEMBERS = "-members"
+
+
+@dataclass(frozen=True)
+class Shard:
+    key: str
+    readings: list[Reading]  # in the order of their ids
+    layers: list[int]  # those that the cache lacks
+
+    @property
+    def kept_tokens(self) -> int:
+        """Counting once what a reading shares with the one before it."""
+        total, before = 0, Reading(())
+        for reading in self.readings:
+            shared = sum(takewhile(bool, map(eq, before.ids, reading.ids)))
+            total += sum(at >= shared or at not in before.keep for at in reading.keep)
+            before = reading
+        return total
+
+
+@dataclass(frozen=True)
+class _Place:
+    key: str
+    kept: slice  # of the shard's index
+    scored: slice  # of its log-probabilities
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What `CachedModel.read` gives. Activations stay in the cache until a layer is wanted."""
+
+    log_probs: list[Floats]  # for each reading, of its scored pairs
+    _cache: Cache
+    _rows: dict[str, Ints]  # those wanted of each shard
+    _width: int
+    _index: Ints
+    _offsets: Ints
+
+    def bags(self, layer: int) -> Bags:
+        """A bag for each reading, of its kept positions."""
+        tokens = np.empty((sum(map(len, self._rows.values())), self._width), np.float32)
+        start = 0
+        for key, rows in self._rows.items():
+            tokens[start : start + len(rows)] = self._cache[f"{key}-{layer}"]["activations"][rows]
+            start += len(rows)
+        return Bags(tokens, self._index, self._offsets)
+
+    def last(self, layer: int) -> Floats:
+        """(readings, hidden size), at each reading's last kept position."""
+        bags = self.bags(layer)
+        return bags.last(bags.tokens)
+
+
+class ReadPlan:
+    """Once `missing` is computed, `readings` gives the result."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        key: Callable[..., str],
+        readings: Sequence[Reading],
+        layers: Sequence[int],
+    ) -> None:
+        self._cache, self._key, self._readings = cache, key, readings
+        self._layers = sorted(set(layers))
+        self._places: dict[Reading, _Place] = {}
+        self.missing: list[Shard] = []
+        # A repeated request finds its own shards, and so the same numbers to the last bit.
+        left: list[Reading] = []
+        for shard in self._cut(sorted(readings, key=lambda reading: reading.ids)):
+            if self._is_whole(shard.key):
+                self._place(shard)
+            else:
+                left += shard.readings
+        if left:
+            self._find_in_other_shards(left)
+        for shard in self._cut([reading for reading in left if reading not in self._places]):
+            self._place(shard)
+            self.missing.append(shard)
+
+    def readings(self, width: int) -> Readings:
+        numbers: dict[str, list[int]] = {}
+        places = [self._places[reading] for reading in self._readings]
+        for number in sorted(range(len(places)), key=lambda n: self._readings[n].ids):
+            numbers.setdefault(places[number].key, []).append(number)
+        index: dict[int, Ints] = {}
+        log_probs: dict[int, Floats] = {}
+        rows: dict[str, Ints] = {}
+        rows_before = 0
+        for key, own in numbers.items():
+            stored = self._cache[key]
+            kept = [stored["index"][places[number].kept] for number in own]
+            rows[key], renumbered = np.unique(np.concatenate(kept), return_inverse=True)
+            ends = np.cumsum([len(each) for each in kept])[:-1]
+            index |= zip(own, np.split(renumbered + rows_before, ends), strict=True)
+            log_probs |= {number: stored["log_probs"][places[number].scored] for number in own}
+            rows_before += len(rows[key])
+        return Readings(
+            [log_probs[number] for number in range(len(places))],
+            self._cache,
+            rows,
+            width,
+            np.concatenate([np.zeros(0, np.int64), *(index[n] for n in range(len(places)))]),
+            np.cumsum([0, *(len(reading.keep) for reading in self._readings)]),
+        )
+
+    def _cut(self, ordered: list[Reading]) -> Iterator[Shard]:
+        start, tokens = 0, 0
+        for end, reading in enumerate(ordered, 1):
+            tokens += len(reading.ids)
+            if tokens >= _SHARD_TOKENS or end == len(ordered):
+                members = ordered[start:end]
+                key = self._key("read", list(map(_described, members)))
+                yield Shard(key, members, self._absent_layers(key))
+                start, tokens = end, 0
+
+    def _absent_layers(self, key: str) -> list[int]:
+        return [layer for layer in self._layers if f"{key}-{layer}" not in self._cache]
+
+    def _is_whole(self, key: str) -> bool:
+        return key in self._cache and not self._absent_layers(key)
+
+    def _place(self, shard: Shard) -> None:
+        self._places |= zip(shard.readings, _places(shard.key, _ends(shard)), strict=True)
+
+    def _find_in_other_shards(self, readings: list[Reading]) -> None:
+        wanted = {_fingerprint(reading): reading for reading in readings}
+        shelf = self._key().partition("/")[0]
+        for name in sorted(n for n in self._cache if n.startswith(shelf) and n.endswith(_MEMBERS)):
+            if name not in self._cache:
+                continue
+            key, members = name.removesuffix(_MEMBERS), self._cache[name]
+            held = [fingerprint.tobytes() for fingerprint in members["fingerprints"]]
+            if not wanted.keys().isdisjoint(held) and self._is_whole(key):
+                for fingerprint, place in zip(held, _places(key, members["ends"]), strict=True):
+                    if fingerprint in wanted:
+                        self._places.setdefault(wanted.pop(fingerprint), place)
+
+
+def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
+    from probescope.pipelines.model.reading import read
+
+    done = read(checkpoint.network, shard.readings, shard.layers)
+    for layer, activations in zip(shard.layers, done.activations, strict=True):
+        cache[f"{shard.key}-{layer}"] = {"activations": activations}
+    cache[shard.key + _MEMBERS] = _members(shard)
+    cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
+
+
+def _described(reading: Reading) -> object:
+    return reading.ids, list(reading.keep), reading.score
+
+
+def _fingerprint(reading: Reading) -> bytes:
+    return bytes.fromhex(digest(_described(reading)))
+
+
+def _members(shard: Shard) -> Arrays:
+    fingerprints = np.frombuffer(b"".join(map(_fingerprint, shard.readings)), np.uint8)
+    return {"fingerprints": fingerprints.reshape(len(shard.readings), -1), "ends": _ends(shard)}
+
+
+def _ends(shard: Shard) -> Ints:
+    return np.cumsum([(len(each.keep), len(each.score)) for each in shard.readings], axis=0)
+
+
+def _places(key: str, ends: Ints) -> Iterator[_Place]:
+    kept = scored = 0
+    for kept_end, scored_end in ends.tolist():
+        yield _Place(key, slice(kept, kept_end), slice(scored, scored_end))
+        kept, scored = kept_end, scored_end

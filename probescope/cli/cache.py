@@ -1,0 +1,75 @@
+"""`probescope cache list` and `probescope cache prune`."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.filesize import decimal
+
+from probescope.cli.terminal import AsJson, print_json
+from probescope.errors import ProbescopeError
+
+if TYPE_CHECKING:
+    from probescope.pipelines.cache_contents import Shelf
+
+cache = typer.Typer(help="List or prune the activation cache.", no_args_is_help=True)
+
+
+@cache.command("list")
+def list_cache(as_json: AsJson = False) -> None:
+    """Show how much the cache holds of each model."""
+    from probescope.pipelines.cache import DiskCache
+    from probescope.pipelines.cache_contents import shelves
+
+    disk = DiskCache()
+    found = shelves(disk)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found, f"in {disk.folder}")
+
+
+@cache.command()
+def prune(
+    model: Annotated[
+        str | None, typer.Option(help="Only this model, named as `cache list` names it.")
+    ] = None,
+    older_than: Annotated[
+        int | None, typer.Option(min=0, metavar="DAYS", help="Only models unused for that long.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every model.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete cached model outputs. Runs stay whole, and only time is lost."""
+    from probescope.pipelines.cache import DiskCache
+    from probescope.pipelines.cache_contents import delete, shelves
+    from probescope.pipelines.settings import suggestion
+
+    if everything == (model is not None or older_than is not None):
+        raise ProbescopeError("Say what to delete: --model and/or --older-than, or else --all.")
+    found = shelves(DiskCache())
+    names = sorted({shelf.model for shelf in found if shelf.model})
+    if model is not None and model not in names:
+        remedy = suggestion(model, names) if names else "It is empty."
+        raise ProbescopeError(f"The cache holds nothing of '{model}'. {remedy}")
+    chosen = [
+        shelf
+        for shelf in found
+        if model in (None, shelf.model)
+        and (older_than is None or (datetime.now(UTC) - shelf.last_used).days >= older_than)
+    ]
+    for shelf in chosen:
+        delete(shelf)
+    if as_json:
+        print_json(chosen)
+    else:
+        _print(chosen, "deleted")
+
+
+def _print(found: list["Shelf"], outcome: str) -> None:
+    for shelf in found:
+        weights = (
+            f"{shelf.model} ({shelf.revision:.8}, {shelf.dtype})" if shelf.model else "unknown"
+        )
+        print(f"{decimal(shelf.bytes):>9}  last used {shelf.last_used:%Y-%m-%d}  {weights}")
+    print(f"{decimal(sum(shelf.bytes for shelf in found)):>9}  {outcome}")
