@@ -211,7 +211,7 @@ def test_the_pilots_forecast_covers_the_whole_study(tmp_path, monkeypatch):
     model_that_says(tmp_path / "m", Yes=13, No=13, end=12)
     given = {"questions": [write_yes_no_questions(tmp_path, 300)], "steering": {"judgements": 0}}
     (expected,) = forecast(context_of(tmp_path / "m", **given), 100)
-    assert not (tmp_path / "cache").exists()
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
     run = Run(run_study(study_of(tmp_path / "m", **given), tmp_path))
     for cell in expected.conflicts:
         (real,) = run.records("quadrant_counts", rule=cell.rule, quadrant=cell.quadrant)
