@@ -2,8 +2,9 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,8 @@ def connected(cluster: Cluster) -> Iterator[Any]:
             "Give --ray the HOST:PORT that `ray start --head` printed, or no address."
         ) from error
     try:
-        yield ray
+        with redirect_stdout(sys.stderr):  # Ray prints its own errors among the results.
+            yield ray
     finally:
         ray.shutdown()
 

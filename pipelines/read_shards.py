@@ -6,13 +6,12 @@ for each layer, and `KEY-members`, which lets another request find its readings 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probescope.pipelines.cache import Arrays, Cache, digest
+from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import Reading
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags
@@ -32,13 +31,7 @@ class Shard:
 
     @property
     def kept_tokens(self) -> int:
-        """Counting once what a reading shares with the one before it."""
-        total, before = 0, Reading(())
-        for reading in self.readings:
-            shared = sum(takewhile(bool, map(eq, before.ids, reading.ids)))
-            total += sum(at >= shared or at not in before.keep for at in reading.keep)
-            before = reading
-        return total
+        return len(np.unique(_kept_nodes(self.readings)))
 
 
 @dataclass(frozen=True)
@@ -54,18 +47,16 @@ class Readings:
 
     log_probs: list[Floats]  # for each reading, of its scored pairs
     _cache: Cache
-    _rows: dict[str, Ints]  # those wanted of each shard
+    _rows: dict[str, tuple[Ints, Ints]]  # for each shard: which tokens it gives, from which rows
     _width: int
     _index: Ints
     _offsets: Ints
 
     def bags(self, layer: int) -> Bags:
         """A bag for each reading, of its kept positions."""
-        tokens = np.empty((sum(map(len, self._rows.values())), self._width), np.float32)
-        start = 0
-        for key, rows in self._rows.items():
-            tokens[start : start + len(rows)] = self._cache[f"{key}-{layer}"]["activations"][rows]
-            start += len(rows)
+        tokens = np.empty((self._index.max(initial=-1) + 1, self._width), np.float32)
+        for key, (given, rows) in self._rows.items():
+            tokens[given] = self._cache[f"{key}-{layer}"]["activations"][rows]
         return Bags(tokens, self._index, self._offsets)
 
     def last(self, layer: int) -> Floats:
@@ -102,29 +93,25 @@ class ReadPlan:
             self.missing.append(shard)
 
     def readings(self, width: int) -> Readings:
-        numbers: dict[str, list[int]] = {}
+        """Tokens are numbered by their prefix alone, so no fit depends on where shards were cut."""
         places = [self._places[reading] for reading in self._readings]
-        for number in sorted(range(len(places)), key=lambda n: self._readings[n].ids):
-            numbers.setdefault(places[number].key, []).append(number)
-        index: dict[int, Ints] = {}
-        log_probs: dict[int, Floats] = {}
-        rows: dict[str, Ints] = {}
-        rows_before = 0
-        for key, own in numbers.items():
-            stored = self._cache[key]
-            kept = [stored["index"][places[number].kept] for number in own]
-            rows[key], renumbered = np.unique(np.concatenate(kept), return_inverse=True)
-            ends = np.cumsum([len(each) for each in kept])[:-1]
-            index |= zip(own, np.split(renumbered + rows_before, ends), strict=True)
-            log_probs |= {number: stored["log_probs"][places[number].scored] for number in own}
-            rows_before += len(rows[key])
+        stored = {key: self._cache[key] for key in dict.fromkeys(place.key for place in places)}
+        numbers = {key: number for number, key in enumerate(stored)}
+        lengths = [len(reading.keep) for reading in self._readings]
+        _, first, index = np.unique(
+            _kept_nodes(self._readings), return_index=True, return_inverse=True
+        )
+        shards = np.repeat([numbers[place.key] for place in places], lengths)[first]
+        rows = _joined([stored[place.key]["index"][place.kept] for place in places])[first]
+        ends = np.cumsum(np.bincount(shards.astype(np.intp), minlength=len(stored)))
+        by_shard = np.split(np.argsort(shards, kind="stable"), ends)
         return Readings(
-            [log_probs[number] for number in range(len(places))],
+            [stored[place.key]["log_probs"][place.scored] for place in places],
             self._cache,
-            rows,
+            {key: (given, rows[given]) for key, given in zip(stored, by_shard, strict=False)},
             width,
-            np.concatenate([np.zeros(0, np.int64), *(index[n] for n in range(len(places)))]),
-            np.cumsum([0, *(len(reading.keep) for reading in self._readings)]),
+            index,
+            np.cumsum([0, *lengths]),
         )
 
     def _cut(self, ordered: list[Reading]) -> Iterator[Shard]:
@@ -168,6 +155,17 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
         cache[f"{shard.key}-{layer}"] = {"activations": activations}
     cache[shard.key + _MEMBERS] = _members(shard)
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
+
+
+def _kept_nodes(readings: Sequence[Reading]) -> Ints:
+    """For each kept position, a number that equal prefixes share."""
+    keeping = [reading for reading in readings if reading.keep]
+    paths = prefix_tree([reading.ids for reading in keeping]).paths if keeping else ()
+    return _joined([path[reading.keep] for reading, path in zip(keeping, paths, strict=True)])
+
+
+def _joined(parts: list[Ints]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
 def _described(reading: Reading) -> object:

@@ -8,6 +8,7 @@ from probescope.cli.audit import audit
 from probescope.cli.cache import cache
 from probescope.cli.demo import demo
 from probescope.cli.export import export
+from probescope.cli.inspect import inspect
 from probescope.cli.live import probe, steer
 from probescope.cli.make_statements import make_statements
 from probescope.cli.report import report
@@ -24,7 +25,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, serve, audit, probe, steer, export, report, sql, make_statements):
+for command in (
+    demo,
+    run,
+    serve,
+    inspect,
+    audit,
+    probe,
+    steer,
+    export,
+    report,
+    sql,
+    make_statements,
+):
     app.command(cls=OptionalRayAddress if command is run else None)(command)
 app.add_typer(cache, name="cache")
 

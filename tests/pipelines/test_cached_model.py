@@ -111,7 +111,8 @@ def test_readings_are_found_in_the_shards_of_other_requests(tmp_path, monkeypatc
     fresh = CachedModel(model.checkpoint, {}, Progress()).read(changed, [2], "")
     bags, expected = ours.bags(2), fresh.bags(2)
     np.testing.assert_array_equal(bags.offsets, expected.offsets)
-    np.testing.assert_allclose(bags.tokens[bags.index], expected.tokens[expected.index], atol=1e-4)
+    np.testing.assert_array_equal(bags.index, expected.index)
+    np.testing.assert_allclose(bags.tokens, expected.tokens, atol=1e-4)
     np.testing.assert_allclose(np.hstack(ours.log_probs), np.hstack(fresh.log_probs), atol=1e-4)
 
     computed.clear()
@@ -128,7 +129,7 @@ def test_work_that_the_disk_cannot_hold_is_refused_before_any_pass(tmp_path, mon
     )
     passes.clear()
     monkeypatch.setattr(disk, "_SPARE_BYTES", 0)
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=2 * size))
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=2.5 * size))
     with pytest.raises(ProbescopeError, match=r"Reading needs about .* fewer --layers"):
         model.read(readings, [0, 1, 2], "Reading")
     assert not passes

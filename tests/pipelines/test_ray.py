@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, with no dashboard and no usage statistics."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -26,7 +27,7 @@ HEAD = """
 import sys
 from probescope.pipelines.ray_cluster import Cluster, connected
 with connected(Cluster()) as ray:
-    print(ray.get_runtime_context().gcs_address, flush=True)
+    print(ray.get_runtime_context().gcs_address, file=sys.__stdout__, flush=True)
     sys.stdin.read()
 """
 # Batched in another way, and unable to load weights or to finish a layer's fits by itself.
@@ -78,8 +79,10 @@ def test_two_workers_of_which_one_is_killed_give_the_results_of_one_process(
 
     monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "cache-shared"))
     command = [sys.executable, "-P", "-c", DRIVER, "run", study, "--ray", address]
-    command += ["--workers", "2", "--out", tmp_path / "spread"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
+    command += ["--workers", "2", "--out", tmp_path / "spread", "--json"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as driver:
         while driver.poll() is None and not any(tmp_path.glob("cache-shared/*/*/*-members*")):
             time.sleep(0.02)
         workers = workers_of(head)
@@ -91,8 +94,9 @@ def test_two_workers_of_which_one_is_killed_give_the_results_of_one_process(
             if connection.status == "LISTEN"
         ]
         max(workers, key=lambda worker: "run" in "".join(worker.cmdline())).kill()
-        messages = driver.stderr.read()
+        printed, messages = driver.communicate()
     assert driver.returncode == 0, messages
+    assert json.loads(printed)["run"] == "all"
     assert "A Ray worker died" in messages
     assert listening and all(ip.endswith(("127.0.0.1", "::1")) for ip in listening), listening
     assert_equal_but_for_rounding(tmp_path / "spread", alone)
