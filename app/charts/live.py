@@ -1,30 +1,30 @@
 """The charts of the live pages."""
 
-import json
-from collections.abc import Sequence
-
 import altair as alt
 import pandas as pd
 
 from probescope.app.charts.style import GREY, INK, LABELS, Drawing, series_colour, series_shape
 
 
-def token_layers(table: pd.DataFrame, tokens: Sequence[str]) -> Drawing:
-    """`table` has `position` (into `tokens`), `token`, `layer`, `series` and `probability`."""
+def token_layers(table: pd.DataFrame) -> Drawing:
+    """`table` has `position`, `token`, `layer`, `series` and `probability`."""
     layers = sorted(set(table["layer"].tolist()))
     colours = {label.capitalize(): hue for label, hue in LABELS.items()}
     colours = {name: hue for name, hue in colours.items() if name in set(table["series"])}
     names = alt.Axis(
         title=None,
-        labelExpr=f"{json.dumps(list(tokens))}[datum.value]",
+        labelExpr="slice(datum.label, indexof(datum.label, ' ') + 1)",
+        labelFlush=False,
         labelLimit=0,
         labelOverlap=False,
         labelFontSize=13,
         labelColor=alt.ExprRef("luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"),
     )
-    base = alt.Chart(table).encode(
-        x=alt.X("layer:O", title="Layer", axis=alt.Axis(orient="top", labelAngle=0)),
-        y=alt.Y("position:O", axis=names),
+    across = alt.Axis(orient="top", labelAngle=0, labelFlush=False, labelOverlap="parity")
+    rows = table["position"].astype(str) + " " + table["token"]  # A token can come twice.
+    base = alt.Chart(table.assign(row=rows)).encode(
+        x=alt.X("layer:O", title="Layer", axis=across),
+        y=alt.Y("row:N", scale=alt.Scale(domain=list(dict.fromkeys(rows))), axis=names),
         tooltip=[
             alt.Tooltip("token:N", title="Token"),
             alt.Tooltip("layer:O", title="Layer"),
@@ -32,7 +32,7 @@ def token_layers(table: pd.DataFrame, tokens: Sequence[str]) -> Drawing:
             alt.Tooltip("probability:Q", title="Probability", format=".3f"),
         ],
     )
-    strength = alt.Scale(domain=[1 / 3, 1], range=[0.05, 0.8])
+    strength = alt.Scale(domain=[1 / 3, 1], range=[0.05, 0.7])
     cells = base.mark_rect().encode(
         color=series_colour(colours),
         opacity=alt.Opacity("probability:Q", scale=strength, legend=None),
@@ -54,7 +54,7 @@ def among_answers(
         "x": alt.X("w_meta:Q", title="Score along W_meta (opinion)", scale=scale, axis=axis),
         "y": alt.Y("w_truth:Q", title="Score along W_truth (correctness)", scale=scale, axis=axis),
     }
-    points = alt.Chart(table).mark_point(filled=True, size=32, opacity=0.65, aria=False)
+    points = alt.Chart(table).mark_point(filled=True, size=48, opacity=0.75, aria=False)
     own = alt.Chart(pd.DataFrame([typed], columns=["w_meta", "w_truth"]))
     tips = [
         alt.Tooltip("w_meta:Q", title="Your answer along W_meta", format=".2f"),
@@ -75,7 +75,10 @@ def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
     """`table` has `dose`, `value`, `low`, `high`, `null_low` and `null_high`, or NaN."""
     band = "Random directions"
     colours = {name: hue, band: GREY}
-    x = alt.X("dose:Q", title="Dose, in standard deviations", axis=alt.Axis(grid=False))
+    at_doses = alt.Axis(grid=False, values=table["dose"].tolist(), format=".3~g")
+    x = alt.X(
+        "dose:Q", title="Dose, in standard deviations", scale=alt.Scale(nice=False), axis=at_doses
+    )
     axis = alt.Axis(tickCount=5, format="~g")
 
     def y(field: str) -> alt.Y:
@@ -96,5 +99,5 @@ def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
         own.mark_rule(strokeWidth=2, aria=False).encode(y=y("low"), y2="high:Q"),
         own.mark_line(strokeWidth=2, aria=False).encode(y=y("value")),
         own.mark_point(filled=True, size=60, opacity=1).encode(y=y("value"), tooltip=tips),
-        height=340,
+        height=400,
     )

@@ -3,6 +3,7 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from probescope.app import glossary
 from probescope.app.charts.live import among_answers
 from probescope.app.charts.style import GREY, QUADRANTS, colour
 from probescope.app.views import elements as ui
@@ -24,10 +25,11 @@ from probescope.probes.window import distance_from_middle
 
 def show(run: Run) -> None:
     ui.paragraph(
-        "Type a question and an answer. The model is shown the answer as its own, and asked whether "
+        "Type a question and an answer. The model sees the answer as its own, and is asked whether "
         "it is correct. Its activation at the answer's last token is then placed along W_meta, "
         "which was fitted to the model's opinion, and W_truth, which was fitted to correctness."
     )
+    ui.glossary((*glossary.SELF_JUDGEMENT, *glossary.DIRECTIONS))
     domains = [row["domain"] for row in run.records("domains", ["domain"])]
     if run.info.model is None:
         ui.notice("This run was made without a model. Run it again with --model.")
@@ -101,7 +103,7 @@ def _judgement(run: Run, judged: JudgedAnswer) -> None:
     value, detail = "unusable", "the model did not answer Yes or No"
     if judged.p_judge is not None:
         value, detail = f"{judged.p_judge:.3f}", "Yes, as a share of Yes and No"
-    mass = f"{judged.yes_no_mass:.3f}", "under 0.5, the judgement is unusable"
+    mass = f"{judged.yes_no_mass:.3f}", "a usable judgement needs 0.5"
     ui.tiles(
         ("p_judge", value, detail, colour("W_meta")), ("Probability of Yes or No", *mass, GREY)
     )
@@ -140,8 +142,8 @@ def _place(run: Run, judged: JudgedAnswer, axes: Axes | None) -> None:
     ui.chart(among_answers(table, colours, (placed.w_meta, placed.w_truth)), points)
     text = (
         f"The run's {counted(len(points), 'answer')} in {judged.domain} and yours, at layer "
-        f"{axes.layer}, along directions fitted on {axes.source} under the {axes.rule} rule. Further "
-        "right is more like an endorsed answer; further up, more like a correct one."
+        f"{axes.layer}, along directions fitted on {axes.source} under the {axes.rule} rule. "
+        "Further right is more like an endorsed answer; further up, more like a correct one."
     )
     if axes.source == judged.domain:
         text += " Each point is scored by directions fitted without its own question. " + (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 import streamlit as st
 
-from probescope.app import markup
+from probescope.app import glossary, markup
 from probescope.app.charts.bars import bars
 from probescope.app.charts.live import token_layers
 from probescope.app.charts.style import GREY, LABELS
@@ -33,6 +33,7 @@ def show(run: Run) -> None:
         "Type a statement, and a second one if you want to compare. The model reads it, and each "
         "probe calls it true, false or neither (the model cannot know) from the activations alone."
     )
+    ui.glossary(glossary.PROBES)
     fits = run.records("fitted_probes", ["dataset", "probe", "layer", "chosen"], status="ok")
     fits = [row for row in fits if not is_baseline(row)]
     if not fits:
@@ -132,7 +133,7 @@ def _call(verdict: Verdict, stored: StoredProbes) -> None:
         return
     count = len(stored.familiarity[1].distances)
     rows = f"the {counted(count, 'calibration row')} of {stored.dataset}"
-    p = p_value(verdict.familiarity_p)
+    p = p_value(verdict.familiarity_p).replace(" ", "\N{NO-BREAK SPACE}")
     if verdict.unfamiliar:
         ui.notice(
             f"This text is unlike {rows} ({p}), so its verdict may mean little. About "
@@ -189,7 +190,7 @@ def _layers(
         table = pd.DataFrame(rows, columns=["position", "token", "layer", "series", "probability"])
         with column:
             _name(statement.text, probed)
-            ui.chart(token_layers(table, tokens), table)
+            ui.chart(token_layers(table), table)
             if len(shown) < len(tokens):
                 ui.caption(f"The last {len(shown)} of {len(tokens)} tokens.")
     ui.caption(
@@ -197,6 +198,8 @@ def _layers(
         "the likeliest label (T, F or N), its probability in percent, and a stronger colour the "
         "surer it is. The last row is the whole statement. Probes were trained on whole "
         "statements, so the rows above it are a rough guide."
+        + " The first token is never read."
+        * bool(probed[0].unread)
     )
 
 

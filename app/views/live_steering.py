@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 import streamlit as st
 
+from probescope.app import glossary
 from probescope.app.steering_wording import EXPLANATION
 from probescope.app.views import elements as ui
 from probescope.app.views import live_work
@@ -28,6 +29,7 @@ _SHARED_LIMITS = (
 
 def show(run: Run) -> None:
     ui.paragraph(EXPLANATION)
+    ui.glossary(glossary.STEERING)
     choices = steerable(run)
     if choices.empty:
         ui.absent(run, "directions to steer along", "Run a study with --statements.")

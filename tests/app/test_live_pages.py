@@ -1,0 +1,65 @@
+import pytest
+
+from probescope.app.serving import VARIABLE, Serving
+from probescope.pipelines.live import model, service
+from probescope.pipelines.live.queue import ModelQueue
+
+RIGA = "The city of Riga is located in Latvia."
+
+
+def press(page, label):
+    (button,) = (button for button in page.app.button if button.label == label)
+    button.click()
+    page.run()
+
+
+@pytest.fixture
+def no_model_yet(monkeypatch):
+    monkeypatch.setattr(model, "_held", {})
+    return model._held
+
+
+def test_a_link_loads_no_model_but_uses_one_that_is_loaded(visit, tiny_run, no_model_yet):
+    page = visit(tiny_run, "Live probe", text=RIGA)
+    assert "first use loads it, and downloads it" in page.text
+    assert str(tiny_run.parents[1]) not in page.text
+    assert ("Verdict" in page.text, no_model_yet) == (False, {})
+    press(page, "Probe")
+    assert f"“{RIGA}”" in page.text
+    assert "“Ice is cold.”" in visit(tiny_run, "Live probe", text="Ice is cold.").text
+    assert "Verdict" not in visit(tiny_run, "Live probe", text="Ice is cold. " * 30).text
+    assert "Result" not in visit(tiny_run, "Live steering", text=RIGA).text
+
+
+def test_a_verdict_follows_the_menus_without_the_model(visit, tiny_run, monkeypatch):
+    page = visit(tiny_run, "Live probe")
+    press(page, "Probe")
+    monkeypatch.delattr(service, "_queue")
+    page.set("selectbox", "Probe", "mean_difference")
+    page.set("selectbox", "Layer", 2)
+    assert "Mean difference, places, layer 2" in page.text
+
+
+@pytest.mark.parametrize(("title", "button"), [("Live probe", "Probe"), ("Live steering", "Steer")])
+def test_a_shared_server_states_its_limit_and_refuses_without_the_model(
+    visit, tiny_run, monkeypatch, no_model_yet, title, button
+):
+    page = visit(tiny_run, title, text="Ice is cold. " * 30)
+    monkeypatch.setenv(VARIABLE, Serving(shared=True).json())
+    press(page, button)
+    assert "300 characters" in page.text
+    assert "has 390 characters, and the limit is 300" in page.text
+    assert no_model_yet == {}
+
+
+def test_a_full_queue_asks_to_try_again(visit, tiny_run, monkeypatch):
+    monkeypatch.setattr(service, "_queue", ModelQueue(1, 1))
+    someone = service._queue.run("any", (step for step in range(2)), print)
+    next(someone)
+    page = visit(tiny_run, "Live steering", count="1")
+    press(page, "Steer")
+    assert "The model is busy" in page.text
+    someone.close()
+    press(page, "Steer")
+    assert "no interval: one statement" in page.text
+    assert "Against random directions" in page.text
