@@ -6,8 +6,8 @@ import statsmodels.api as sm
 from planted_probes import RIGHT_VERDICT, decision, planted_probe
 from sklearn.metrics import roc_auc_score
 
-from probescope.probes.audit import EFFECTS, cell_auc, null_scores, residualise
-from probescope.probes.bootstrap import group_weights
+from probescope.probes.audit import EFFECTS, cell_auc, null_scores, residualise, survives
+from probescope.probes.bootstrap import group_weights, summarise
 
 SEEDS = 20
 
@@ -67,6 +67,21 @@ def test_a_length_that_gives_correctness_away_gets_the_credit():
     data = small("oc")
     data.lengths = np.where(np.isin(data.quadrants, ["A", "B"]), 1.0, 3.0)[:, np.newaxis]
     assert decision(data, 200).verdict == "surface cue"
+
+
+def test_a_graded_opinion_passes_for_correctness_until_it_is_taken_out():
+    data = small("oc")
+    correct, endorsed = (np.isin(data.quadrants, list(cells)) for cells in ("AB", "AC"))
+    opinion = 4 * endorsed + correct + data.rng.normal(size=len(correct))
+    scores = opinion + data.rng.normal(0, 0.5, len(correct))
+    weights = group_weights(data.question, 200, data.rng)
+    rest = residualise(scores, opinion[:, np.newaxis], data.quadrants, weights)
+    raw, adjusted = (
+        summarise(cell_auc(each, data.quadrants, EFFECTS["oc_effect"], weights), 0.99)
+        for each in (scores, rest)
+    )
+    assert raw.low > 0.6
+    assert not survives(raw, adjusted)
 
 
 def test_no_sign_is_flipped():

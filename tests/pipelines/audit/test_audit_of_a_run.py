@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 import sys
+from importlib.resources import files
 from unittest.mock import patch
 
 import numpy as np
@@ -14,6 +15,7 @@ from hooks import hooked_pass
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
 from tiny_models import make_tokenizer
 
 import probescope
@@ -26,6 +28,7 @@ from probescope.pipelines.audit.command import audit_probe
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.exchange.run_probe import probe_of_run
 from probescope.pipelines.model.checkpoint import Checkpoint
+from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
 TOKENIZER = make_tokenizer()
@@ -268,6 +271,28 @@ def test_a_run_without_questions_says_what_to_add(tiny_run, tmp_path):
     assert audit.where(statistic="negated_auc")[0]["reason"].startswith("Too few rows to tell")
 
 
+def test_a_study_without_statements_and_with_a_domain_of_no_pairs(run, tmp_path):
+    rows = logged_answers("sums", 80) + logged_answers("unpaired", 5, first=100)[::2]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    given = {
+        "name": "answers",
+        "model": run.info.model,
+        "layers": [1],
+        "replicates": 100,
+        "answers": str(tmp_path / "log.jsonl"),
+        "self_judgement": {"controls": []},
+        "steering": {"judgements": 5, "doses": [3]},
+        "audit": {"directions": ["W_meta", "ttpd"]},
+    }
+    answers = Run(run_study(read_study(None, given), tmp_path))
+    (audit,) = stored_audits(answers)
+    assert audit.verdicts["unpaired"] == "too few rows"
+    assert "This run has no statements. Add" in " ".join(str(audit).split())
+    (steered,) = answers.records("judgement_steering", direction="W_meta", status="ok")
+    assert value(audit, statistic="judgement_shift", data="sums") == steered["effect"]
+    assert answers.records("notes", source="ttpd")[0]["note"].startswith("Not audited")
+
+
 def test_a_study_names_directions_or_probes():
     given = {"model": "m", "statements": "cities"}
     study = read_study(None, given | {"audit": {"directions": ["sawmil", "sawmil_true", "W_oc"]}})
@@ -277,10 +302,6 @@ def test_a_study_names_directions_or_probes():
 
 
 def test_the_page_gives_the_verdict_first_and_shows_names_as_typed(run, monkeypatch):
-    from importlib.resources import files
-
-    from streamlit.util import calc_hash
-
     monkeypatch.setattr(sys, "argv", ["main.py", str(run.path), "live"])
     app = AppTest.from_file(str(files("probescope.app") / "main.py"), default_timeout=120)
     app._page_hash = calc_hash("audit")
