@@ -14,6 +14,7 @@ from probescope.pipelines.model.loading import (
     needs_own_code,
 )
 from probescope.pipelines.model.network import Network
+from probescope.pipelines.model.own_code import guard_generation, rename_cache
 from probescope.pipelines.model.packing_check import packing_holds
 from probescope.pipelines.model.source import TOKENIZER_CONFIG, find, loading
 from probescope.pipelines.model.tokens import Tokens
@@ -85,9 +86,13 @@ class Checkpoint:
         model = load_weights(self._base, self._config, self.dtype, self.own_code)
         if self._adapter:
             model = merge(model, self._adapter)
+        if self.own_code:
+            rename_cache(model)
         with loading(self.name):
             placement.place(model, self.device, self._device_map)
         network = Network(model)
         if not packing_holds(network):
             network.packable_length = 0
+        if self.own_code:
+            guard_generation(network)
         return network

@@ -12,15 +12,21 @@ from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import TokenIds
 
 _TRUNK, _BRANCH = 4, 4
+# What a model's code raises over inputs of a kind that it was not written for.
+REJECTIONS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
+
+
+def tolerance(network: Network) -> float:
+    """The relative change in an activation that rounding can explain."""
+    return 1e-4 if network.dtype == torch.float32 else 0.05
 
 
 def packing_holds(network: Network) -> bool:
     if network.packable_length < _TRUNK + _BRANCH:
         return False
-    tolerance = 1e-4 if network.dtype == torch.float32 else 0.05
     try:
-        return _largest_error(network) < tolerance
-    except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
+        return _largest_error(network) < tolerance(network)
+    except REJECTIONS:
         return False  # The model rejects a tree mask, or the skipping of a block.
 
 

@@ -65,7 +65,7 @@ class Source:
 
     def custom_classes(self) -> set[str]:
         """The classes that its own Python files would supply."""
-        references = []
+        references: list[object] = []
         for filename in (CONFIG, TOKENIZER_CONFIG):
             entries = self.settings(filename).get("auto_map") or {}
             named = entries if isinstance(entries, dict) else {"AutoTokenizer": entries}

@@ -134,6 +134,10 @@ class Tokens:
         """With special tokens, as the model sees it."""
         return self.decode_after((), ids)
 
+    @staticmethod
+    def opens_thought(text: str) -> bool:
+        return bool(_OPEN_THOUGHT.search(text))
+
     @cached_property
     def end_of_turn_ids(self) -> frozenset[int]:
         closing = self._encode(self.follow_up("Hello").lstrip(), add_special_tokens=False).ids[:1]

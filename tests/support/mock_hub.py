@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx2
 import huggingface_hub
@@ -63,7 +65,8 @@ def mock_hub(home):
         patch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(home / "hub"))
         patch.setattr(huggingface_hub.constants, "HF_TOKEN_PATH", str(home / "token"))
         patch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-        patch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
+        no_waiting = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})
+        patch.setattr("huggingface_hub.utils._http.time", no_waiting)
         patch.delenv("HF_TOKEN", raising=False)
         transport = httpx2.MockTransport(hub.answer)
         huggingface_hub.set_client_factory(lambda: httpx2.Client(transport=transport))

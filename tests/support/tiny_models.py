@@ -102,3 +102,21 @@ def save_tiny_adapter(folder, base, base_name, seed=0, **lora_options):
         adapted.save_pretrained(folder, save_embedding_layers="modules_to_save" in lora_options)
     edit_json(folder / "adapter_config.json", base_model_name_or_path=str(base_name))
     return adapted.get_base_model()
+
+
+def save_opinionated_model(folder, logits, **tokenizer_options):
+    """GPT-2, with the tokens in `logits` near those values at every position, and the rest near 0.
+
+    Its tokenizer has `<think>` as a token.
+    """
+    model = save_tiny_model(folder, "gpt2", **tokenizer_options)
+    tokenizer = make_tokenizer(**tokenizer_options)
+    tokenizer.add_tokens(["<think>"])
+    tokenizer.save_pretrained(folder)
+    norm = model.transformer.ln_f
+    norm.weight *= 0.1
+    norm.weight[0], norm.bias[0], model.lm_head.weight[:, 0] = 0, 1, 0
+    for text, value in logits.items():
+        model.lm_head.weight[tokenizer.encode(text, add_special_tokens=False)[0], 0] = value
+    model.save_pretrained(folder)
+    return model

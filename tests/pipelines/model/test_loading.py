@@ -10,7 +10,9 @@ from model_checks import assert_same_model
 from tiny_models import edit_json, save_tiny_model
 
 from probescope import ProbescopeError
+from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.model.checkpoint import Checkpoint
+from probescope.pipelines.progress import Progress
 
 _OWN_CODE = """
 from pathlib import Path
@@ -26,6 +28,15 @@ class OwnForCausalLM(transformers.LlamaForCausalLM):
 
 class LlamaForCausalLM(transformers.LlamaForCausalLM):
     pass
+
+class OldForCausalLM(transformers.LlamaForCausalLM):
+    def forward(self, input_ids, position_ids=None, past_key_values=None, **kwargs):
+        kwargs["cache"] = past_key_values
+        return super().forward(input_ids, position_ids=position_ids, **kwargs)
+
+class ForgetfulForCausalLM(transformers.LlamaForCausalLM):
+    def forward(self, input_ids, cache=None, **kwargs):
+        return super().forward(input_ids, use_cache=True)
 """
 
 
@@ -174,6 +185,20 @@ def test_a_models_own_code_runs_only_with_the_flag(folder, marker, tiny_llama, m
     with (folder / "own.py").open("a") as file:
         file.write("changed = True\n")
     assert Checkpoint(str(folder), trust_remote_code=True).revision != trusted.revision
+
+
+def test_own_code_samples_what_transformers_would_or_refuses_to(folder, marker, tiny_llama):
+    def sample(checkpoint):
+        return CachedModel(checkpoint, {}, Progress()).sample(["Ice", "The city of"], 2, 40, 0, "")
+
+    expected = sample(Checkpoint(str(folder)))
+    edit_json(folder / "config.json", auto_map={"AutoModelForCausalLM": "own.OldForCausalLM"})
+    assert sample(Checkpoint(str(folder), trust_remote_code=True)) == expected
+    edit_json(folder / "config.json", auto_map={"AutoModelForCausalLM": "own.ForgetfulForCausalLM"})
+    forgetful = Checkpoint(str(folder), trust_remote_code=True)
+    assert_same_model(forgetful, tiny_llama[1])
+    with pytest.raises(ProbescopeError, match="cannot continue a text"):
+        sample(forgetful)
 
 
 def test_a_copy_of_a_known_class_is_not_needed_but_is_remembered(folder, marker, tiny_llama):

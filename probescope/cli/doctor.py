@@ -1,0 +1,56 @@
+"""`probescope doctor`."""
+
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from probescope.cli.terminal import AsJson, print_json, progress_bar
+
+if TYPE_CHECKING:
+    from probescope.pipelines.doctor import Diagnosis
+
+
+def doctor(
+    model: Annotated[
+        str, typer.Argument(help="A model or a LoRA adapter: a Hugging Face name or a folder.")
+    ],
+    revision: Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")] = "auto",
+    device_map: Annotated[
+        str | None, typer.Option(help="Spread the model over several GPUs, as in: auto.")
+    ] = None,
+    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Run the model's own Python code.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Try a model before a run: its prompts, Yes/No answers, batching, speed and memory."""
+    from probescope.pipelines.doctor import diagnose
+    from probescope.pipelines.progress import Progress
+
+    given = {"model": model, "revision": revision, "device": device, "device_map": device_map}
+    settings = {key: value for key, value in given.items() if value is not None} | {"dtype": dtype}
+    with progress_bar() as listen:
+        found = diagnose(settings, Progress(listen), trust_remote_code=trust_remote_code)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+
+
+def _print(found: "Diagnosis") -> None:
+    print(found.model + (f", merged into {found.base}" if found.base else ""))
+    print(f"Revision {found.revision}")
+    print(f"{found.n_layers} layers of {found.hidden_size}, in {found.dtype} on {found.device}")
+    for prompt in found.prompts:
+        read = f", read at {prompt.read!r}" if prompt.read is not None else ""
+        print(f"\n{prompt.name.capitalize()} ({prompt.n_tokens} tokens{read})")
+        for line in prompt.text.splitlines(keepends=True):
+            print("  | " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+    print()
+    for name, check in found.checks.items():
+        title = name.replace("yes_no", "Yes/No").replace("_", " ")
+        text = f"{check.verdict:<8} {title[0].upper()}{title[1:]}: {check.finding}"
+        print(textwrap.fill(text, 100, subsequent_indent=" " * 9, break_on_hyphens=False))
