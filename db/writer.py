@@ -1,6 +1,5 @@
 """Publishing a run file. A published file is only ever replaced, whole, by a rename."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,17 +49,21 @@ def publish(
     for leftover in leftovers:
         leftover.unlink(missing_ok=True)
     try:
-        if not fresh:
-            shutil.copyfile(path, draft)
         with in_memory() as connection:
             # The oldest storage version lets any DuckDB client open the run.
             connection.execute(
                 f"ATTACH {literal(str(draft.resolve()))} AS draft (STORAGE_VERSION 'v1.0.0')"
             )
+            if not fresh:
+                connection.execute(
+                    f"ATTACH {literal(str(path.resolve()))} AS published (TYPE DUCKDB, READ_ONLY)"
+                )
             # An audit may be added to a run that someone sent, whose tables can hold expressions.
             connection.execute("SET enable_external_access = false; USE draft; BEGIN")
-            if fresh:
-                connection.execute(schema_script())
+            # Unlike a copy of the file, this leaves no half-empty blocks behind at every stage.
+            connection.execute(
+                schema_script() if fresh else "COPY FROM DATABASE published TO draft"
+            )
             for name, equals in (replacing or {}).items():
                 tests = " AND ".join(f"{identifier(column)} = ?" for column in equals)
                 connection.execute(
