@@ -7,6 +7,7 @@ import typer
 from probescope.cli.audit import audit
 from probescope.cli.cache import cache
 from probescope.cli.demo import demo
+from probescope.cli.doctor import doctor
 from probescope.cli.export import export
 from probescope.cli.inspect import inspect
 from probescope.cli.live import probe, steer
@@ -30,6 +31,7 @@ for command in (
     run,
     serve,
     inspect,
+    doctor,
     audit,
     probe,
     steer,
