@@ -2,19 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint browser
+.PHONY: demo test lint browser bench example
 
 demo: .venv/model-installed
 	$(BIN)/probescope demo
 
 test: .venv/dev-installed browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/dev-installed
+	$(BIN)/python -m benchmarks $(BENCH)
+
+example: .venv/model-installed
+	$(BIN)/probescope run pipelines/example/example.toml --out pipelines/example --replace
 
 # A Chromium on PATH, else Playwright's own, else the system's package.
 browser: .venv/dev-installed
