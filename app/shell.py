@@ -121,7 +121,7 @@ def _page(title: str, view: View, folder: Folder) -> None:
     except links.UnknownValueError as error:
         with top:
             notice(str(error), "warning")
-            st.button("Show the default instead", on_click=links.take, args=(error.parameter,))
+            st.button("Show the default instead", on_click=links.drop, args=(error.parameter,))
         links.publish(whole=False)
         return
     except ProbescopeError as error:

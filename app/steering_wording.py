@@ -9,7 +9,6 @@ EXPLANATION = (
     "effect β3 is how much more the correct object gains from plus over minus than random tokens "
     "do."
 )
-BETA3 = "Effect β3, in nats (positive favours the correct object)"
 
 
 def plain_verdict(null_p_value: float, nulls: int) -> str:

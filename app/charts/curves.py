@@ -15,7 +15,14 @@ from probescope.app.charts.style import (
     series_shape,
 )
 
-_DASHES = [[5, 4], [1.5, 3], [12, 3], [8, 3, 1.5, 3], [3, 8], [8, 2, 1.5, 2, 1.5, 2]]
+_DASHES: list[list[float]] = [
+    [5, 4],
+    [1.5, 3],
+    [12, 3],
+    [8, 3, 1.5, 3],
+    [3, 8],
+    [8, 2, 1.5, 2, 1.5, 2],
+]
 
 
 def curves(

@@ -57,7 +57,7 @@ def distributions(
     words = lanes.mark_text(align="left", baseline="bottom", dy=-2, color=INK, fontSize=12)
     return alt.layer(
         lanes.mark_rule(color=GREY, opacity=0.5).encode(y=up("base")),
-        bars.mark_rect(opacity=0.25).encode(y=up("top")),
+        bars.mark_rect(opacity=0.33).encode(y=up("top")),
         bars.mark_rect().encode(y=up("solid")),
         words.encode(x=alt.value(0), y=up("top"), text="text:N"),
         height=60 + 64 * len(present),
@@ -69,7 +69,7 @@ def plane(table: pd.DataFrame, colours: dict[str, str], across: str, up: str) ->
     colours = {name: hue for name, hue in colours.items() if (table["series"] == name).any()}
     scale, axis = alt.Scale(zero=False), alt.Axis(grid=False, tickCount=5)
     size = 26 if table["listed"].sum() > 100 else 60
-    return (
+    points: alt.Chart = (
         alt.Chart(table.sort_values("listed")[["x", "y", "series", "text", "listed"]], height=370)
         .mark_point(filled=True, aria=False)
         .encode(
@@ -77,8 +77,9 @@ def plane(table: pd.DataFrame, colours: dict[str, str], across: str, up: str) ->
             y=alt.Y("y:Q", title=up, scale=scale, axis=axis),
             color=series_colour(colours),
             shape=series_shape(colours),
-            opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.18)),
+            opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.22)),
             size=alt.condition("datum.listed", alt.value(size), alt.value(20)),
             tooltip=[alt.Tooltip("text:N", title="Row"), alt.Tooltip("series:N", title="Kind")],
         )
     )
+    return points

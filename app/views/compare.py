@@ -59,7 +59,7 @@ def show(run: Run, runs: Mapping[str, Run]) -> None:
 
 def _about(run: Run) -> dict[str, object]:
     info = run.info
-    model = {"Model": "none", "Layers": "", "Precision": ""}
+    model: dict[str, object] = {"Model": "none", "Layers": "", "Precision": ""}
     if info.model:
         model = {"Model": model_name(info.model), "Layers": info.n_layers, "Precision": info.dtype}
     return {"Run": run.name} | model | {"Seed": info.study["seed"]}
@@ -141,7 +141,8 @@ def _conflicts(runs: Sequence[Run], hues: dict[str, str]) -> None:
     rows = _gathered(
         runs, "conflict_auc", source=source, target=target, rule=rule, statistic=statistic
     )
-    for difference in comparison.of_conflicts(_having(runs, rows, " → ".join(pair)), *pair, rule):
+    having = _having(runs, rows, f"{source} → {target}")
+    for difference in comparison.of_conflicts(having, source, target, rule):
         ui.notice(difference, "warning")
     by_layer = [row for row in rows if row["layer"] is not None]
     if any(row["status"] == "ok" for row in by_layer):

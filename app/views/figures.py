@@ -107,4 +107,4 @@ def _spec(drawing: Drawing) -> dict[str, Any]:
     datasets = {name: pd.DataFrame(rows) for name, rows in spec.pop("datasets", {}).items()}
     spec = json.loads(json.dumps(spec).replace(f'"color": "{INK}"', f'"color": {_INK}'))
     spec.setdefault("config", {}).setdefault("legend", {}).update(_LEGENDS)
-    return spec | {"datasets": datasets}
+    return {**spec, "datasets": datasets}

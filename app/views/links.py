@@ -78,6 +78,10 @@ def take(parameter: str) -> str | None:
     return values[-1] if values else None
 
 
+def drop(parameter: str) -> None:
+    _address().asked.pop(parameter, None)
+
+
 def unused() -> list[str]:
     return [f"{name} “{', '.join(values)}”" for name, values in _address().asked.items()]
 

@@ -8,6 +8,7 @@ from probescope.app.views import audit
 from probescope.app.views import elements as ui
 from probescope.app.wording import duration, model_name, without_paths
 from probescope.db.reader import Run
+from probescope.pipelines.example_run import EXAMPLE_RUN
 
 
 def show(run: Run) -> None:
@@ -18,6 +19,8 @@ def show(run: Run) -> None:
         "(correctness, the model's own opinion, or a surface cue) and whether the model uses it."
     )
     ui.caption(f"Run {run.name}, on {model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC.")
+    if run.path == EXAMPLE_RUN:
+        ui.notice("This run comes with probescope as an example. Make your own: probescope run.")
     verdicts, found = audit.headline(run), findings(run)
     if verdicts or found:
         ui.heading("Findings")
@@ -25,8 +28,8 @@ def show(run: Run) -> None:
             "Square brackets hold 95% intervals. An AUC of 0.5 is chance, as is an MCC of 0."
         )
         if verdicts:
-            told = [" ".join(verdicts)]
-            _finding(Finding("What does the audited probe read?", told, "Audit", [{}]))
+            question = "What does the audited probe read?"
+            _finding(Finding(question, [" ".join(verdicts)], "Audit", [{}]))
         for finding in found:
             _finding(finding)
     if missing := missing_results(run):

@@ -83,7 +83,7 @@ def _forest(configurations: pd.DataFrame, family: Row) -> None:
         for name, series, row in rows
     )
     hues = {"One configuration": colour(family["direction"]), "Pooled": DELTA}
-    ui.chart(partial(forest, table, hues, "Signed NIE", row_height=48))
+    ui.chart(partial(forest, table, hues, "Signed NIE", row_height=58))
     ui.caption(
         "Signed NIE is β3 in residual standard deviations: positive favours the correct object. "
         "Lines are 95% intervals."

@@ -14,16 +14,16 @@ from probescope.app.charts.style import LABELS, QUADRANTS
 from probescope.app.evidence import SCORES
 from probescope.app.views import elements as ui
 from probescope.app.views import links, menus
-from probescope.app.wording import Row, counted, number, quadrant_name
+from probescope.app.wording import Row, counted, is_baseline, number, quadrant_name
 
 _PAGE = 50
 _STORED = "As stored"
 
 
 def statements(
-    rows: pd.DataFrame, listed: "pd.Series[bool]", about: str, layer: int | None, name: str
+    rows: pd.DataFrame, listed: "pd.Series[bool]", about: str, estimate: Row, name: str
 ) -> None:
-    """`rows` are a probe's test rows, and `listed` flags those behind the number.
+    """`rows` are the test rows of `estimate`, and `listed` flags those behind the number.
 
     `name` begins the parameters of this list in a link.
     """
@@ -36,7 +36,8 @@ def statements(
         scores = {f"probability_{label}": f"P({label})" for label in known}
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
-            found = _list(own, ["text"], scores, partial(_statement, scores), _try_statement, name)
+            cells, tries = partial(_statement, scores), partial(_try_statement, estimate)
+            found = _list(own, ["text"], scores, cells, tries, name)
         drawn = rows.assign(series=rows["label"].str.capitalize(), listed=rows.index.isin(found))
         hues = {label.capitalize(): hue for label, hue in LABELS.items()}
         with right:
@@ -47,8 +48,8 @@ def statements(
                 ui.chart(partial(plane, projected, hues, "First component", "Second component"))
             ui.caption(
                 f"All {counted(len(rows), 'test statement')} by label; those not listed are faint."
-                + f" The projection is of last tokens at layer {layer}, on the principal "
-                "components of their dataset's training rows." * bool(len(projected))
+                + f" The projection is of last tokens at layer {estimate['layer']}, on the "
+                "principal components of their dataset's training rows." * bool(len(projected))
             )
 
 
@@ -163,10 +164,11 @@ def _score(value: float) -> str:
     return "unscored" if pd.isna(value) else number(value, 3 if abs(value) < 10 else 1)
 
 
-def _try_statement(row: Row) -> dict[str, dict[str, str]]:
+def _try_statement(estimate: Row, row: Row) -> dict[str, dict[str, str]]:
     """Steering takes a true statement, with its object, and nothing else, in square brackets."""
     text, start, end = row["text"], row["object_start"], row["object_end"]
-    pages = {"Live probe": {"text": text}}
+    same = () if is_baseline(estimate) else ("dataset", "probe", "layer")
+    pages = {"Live probe": {name: estimate[name] for name in same} | {"text": text}}
     if row["label"] == "true" and pd.notna(start) and pd.notna(end) and not set(text) & set("[]\n"):
         start, end = int(start), int(end)
         pages["Live steering"] = {"text": f"{text[:start]}[{text[start:end]}]{text[end:]}"}

@@ -51,7 +51,7 @@ def _against_nulls(rows: Sequence[Row]) -> None:
     ui.heading("Is the effect specific to the direction?")
     table = pd.DataFrame(rows).rename(columns={"beta3": "value", "null_beta3": "nulls"})
     table["row"] = [
-        f"{wrapped(_along(row), 24)}\nlayer {row['layer']}, dose {row['dose']:g}" for row in rows
+        f"{wrapped(_short(row), 24)}\nlayer {row['layer']}, dose {row['dose']:g}" for row in rows
     ]
     table["series"] = table["direction"].map(direction_name)
     hues = {direction_name(row["direction"]): colour(row["direction"]) for row in rows}
@@ -127,6 +127,10 @@ def _by_layer(measured: Sequence[Row]) -> None:
 
 def _along(row: Row) -> str:
     return sourced_direction(row["source"], row["direction"], row["rule"])
+
+
+def _short(row: Row) -> str:
+    return direction_name(row["direction"]) if row["source"] == row["dataset"] else _along(row)
 
 
 def _arm(row: Row) -> str:

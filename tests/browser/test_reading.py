@@ -39,7 +39,7 @@ def log_study(tmp_path):
 
 def test_a_finding_leads_to_a_point_and_its_conflicts(visit, planted):
     visit.open("Overview")
-    visit.main.get_by_role("link", name="Conflict AUC →").first.click()
+    visit.main.get_by_role("link", name="Conflict AUC →").nth(1).click()  # within maths
     visit.link("conflict-auc", "comparison=maths~maths", "rule=absolute")
     visit.marks("W_truth", "Layer: 1").click()
     visit.link("point=truth_oc~1")
@@ -74,6 +74,7 @@ def test_a_point_and_a_cell_of_a_probe_list_their_statements(visit, planted):
     assert address.startswith("live-probe?")  # relative, for a path prefix
     visit.follow(address)
     expect(visit.main.get_by_role("textbox").first).to_have_value(text, timeout=60_000)
+    expect(visit.main.get_by_role("combobox", name="Probe")).to_have_value("Logistic regression")
 
 
 def test_a_searched_quadrant_has_a_link_and_keeps_text_as_typed(visit, planted):
@@ -101,9 +102,11 @@ def test_a_searched_quadrant_has_a_link_and_keeps_text_as_typed(visit, planted):
 
 def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     visit.open("Conflict AUC")
-    visit.sees("This opens on the relative rule", "B and D are empty")
+    visit.sees("This opens on the relative rule", "B is empty")
     visit.press("Absolute")
     visit.sees("Not estimable")
+    visit.main.get_by_text("Not estimable, wholly or in part").click()
+    expect(visit.main.get_by_text("B and D are empty").first).to_be_visible()
     visit.press("Relative")
     visit.marks("W_meta", "Layer: 1")
     key = {"source": "maths", "target": MARKUP, "rule": "relative", "layer": 1}
@@ -125,7 +128,7 @@ def test_corrected_grades_go_back_by_the_command_shown(visit, folder, tmp_path):
     download = visit.download(button(visit, "Download the answers"))
     log = pd.read_csv(download.path(), dtype=str, keep_default_na=False)
     assert "'=1+1" in set(log.response)
-    log.loc[log.question == "q0", "correct"] = ["False", "True", "True"]
+    log.loc[log.question == "q0", "correct"] = log.correct.map({"True": "no", "False": "yes"})
     log.to_csv(tmp_path / download.suggested_filename, index=False)
     command = shlex.split(visit.main.locator("code").inner_text())
     subprocess.run([sys.executable, "-m", *command, "--out", folder], cwd=tmp_path, check=True)

@@ -87,8 +87,8 @@ def altered_copy(path, to):
     draft = shutil.copy(path, to.with_name(".draft"))
     with duckdb.connect(draft) as run_file:
         run_file.execute("""
-            UPDATE statements SET text = text || '!' WHERE dataset = 'cities' AND statement_id =
-                (SELECT min(statement_id) FROM statements WHERE dataset = 'cities' AND split = 'test');
+            UPDATE statements SET text = text || '!' WHERE dataset = 'cities' AND text =
+                (SELECT min(text) FROM statements WHERE dataset = 'cities' AND split = 'test');
             UPDATE run_info SET study = replace(study, '"share":0.35', '"share":0.2');
             DELETE FROM conflict_estimates WHERE source != target
         """)

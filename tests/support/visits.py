@@ -40,7 +40,8 @@ class Visit:
     def link(self, *parts):
         """The address, once it holds all these parts."""
         for part in parts:
-            self.page.wait_for_function("part => location.href.includes(part)", arg=part)
+            holds = "part => decodeURIComponent(location.href).includes(part)"
+            self.page.wait_for_function(holds, arg=part)
         self.settle()
         return self.page.url.removeprefix(f"{self.url}/")
 
