@@ -35,7 +35,7 @@ def _compare(context: Context) -> Tables:
     stored = context.published.records("directions", [*_KEY, "layer"])
     layers = sorted({row["layer"] for row in stored})
     fitted = {(row["source"], row["direction"], row["rule"]) for row in stored}
-    samples = {
+    samples: dict[Origin, Sample] = {
         (sample.domain, rule): sample
         for rule in RULES
         for sample in main_samples(context, rule)

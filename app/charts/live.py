@@ -60,11 +60,11 @@ def among_answers(
         alt.Tooltip("w_meta:Q", title="Your answer along W_meta", format=".2f"),
         alt.Tooltip("w_truth:Q", title="Along W_truth", format=".2f"),
     ]
-    lines = {"color": GREY, "strokeDash": [4, 4], "aria": False}
+    line = own.mark_rule(color=GREY, strokeDash=[4, 4], aria=False)
     return alt.layer(
         points.encode(**place, color=series_colour(colours), shape=series_shape(colours)),
-        own.mark_rule(**lines).encode(x=place["x"]),
-        own.mark_rule(**lines).encode(y=place["y"]),
+        line.encode(x=place["x"]),
+        line.encode(y=place["y"]),
         own.mark_point(size=260, strokeWidth=3, color=INK, opacity=1).encode(**place, tooltip=tips),
         own.mark_text(text="Yours", dy=-19, fontWeight="bold", color=INK).encode(**place),
         height=460,

@@ -77,7 +77,7 @@ def _curve(curve: Sequence[SteeringEffect]) -> None:
     first = curve[0]
     name, hue = direction_name(first.along.direction), colour(first.along.direction)
     # With no dose, the two signs are the same pass.
-    rows = [(0.0, 0.0, None, None, 0.0)]
+    rows: list[tuple[float | None, ...]] = [(0.0, 0.0, None, None, 0.0)]
     rows += [(e.dose, e.did.beta3, e.did.low, e.did.high, e.null_band) for e in curve]
     table = pd.DataFrame(rows, columns=["dose", "value", "low", "high", "null_high"], dtype=float)
     table.insert(4, "null_low", -table["null_high"])

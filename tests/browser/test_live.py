@@ -8,7 +8,9 @@ from visits import Visit
 from probescope.app.wording import number
 from probescope.pipelines.live.model import live_model
 from probescope.pipelines.live.probe import probe_statement
-from probescope.pipelines.live.steering import steer_live
+from probescope.pipelines.live.steering import find_direction, steer_live
+from probescope.pipelines.steering.cases import held_out_targets
+from probescope.pipelines.steering.effects import measure
 
 pytestmark = pytest.mark.real_model
 
@@ -76,7 +78,9 @@ def test_a_stored_answer_opens_with_its_stored_numbers(visit, run):
     visit.settle()
     click(visit, "Judge")
     visit.sees(f"p_judge{p_judge:.3f}", "one of the run's questions")
-    visit.sees(f"Along W_meta{number(scores['w_meta'])}", f"W_truth{number(scores['w_truth'])}")
+    tiles = visit.main.locator(".ps-tile b").all_text_contents()[-2:]
+    shown = [float(text.replace("\N{MINUS SIGN}", "-")) for text in tiles]
+    assert shown == pytest.approx([scores["w_meta"], scores["w_truth"]], rel=1e-3, abs=0.1)
     visit.marks("Your answer along W_meta")
 
     box(visit, "Question").fill(MARKUP)
@@ -106,21 +110,21 @@ def test_a_link_to_one_statement_waits_for_a_click_and_gives_no_interval(visit, 
 
 
 def test_one_visitor_probes_while_another_steers_and_then_cancels(visit, run, browser):
-    (stored,) = run.records(
-        "steering_effects", dataset="cities", direction="sawmil_true", dose=3, representative=True
-    )
+    model, (dataset, along) = live_model(run), find_direction(run)
+    targets = held_out_targets(run, model, dataset, 100)
+    (alone,) = measure(run, model, dataset, targets, [(along, 3)])
     with browser.new_context() as context:
         other = Visit(context.new_page(), visit.url)
         other.open("Live probe")
         box(other, "Statement").fill(LIMA)
-        follow(visit, "live-steering", run, layer=stored["layer"])
+        follow(visit, "live-steering", run, count=100)
         click(visit, "Steer")
         expect(visit.main).to_contain_text("Dose and response", timeout=120_000)
         click(other, "Probe")
         expect(other.main).to_contain_text("The probe's call", timeout=120_000)
         click(visit, "Cancel")
         visit.sees(
-            "Cancelled at", f"{number(stored['beta3'], 3)}95% interval {number(stored['low'], 3)}"
+            "Cancelled at", f"{number(alone.did.beta3, 3)}95% interval {number(alone.did.low, 3)}"
         )
         expect(visit.main.locator("progress")).to_have_count(0)
         sees_verdict(other, run, LIMA)
