@@ -24,8 +24,9 @@ INTERCEPT_FEATURE = 10.0
 TOLERANCE = 2e-4  # the duality gap, as a share of the dual objective; more leaves directions loose
 MAX_SWEEPS = 200_000
 
-# These two set the speed only. They were tuned on real activations, for C from 0.1 to 100.
-_DAMPING_PER_COST = 0.15
+# These set the speed only. They were tuned on real activations, for C from 0.1 to 100.
+_DAMPING = 2.0
+_PROOFS_WITHOUT_PROGRESS = 4
 _PASSES_BETWEEN_PROOFS = 3
 
 
@@ -58,9 +59,9 @@ class HingeSolver:
     def __init__(self, tokens: Floats, scaler: Scaler, extra: Floats | None = None) -> None:
         """`tokens` and `extra` are raw, (points, hidden size); `extra` is for the bags' means."""
         extra = np.empty((0, tokens.shape[1])) if extra is None else extra
-        self._points = (tokens, extra, scaler.mean)
+        self._points = (tokens, extra, _aligned(scaler.mean))
         self._scaler = scaler
-        self._precision = scaler.gain**2
+        self._precision = _aligned(scaler.gain**2)
         self._metric = np.r_[scaler.scale, 1 / INTERCEPT_FEATURE]
         lengths = [_square_lengths(part, scaler.mean, self._precision) for part in (tokens, extra)]
         self._curvature = np.concatenate(lengths) + INTERCEPT_FEATURE**2
@@ -71,26 +72,23 @@ class HingeSolver:
 
     def solve(self, rows: HingeRows, tolerance: float = TOLERANCE) -> HingeFit:
         """Weights whose objective is provably within `tolerance` of the optimum."""
-        rng = np.random.default_rng(0)
-        count = len(rows.index)
+        count, priority = len(rows.index), np.sqrt(rows.cost)
         dual, slope = np.zeros(count), np.zeros(count)
         active: Ints = np.arange(count)
         # Both are readouts of centred raw tokens, the bias last. They meet at the optimum.
-        readout = implied = np.zeros(len(self._metric))  # `implied` is the dual variables' own
-        damping = _DAMPING_PER_COST * rows.cost.sum()
-        proven_gap, visits = np.inf, 0
-        for _ in range(MAX_SWEEPS):
-            anchor = damping * readout
-            readout = (anchor + implied) / (1 + damping)
-            order = _visiting_order(active, rows.cost, rng)
+        implied = np.zeros(len(self._metric))  # the dual variables' own
+        readout = _aligned(implied)
+        damping = _DAMPING * math.sqrt(rows.cost.sum()) * math.cbrt(len(readout) / count)
+        proven_gap, least_gap, stalled, visits = np.inf, np.inf, 0, 0
+        for sweep in range(MAX_SWEEPS):
+            order = _visiting_order(active, priority, sweep)
             violation = _sweep(
-                *self._points, self._precision, self._curvature, 1 / (1 + damping),
-                rows.index, rows.sign, rows.margin, rows.cost, order, dual, slope, readout,
+                *self._points, self._precision, self._curvature, damping,
+                rows.index, rows.sign, rows.margin, rows.cost, order, dual, slope, readout, implied,
             )  # fmt: skip
-            implied = (1 + damping) * readout - anchor
             visits += len(order)
 
-            bound = (dual * rows.margin).sum() - self._penalty(implied)
+            bound = _dot(dual, rows.margin) - self._penalty(implied)
             gap = _slackness(active, dual, slope, rows.cost) + self._penalty(readout - implied)
             target = max(tolerance * bound / 2, proven_gap / 10 if proven_gap < np.inf else 0)
             if gap <= target or visits > _PASSES_BETWEEN_PROOFS * count or not len(active):
@@ -100,21 +98,54 @@ class HingeSolver:
                 if objective - bound <= tolerance * bound:
                     weights = readout[:-1] * self._scaler.scale
                     return HingeFit(weights, readout[-1], objective, objective - bound)
-                if objective - bound > proven_gap:
-                    damping /= 2  # damped sweeps can cycle; undamped ones always converge
                 proven_gap, visits, active = objective - bound, 0, np.arange(count)
+                stalled = 0 if proven_gap < least_gap else stalled + 1
+                least_gap = min(least_gap, proven_gap)
+                if stalled == _PROOFS_WITHOUT_PROGRESS:
+                    # Damped sweeps can cycle; undamped ones always converge.
+                    damping, least_gap = damping / 2, np.inf
             active = _unsettled(active, dual, slope, rows.cost, 2 * violation)
         raise NotEstimableError("The hinge solver did not converge; lower C.")
 
     def _penalty(self, readout: Floats) -> float:
-        return float(np.square(readout * self._metric).sum() / 2)
+        weights = readout * self._metric
+        return _dot(weights, weights) / 2
 
 
-def _visiting_order(active: Ints, cost: Floats, rng: np.random.Generator) -> Ints:
-    """Visit rows in proportion to their costs: a much-repeated token's dual has far to go."""
-    costs = cost[active]
-    visits = np.maximum(np.rint(costs * len(costs) / costs.sum()), 1)
-    return rng.permutation(np.repeat(active, visits.astype(np.intp)))
+def _aligned(vector: Floats) -> Floats:
+    """A copy that starts on a cache line, where the sweeps read it half as fast again."""
+    room = np.empty(len(vector) + 8)
+    start = -room.ctypes.data % 64 // room.itemsize
+    room[start : start + len(vector)] = vector
+    return room[start : start + len(vector)]
+
+
+@compiled
+def _visiting_order(active: Ints, priority: Floats, sweep: int) -> Ints:
+    """Shuffled, with costly rows several times over: a much-repeated token's dual has far to go."""
+    total = 0.0
+    for i in active:
+        total += priority[i]
+    order = np.empty(2 * len(active), np.intp)
+    state, filled = sweep + 1, 0
+    for i in active:
+        for _ in range(max(int(priority[i] * len(active) / total + 0.5), 1)):
+            # A linear congruential generator: numpy's shuffle would cost a third of a small sweep.
+            state = state * 6364136223846793005 + 1442695040888963407
+            place = ((state >> 33) & 0x7FFFFFFF) * (filled + 1) >> 31
+            order[filled] = order[place]
+            order[place] = i
+            filled += 1
+    return order[:filled]
+
+
+@compiled
+def _dot(first: Floats, second: Floats) -> float:
+    """BLAS would wake its threads for a long one, and its sum would depend on their number."""
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
 
 
 @compiled
@@ -144,7 +175,7 @@ def _sweep(
     mean: Floats,
     precision: Floats,
     curvature: Floats,
-    response: float,
+    damping: float,
     index: Ints,
     sign: Floats,
     margin: Floats,
@@ -153,8 +184,14 @@ def _sweep(
     dual: Floats,
     slope: Floats,
     readout: Floats,
+    implied: Floats,
 ) -> float:
     """Optimise each row in turn, in place. Returns the typical slope of the rows that moved."""
+    response = 1 / (1 + damping)
+    for j in range(len(readout)):
+        anchor = damping * readout[j]
+        readout[j] = response * (anchor + implied[j])
+        implied[j] = -anchor
     squares = 0.0
     moved = 0
     for i in order:
@@ -171,6 +208,8 @@ def _sweep(
             _add(tokens[point], mean, precision, step, readout)
         else:
             _add(extra[point - len(tokens)], mean, precision, step, readout)
+    for j in range(len(readout)):
+        implied[j] += (1 + damping) * readout[j]
     return math.sqrt(squares / max(moved, 1))
 
 
