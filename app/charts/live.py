@@ -79,7 +79,7 @@ def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
     x = alt.X(
         "dose:Q", title="Dose, in standard deviations", scale=alt.Scale(nice=False), axis=at_doses
     )
-    axis = alt.Axis(tickCount=5, format="~g")
+    axis = alt.Axis(tickCount=5)
 
     def y(field: str) -> alt.Y:
         return alt.Y(f"{field}:Q", title=title, axis=axis)

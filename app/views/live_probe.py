@@ -157,9 +157,9 @@ def _every_probe(
             if probe in stored.chosen
         ]
         rows = [
-            {"Probe": probe_name(verdict.probe), "Layer": verdict.layer, "Call": verdict.outcome}
-            | {label.capitalize(): verdict.probabilities.get(label) for label in LABELS}
-            for verdict in verdicts
+            {"Probe (layer)": f"{probe_name(v.probe)} ({v.layer})", "Call": v.outcome}
+            | {label.capitalize(): v.probabilities.get(label) for label in LABELS}
+            for v in verdicts
         ]
         with column:
             _name(statement.text, probed)

@@ -49,8 +49,7 @@ def show(run: Run) -> None:
     if not pressed:
         if state := st.session_state.get(memory):
             if state.fraction < 1:
-                with left:
-                    ui.notice(f"Cancelled at {state.fraction:.0%}. Steer starts anew.", "warning")
+                status.warn(f"Cancelled at {state.fraction:.0%}. What had arrived is below.")
             results.draw(state)
         return
 

@@ -81,6 +81,7 @@ def _curve(curve: Sequence[SteeringEffect]) -> None:
     rows += [(e.dose, e.did.beta3, e.did.low, e.did.high, e.null_band) for e in curve]
     table = pd.DataFrame(rows, columns=["dose", "value", "low", "high", "null_high"], dtype=float)
     table.insert(4, "null_low", -table["null_high"])
+    missing = ", ".join(f"{effect.dose:.3g}" for effect in curve if not effect.nulls)
     ui.chart(dose_curve(table, name, hue, "Effect β3, in nats"), table)
     ui.caption(
         f"β3 on {counted(first.did.n, 'statement')}"
@@ -88,6 +89,7 @@ def _curve(curve: Sequence[SteeringEffect]) -> None:
         "correct object. The grey band is what random directions reach when steered as far: a "
         "point outside it ranks in their top 5% (or, with fewer than 19, above them all). The "
         "doses are not corrected for each other."
+        + (f" The band is still missing at these doses: {missing}." if missing else "")
     )
 
 

@@ -92,6 +92,9 @@ class Status:
     def waiting(self, others: int) -> None:
         self.say(f"Taking turns at the model with {counted(others, 'other request')}")
 
+    def warn(self, text: str) -> None:
+        self._slot.html(markup.notice(text, "warning"))
+
     def clear(self) -> None:
         self._slot.empty()
 

@@ -14,7 +14,7 @@ from probescope.pipelines.study import read_study
 
 @pytest.fixture(scope="module")
 def logged(tiny_llama, tmp_path_factory):
-    """Two domains whose judgements come from a log, since a random model makes none."""
+    """Domains whose judgements come from a log, since a random model makes none."""
     folder, rng = tmp_path_factory.mktemp("logged"), np.random.default_rng(0)
     for domain in ("north", "south"):
         rows = (
@@ -28,6 +28,13 @@ def logged(tiny_llama, tmp_path_factory):
             for correct in (True, False)
         )
         (folder / f"{domain}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    choices = (
+        {"question": f"Is {number} odd?", "options": ["Yes", "No"], "response": letter}
+        | {"correct": (letter == "A") == bool(number % 2), "p_judge": rng.choice([0.1, 0.9])}
+        for number in range(10)
+        for letter in "AB"
+    )
+    (folder / "quiz.jsonl").write_text("\n".join(map(json.dumps, choices)))
     given = {
         "model": str(tiny_llama[0]),
         "answers": list(map(str, sorted(folder.glob("*.jsonl")))),
@@ -63,6 +70,14 @@ def check_stored_scores(run, domain, count):
 
 def test_a_stored_answer_gets_its_stored_scores_within_and_across_domains(logged):
     assert check_stored_scores(logged, "north", 4) == {"north", "south"}
+
+
+def test_a_forced_choice_takes_one_letter(logged):
+    assert check_stored_scores(logged, "quiz", 2) == {"north", "south"}
+    model = loaded_model(logged)
+    assert judge_answer(logged, model, "quiz", "Which?\nA. Ice\nB. Fire", "(b)").response == "B"
+    with pytest.raises(ProbescopeError, match="one letter"):
+        judge_answer(logged, model, "quiz", "Which?\nA. Ice\nB. Fire", "Fire")
 
 
 def test_a_new_answer_is_scored_along_the_stored_direction_from_the_samples_centre(logged):
