@@ -46,3 +46,11 @@ def tiny_run(tiny_llama, tmp_path_factory):
     from probescope.pipelines.run import run_study
 
     return run_study(tiny_study(tiny_llama[0]), tmp_path_factory.mktemp("tiny-run"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to the same one of pytest-xdist's workers."""
+    on_smol = {item.path for item in items if "smol_run" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("smol" if item.path in on_smol else item.path.stem))

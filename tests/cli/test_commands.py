@@ -58,7 +58,7 @@ def test_steer_prints_the_stored_estimate(command, tiny_run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run --model ./no/such/model --statements cities --replace", "Cannot load the model"),
+        ("run --model ./no/such/model --statements cities --replace", "There is no folder"),
         ("run --model {model} --statements missing.csv --replace", "missing.csv"),
         ("run --model {model} --statements cities --layers 99 --replace", "no layer 99"),
         ("run --model {model} --statements cities --layers a", "--layers takes numbers"),

@@ -12,8 +12,6 @@ from tiny_runs import assert_same_results, write_every_kind_of_work
 import probescope
 from probescope.pipelines.status import unfinished_runs
 
-pytestmark = pytest.mark.xdist_group("faults")
-
 
 class InChild:
     """Unpickles as the function, so that only the child imports its module."""

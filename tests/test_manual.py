@@ -1,0 +1,88 @@
+"""The manual's commands, studies and links. Its Python is run by test_api.py and test_export.py."""
+
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from tiny_runs import write_statements
+from typer.testing import CliRunner
+
+from probescope.cli import app
+from probescope.db.reader import Run
+from probescope.pipelines.study import read_study
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page: page.read_text(encoding="utf-8")
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+}
+COMMAND = re.compile(r'^(?: {4})?probescope ((?:"[^"]*"|\\\n|[^"\n])+)', re.MULTILINE)
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```|^( {4}probescope .*?)$", re.MULTILINE | re.DOTALL)
+COMMANDS = [
+    shlex.split(line.replace("\\\n", " "), comments=True)
+    for text in PAGES.values()
+    for _, fenced, indented in BLOCK.findall(text)
+    for line in COMMAND.findall(fenced or indented)
+]
+
+
+def needs_a_server_or_hours(words):
+    return words[0] in ("serve", "demo") or any(word.endswith(".toml") for word in words)
+
+
+@pytest.mark.parametrize("words", list(filter(needs_a_server_or_hours, COMMANDS)), ids=" ".join)
+def test_long_commands_parse(words):
+    command = typer.main.get_command(app).commands[words[0]]
+    assert command.make_context(words[0], words[1:]).params
+    assert all((ROOT / word).exists() for word in words if word.startswith("examples/"))
+
+
+@pytest.mark.real_model
+def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
+    """In order, with a tiny model for new runs, and a smaller run in the demo's place."""
+    monkeypatch.chdir(tmp_path)
+    Path("results").mkdir()
+    shutil.copy(smol_run, "results/demo.duckdb")
+    statements = pd.read_csv(write_statements(Path("mine.csv")), dtype=str)
+    statements.to_excel("claims.xlsx", index=False)
+    facts = {"city": statements["subject"].unique()[:40], "country": ["Peru", "Chad"] * 20}
+    pd.DataFrame(facts).to_csv("facts.csv", index=False)
+    np.save("my-probe.npy", np.random.default_rng(0).normal(size=Run(smol_run).info.hidden_size))
+
+    quick = [words for words in COMMANDS if not needs_a_server_or_hours(words)]
+    assert len(quick) > 20
+    for number, words in enumerate(dict.fromkeys(map(tuple, quick))):
+        stand_ins = {
+            "--model": tiny_llama[0],
+            "doctor": tiny_llama[0],
+            "--layers": 1,
+            "--layer": 14,
+        }
+        words = [stand_ins.get(a, b) for a, b in zip(("", *words), words, strict=False)]
+        if words[0] == "run":
+            words += ["--limit", 100] + ["--name", number] * ("--name" not in words)
+        if "answer_log" in words:
+            words[1] = "results/demo.duckdb"
+        words += ["--no-steer"] * (words[0] == "audit")
+        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == 0, (words, result.output)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_studies_are_valid_and_links_lead_somewhere(page):
+    for language, block, _ in BLOCK.findall(PAGES[page]):
+        if language == "toml":
+            assert read_study(None, {"model": "m", "statements": "cities"} | tomllib.loads(block))
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", BLOCK.sub("", PAGES[page])):
+        name, _, anchor = target.partition("#")
+        linked = (page.parent / name).resolve() if name else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[linked], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
