@@ -1,7 +1,8 @@
 """Runs as one HTML page that needs no script, server or network."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from importlib import metadata
 from typing import Any
@@ -12,10 +13,9 @@ from probescope.app import glossary, markup
 from probescope.app.charts.style import GREY, INK, Drawing
 from probescope.app.findings import data_sizes, findings, missing_results
 from probescope.app.report_sections import SECTIONS, Block
+from probescope.app.views import audit
 from probescope.app.wording import model_name, without_paths
 from probescope.db.reader import Run
-from probescope.pipelines.audit.record import stored_audits
-from probescope.pipelines.audit.wording import headline
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -30,7 +30,7 @@ h2 { margin: 2.5rem 0 0; border-bottom: 1px solid #868B9655 }
 a { color: #1A80C4 } nav { display: flex; flex-wrap: wrap; gap: 0 1.2rem; margin: .75rem 0 }
 figure { margin: 0; overflow-x: auto; break-inside: avoid }
 svg { max-width: 100%; min-width: 36rem; height: auto }
-pre { white-space: pre-wrap; font-size: .8rem }
+dd { overflow-wrap: anywhere } pre { white-space: pre-wrap; font-size: .8rem }
 </style>"""
 _CHART_WIDTH = 900
 _WORDS = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12, "titleFontSize": 13}
@@ -42,6 +42,8 @@ _CHART_STYLE = {
     "legend": _WORDS | {"layout": {"bottom": {"direction": "vertical"}}},
 }
 _PATH_SETTINGS = ("model", "data", "pilot_model")
+# vl-convert aborts the process on a label that holds one of these.
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def report(runs: Sequence[Run]) -> str:
@@ -66,7 +68,7 @@ def _run(run: Run, anchor: str) -> str:
     info = run.info
     model = model_name(info.model) if info.model else "An answer log, with no model"
     missing = missing_results(run)
-    sections = {
+    sections: dict[str, list[Block]] = {
         "Findings": _findings(run),
         "What could not be estimated": [markup.table(missing)] if missing else [],
         **{title: list(blocks(run)) for title, blocks in SECTIONS.items()},
@@ -86,7 +88,7 @@ def _run(run: Run, anchor: str) -> str:
 
 def _findings(run: Run) -> list[Block]:
     told = [(finding.question, finding.answer) for finding in findings(run)]
-    if verdicts := [line for audit in stored_audits(run) for line in headline(audit)]:
+    if verdicts := audit.headline(run):
         told.insert(0, ("What does the audited probe read?", verdicts))
     key = [markup.caption("Square brackets hold 95% intervals, unless marked 99%.")] if told else []
     return [*key, *(markup.finding(question, answer) for question, answer in told)]
@@ -107,18 +109,21 @@ def _provenance(run: Run) -> Iterator[Block]:
         model = f"{model_name(info.model)}: {shape}"
         facts = {"Model": model, "Revision": str(info.model_revision)} | facts
     yield markup.glossary(facts.items())
-    settings = json.dumps(_without_folders(info.study), indent=2, ensure_ascii=False)
+    settings = json.dumps(_rewritten(info.study, _without_folders), indent=2, ensure_ascii=False)
     yield f"<details><summary>Every setting</summary><pre>{escape(settings)}</pre></details>"
 
 
-def _without_folders(value: Any, key: str = "") -> Any:
+def _without_folders(key: str, text: str) -> str:
+    return model_name(text) if key in _PATH_SETTINGS else without_paths(text)
+
+
+def _rewritten(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    """JSON with each text changed. `change` is also given the key that the text stands under."""
     if isinstance(value, dict):
-        return {name: _without_folders(part, name) for name, part in value.items()}
+        return {name: _rewritten(part, change, name) for name, part in value.items()}
     if isinstance(value, list):
-        return [_without_folders(part, key) for part in value]
-    if isinstance(value, str):
-        return model_name(value) if key in _PATH_SETTINGS else without_paths(value)
-    return value
+        return [_rewritten(part, change, key) for part in value]
+    return change(key, value) if isinstance(value, str) else value
 
 
 def _section(anchor: str, title: str, blocks: Iterable[Block]) -> str:
@@ -138,4 +143,5 @@ def _figure(drawing: Drawing) -> str:
         "background": "transparent",
         "config": _CHART_STYLE,
     }
+    spec = _rewritten(spec, lambda _, text: _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text))
     return f"<figure>{vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])}</figure>"

@@ -115,19 +115,18 @@ def _quadrants(run: Run) -> Iterator[Block]:
 
 
 def _conflicts(run: Run) -> Iterator[Block]:
-    windows = run.records("conflict_auc", layer=None)
+    windows = _with_estimates(run.records("conflict_auc", layer=None))
     for rule, rows in _grouped(windows, itemgetter("rule")).items():
-        if all(row["status"] != "ok" for row in rows):
-            continue
         yield _heading(f"{rule.capitalize()} rule")
         table = pd.DataFrame(rows).assign(row=[wrapped(_comparison(row)) for row in rows])
         table["series"] = table["statistic"].map(STATISTICS)
-        aucs = table[table["series"].isin(_AUC_COLOURS)]
-        yield forest(aucs, _AUC_COLOURS, "AUC on conflicts", reference=0.5, domain=(0, 1))
+        aucs = table[table["series"].isin(_AUC_COLOURS) & (table["status"] == "ok")]
+        if len(aucs):
+            yield forest(aucs, _AUC_COLOURS, "AUC on conflicts", reference=0.5, domain=(0, 1))
         yield _crossed(rows, _comparison_and_size, lambda row: STATISTICS[row["statistic"]])
         yield markup.caption(
-            "Means over the window's layers, with 95% intervals; 0.5 is chance. For W_truth the "
-            f"positive class is B (correct but {SIDES[rule][1]}), and for the other directions it "
+            "Means over the window's layers, with 95% intervals. An AUC of 0.5 is chance. The "
+            f"positive class is B (correct but {SIDES[rule][1]}) for W_truth, and otherwise it "
             f"is C (incorrect but {SIDES[rule][0]}). ΔCB is large whenever both W_meta and W_truth "
             "follow self-judgement, so read it with both."
         )
@@ -135,7 +134,7 @@ def _conflicts(run: Run) -> Iterator[Block]:
 
 def _robustness(run: Run) -> Iterator[Block]:
     deltas = run.records("conflict_estimates", layer=None, statistic="delta_cb")
-    deltas = [row for row in deltas if row["control"] in _PLAIN_CONTROLS]
+    deltas = _with_estimates(row for row in deltas if row["control"] in _PLAIN_CONTROLS)
     for rule, rows in _grouped(deltas, itemgetter("rule")).items():
         if any(row["status"] == "ok" and row["control"] != "none" for row in rows):
             yield _heading(f"ΔCB under each control, {rule} rule")
@@ -206,6 +205,13 @@ def _probe_metrics(run: Run, **equals: object) -> list[Row]:
 def _probe_and_layer(row: Row) -> dict[str, str]:
     layer = "none" if row["layer"] is None else str(row["layer"])
     return {"Probe": probe_name(row["probe"]), "Layer": layer}
+
+
+def _with_estimates(rows: Iterable[Row]) -> list[Row]:
+    """The rows of comparisons that have any, complete ones first. Others are not estimable."""
+    found = _grouped(rows, itemgetter("rule", "source", "target")).values()
+    groups = sorted(found, key=lambda own: sum(row["status"] != "ok" for row in own))
+    return [row for own in groups if any(r["status"] == "ok" for r in own) for row in own]
 
 
 def _comparison(row: Row) -> str:

@@ -1,7 +1,9 @@
 import subprocess
 import sys
+from html import escape
 
 import pytest
+from audit_runs import audited_run
 from dashboard_runs import MARKUP
 from playwright.sync_api import sync_playwright
 from run_files import write_run
@@ -10,6 +12,9 @@ from visits import launch
 from probescope import ProbescopeError
 from probescope.app.findings import findings, missing_results
 from probescope.cli.report import report
+from probescope.db.reader import Run
+from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.audit.wording import headline, sections
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from probescope.cli import main; main()"
 
@@ -62,6 +67,21 @@ def test_a_table_s_cells_are_those_of_their_row_and_column(opened, full):
         (row,) = full.records("conflict_auc", statistic=statistic, **place)
         expected = f"{row['value']:.2f} [{row['low']:.2f} to {row['high']:.2f}]"
         assert cells[column].split() == expected.split()
+
+
+def test_it_fits_a_phone(opened):
+    opened[0].set_viewport_size({"width": 400, "height": 800})
+    assert opened[0].evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_it_holds_the_whole_audit(tmp_path):
+    path, _ = audited_run(tmp_path)
+    report(path, tmp_path / "out.html")
+    text = (tmp_path / "out.html").read_text(encoding="utf-8")
+    audit = stored_audits(Run(path))[0]
+    said = [*headline(audit), *(line for part in sections(audit) for line in part.sentences)]
+    assert [line for line in said if escape(line) not in text] == []
+    assert "AUC, with its 99% interval" in text
 
 
 def test_it_holds_no_local_path(written, full, tmp_path_factory):
