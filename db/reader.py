@@ -1,5 +1,6 @@
 """Reading one run file."""
 
+import json
 import sys
 import threading
 import weakref
@@ -9,7 +10,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import duckdb
 import pandas as pd
@@ -39,6 +40,17 @@ class RunInfo(BaseModel, frozen=True):
     device: str | None
     libraries: Json[dict[str, str]]
     created_at: datetime
+
+
+class _Settings(dict[str, Any]):
+    """A study is stored with every default filled in, so a missing key means damage."""
+
+    def __init__(self, settings: dict[str, Any], path: Path) -> None:
+        super().__init__(settings)
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise unreadable(self._path)
 
 
 @dataclass(eq=False)
@@ -72,10 +84,13 @@ class Run:
 
     @property
     def info(self) -> RunInfo:
+        (row,) = self.records("run_info")
         try:
-            return RunInfo.model_validate(self.records("run_info")[0])
+            info = RunInfo.model_validate(row)
         except ValidationError as error:
             raise unreadable(self.path) from error
+        study = json.loads(row["study"], object_hook=lambda part: _Settings(part, self.path))
+        return info.model_copy(update={"study": study})
 
     def table(self, name: str, columns: Sequence[str] = (), /, **equals: object) -> pd.DataFrame:
         """The rows of a table or view whose columns equal the keywords; None matches NULL."""

@@ -20,7 +20,7 @@ def test_a_wheel_from_a_clone_without_symlinks_holds_every_file(tmp_path):
         for path in clone.rglob("*")
         if path.is_file()
     }
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, clone)
     build = [
         sys.executable,

@@ -69,10 +69,14 @@ def test_a_column_that_is_not_ours_is_named_as_damage(changed, read, damage):
         read(changed(damage), "FROM notes")
 
 
-@pytest.mark.parametrize("change", ["study = '{'", "study = '[]'", "libraries = '{\"a\": {}}'"])
-def test_bad_json_is_named_as_damage(changed, change):
+@pytest.mark.parametrize(
+    ("column", "text"),
+    [("study", "{"), ("study", "[]"), ("study", '{"veracity": {}}'), ("libraries", '{"a": {}}')],
+)
+def test_bad_json_is_named_as_damage(tmp_path, column, text):
+    run = Run(write_run(tmp_path / "a.duckdb", {column: text}))
     with pytest.raises(ProbescopeError, match="is damaged"):
-        Run(changed(f"UPDATE run_info SET {change}")).info  # noqa: B018
+        run.info.study["veracity"]["format"]
 
 
 @READERS
