@@ -38,6 +38,7 @@ _OPTIONS = {
     "logger.level": "error",
     "runner.magicEnabled": False,
     "runner.postScriptGC": False,  # A full collection after each visitor's every poll.
+    "secrets.files": [],  # Looking for them fails where the home folder cannot be read.
     "theme.light.primaryColor": "#0072B2",
     "theme.dark.primaryColor": "#3D9BD6",
 }

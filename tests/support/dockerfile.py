@@ -41,7 +41,8 @@ class Image:
 def build(checkout, target, root, port):
     """The stages up to `target`. The server's address becomes loopback, at `port`."""
     context = _context(checkout, root / "context")
-    image = Image(root, port, {"PATH": os.defpath, "HOME": "/", "LANG": "C.UTF-8"})
+    (root / "home").mkdir(mode=0)  # The viewer must not even need to read one.
+    image = Image(root, port, {"PATH": os.defpath, "HOME": str(root / "home"), "LANG": "C.UTF-8"})
     python, stage = _shared_python(), None
     text = (checkout / "Dockerfile").read_text().replace("\\\n", " ")
     text = text.replace("8501", str(port)).replace("0.0.0.0", "127.0.0.1")
