@@ -11,6 +11,7 @@ longer steps and vanishes at the optimum (a proximal-point method).
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,12 +22,17 @@ from probescope.probes.compiled import compiled
 from probescope.probes.scaler import Scaler
 
 INTERCEPT_FEATURE = 10.0
-TOLERANCE = 2e-4  # the duality gap, as a share of the dual objective; more leaves directions loose
+# Duality gaps, as shares of the dual objective. The weights can be off by a gap's square root, so
+# only a tiny one keeps rounding in the activations from showing in the direction.
+TOLERANCE = 1e-8
+ACCEPTABLE = 2e-4  # for a degenerate problem, where descent crawls before it reaches the first
+_ROUNDING = 1e-13
 MAX_SWEEPS = 200_000
+_PATIENCE = 10  # times the work that an acceptable fit took
 
 # These set the speed only. They were tuned on real activations, for C from 0.1 to 100.
-_DAMPING = 2.0
-_PROOFS_WITHOUT_PROGRESS = 4
+_DAMPING = 2.8
+_PROOFS_WITHOUT_PROGRESS = 12
 _PASSES_BETWEEN_PROOFS = 3
 
 
@@ -56,11 +62,17 @@ class HingeFit:
 class HingeSolver:
     """Solves any number of problems on the same points, from any number of threads."""
 
-    def __init__(self, tokens: Floats, scaler: Scaler, extra: Floats | None = None) -> None:
+    def __init__(
+        self,
+        tokens: Floats,
+        scaler: Scaler,
+        extra: Floats | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> None:
         """`tokens` and `extra` are raw, (points, hidden size); `extra` is for the bags' means."""
         extra = np.empty((0, tokens.shape[1])) if extra is None else extra
         self._points = (tokens, extra, _aligned(scaler.mean))
-        self._scaler = scaler
+        self._scaler, self._tolerance = scaler, tolerance
         self._precision = _aligned(scaler.gain**2)
         self._metric = np.r_[scaler.scale, 1 / INTERCEPT_FEATURE]
         lengths = [_square_lengths(part, scaler.mean, self._precision) for part in (tokens, extra)]
@@ -70,8 +82,23 @@ class HingeSolver:
         """The scores of the numbered points."""
         return _scores(*self._points, index, np.r_[fit.weights * self._scaler.gain, fit.bias])
 
-    def solve(self, rows: HingeRows, tolerance: float = TOLERANCE) -> HingeFit:
-        """Weights whose objective is provably within `tolerance` of the optimum."""
+    def solve(self, rows: HingeRows) -> HingeFit:
+        """Weights whose objective is provably within the tolerance, or at least `ACCEPTABLE`."""
+        best, deadline = None, np.inf
+        for fit, work in self._descend(rows):
+            bound = fit.objective - fit.gap
+            if fit.gap <= self._tolerance * bound:
+                return fit
+            if fit.gap <= (best.gap if best else ACCEPTABLE * bound):
+                best, deadline = fit, min(deadline, _PATIENCE * work)
+            if work > deadline:
+                break
+        if best is None:
+            raise NotEstimableError("The hinge solver did not converge; lower C.")
+        return best
+
+    def _descend(self, rows: HingeRows) -> Iterator[tuple[HingeFit, int]]:
+        """A fit at each proof, and the rows visited until then."""
         count, priority = len(rows.index), np.sqrt(rows.cost)
         dual, slope = np.zeros(count), np.zeros(count)
         active: Ints = np.arange(count)
@@ -79,7 +106,7 @@ class HingeSolver:
         implied = np.zeros(len(self._metric))  # the dual variables' own
         readout = _aligned(implied)
         damping = _DAMPING * math.sqrt(rows.cost.sum()) * math.cbrt(len(readout) / count)
-        proven_gap, least_gap, stalled, visits = np.inf, np.inf, 0, 0
+        proven_gap, least_gap, stalled, visits, work = np.inf, np.inf, 0, 0, 0
         for sweep in range(MAX_SWEEPS):
             order = _visiting_order(active, priority, sweep)
             violation = _sweep(
@@ -90,22 +117,21 @@ class HingeSolver:
 
             bound = _dot(dual, rows.margin) - self._penalty(implied)
             gap = _slackness(active, dual, slope, rows.cost) + self._penalty(readout - implied)
-            target = max(tolerance * bound / 2, proven_gap / 10 if proven_gap < np.inf else 0)
+            target = max(self._tolerance * bound / 2, proven_gap / 10 if proven_gap < np.inf else 0)
             if gap <= target or visits > _PASSES_BETWEEN_PROOFS * count or not len(active):
                 # The sweep saw only the active rows, under moving weights. This is the proof.
                 slope = rows.sign * _scores(*self._points, rows.index, readout) - rows.margin
                 objective = self._penalty(readout) + (rows.cost * np.maximum(-slope, 0)).sum()
-                if objective - bound <= tolerance * bound:
-                    weights = readout[:-1] * self._scaler.scale
-                    return HingeFit(weights, readout[-1], objective, objective - bound)
-                proven_gap, visits, active = objective - bound, 0, np.arange(count)
+                proven_gap = max(objective - bound, _ROUNDING * objective)
+                work, visits, active = work + visits + count, 0, np.arange(count)
+                weights = readout[:-1] * self._scaler.scale
+                yield HingeFit(weights, readout[-1], objective, proven_gap), work
                 stalled = 0 if proven_gap < least_gap else stalled + 1
                 least_gap = min(least_gap, proven_gap)
                 if stalled == _PROOFS_WITHOUT_PROGRESS:
                     # Damped sweeps can cycle; undamped ones always converge.
                     damping, least_gap = damping / 2, np.inf
             active = _unsettled(active, dual, slope, rows.cost, 2 * violation)
-        raise NotEstimableError("The hinge solver did not converge; lower C.")
 
     def _penalty(self, readout: Floats) -> float:
         weights = readout * self._metric

@@ -21,7 +21,7 @@ from probescope.probes.estimator import (
     require_directions,
     require_positive,
 )
-from probescope.probes.hinge import HingeFit, HingeRows, HingeSolver
+from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
 
@@ -110,9 +110,10 @@ class SawMIL(ProbeEstimator):
         return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)
 
 
-def bag_solver(bags: Bags, scaler: Scaler) -> HingeSolver:
+def bag_solver(bags: Bags, scaler: Scaler, tolerance: float = TOLERANCE) -> HingeSolver:
     """Its points are the distinct tokens, and then each bag's mean."""
-    return HingeSolver(bags.tokens, scaler, _bag_means(bags.tokens, bags.index, bags.offsets))
+    means = _bag_means(bags.tokens, bags.index, bags.offsets)
+    return HingeSolver(bags.tokens, scaler, means, tolerance)
 
 
 def fit_head(

@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 from probescope.errors import NotEstimableError
 from probescope.probes import MulticlassSVM, SawMIL, hinge
 from probescope.probes.bags import Bags
-from probescope.probes.sawmil import bag_rows, relabel
+from probescope.probes.sawmil import bag_rows, bag_solver, relabel
 from probescope.probes.scaler import Scaler
 
 
@@ -187,6 +187,24 @@ def test_an_unfinished_fit_is_refused(statements, monkeypatch):
     monkeypatch.setattr(hinge, "MAX_SWEEPS", 2)
     with pytest.raises(NotEstimableError, match="did not converge"):
         SawMIL().fit(*statements)
+
+
+def test_a_fit_that_stalls_past_an_acceptable_gap_is_returned_with_that_gap(statements):
+    bags, labels = statements
+    merged = Bags.merge(bags)
+    scaler, rows = Scaler.fit(merged.tokens, merged.repeats), bag_rows(merged, labels == "true", 10)
+    fit = bag_solver(merged, scaler, tolerance=0).solve(rows)
+    assert 0 < fit.gap <= hinge.ACCEPTABLE * fit.objective
+    assert fit.objective == pytest.approx(bag_solver(merged, scaler).solve(rows).objective)
+
+
+def test_rounding_in_the_activations_barely_moves_the_probe(statements):
+    bags, labels = statements
+    merged = Bags.merge(bags)
+    noise = 1e-7 * np.random.default_rng(0).normal(size=merged.tokens.shape)
+    moved = Bags(merged.tokens + noise, merged.index, merged.offsets)
+    before, after = (SawMIL().fit(each, labels).probe_.steer for each in (merged, moved))
+    np.testing.assert_allclose(after, before, atol=1e-4)
 
 
 def test_a_head_with_no_direction_is_flagged():
