@@ -84,11 +84,13 @@ def _corner(rows: Rows, name: str | None = None) -> None:
 
 
 def _clickable(spec: dict[str, Any], pick: Pick) -> None:
-    # A new key for each choice forgets the last click, so that the same mark can be clicked again.
-    name = key("chart", (links.next_figure(), pick.value))
+    # A new key after each click forgets it: the same mark can be clicked again, and going back in
+    # the browser does not repeat the click.
+    name = key("chart", (links.next_figure(), st.session_state.setdefault("clicks", 0)))
 
     def clicked() -> None:
         if marks := st.session_state[name]["selection"][CLICK]:
+            st.session_state["clicks"] += 1
             pick.set(marks[0]["pick"])
 
     st.vega_lite_chart(spec=spec, width="stretch", key=name, on_select=clicked)

@@ -36,6 +36,7 @@ class _Address:
     shown: Query = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)  # each parameter's widget
     restored: set[str] | None = None  # while a whole view is being restored, its widgets so far
+    mounted: set[str] = field(default_factory=set)  # the widgets that the browser is showing
     touched: bool = False
     published: bool = False
     figures: int = 0
@@ -68,6 +69,8 @@ def arrive(page: str) -> None:
     if page != address.page or (found != address.query and not address.touched):
         address.asked = {name: values for name, values in found.items() if name not in _TYPED}
         address.restored = set() if "run" in found else None
+    if page != address.page:
+        address.mounted = set()
     address.page, address.query = page, found
     address.shown, address.owners, address.figures = {}, {}, 0
     address.touched = address.published = False
@@ -117,6 +120,9 @@ def restore(
         or (address.restored is not None and key not in address.restored)
     ):
         st.session_state[key] = default
+    elif key not in address.mounted:
+        # Set anew, or a widget that has only now appeared may open empty or on its first option.
+        st.session_state[key] = st.session_state[key]
     if address.restored is not None:
         address.restored.add(key)
     value: T = st.session_state[key]
@@ -142,7 +148,7 @@ def publish(*, whole: bool = True) -> None:
     typed = {name: found[name] for name in _TYPED if name in found}
     wanted = {"run": [run] if run else []} | address.shown | address.asked | typed
     address.query = {name: values for name, values in wanted.items() if values}
-    address.published = True
+    address.published, address.mounted = True, set(address.owners.values())
     if whole:
         address.restored = None
     if address.query != found:

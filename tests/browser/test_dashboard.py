@@ -78,6 +78,7 @@ def test_conflicts_and_their_controls(visit, run):
     (control,) = run.records("conflict_estimates", **key, control="residualised")
     (null,) = run.records("conflict_estimates", **key, control="shuffled_labels")
     visit.sees(with_interval(control), f"null band {shown(null['low'])} to {shown(null['high'])}")
+    expect(visit.main.get_by_role("radio", name=key["rule"])).to_be_checked()
     visit.marks("Residualised", shown(control["value"], 3))
 
 

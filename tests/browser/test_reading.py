@@ -115,7 +115,9 @@ def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     assert (table.target.item(), table.value.item()) == (MARKUP, pytest.approx(point["value"]))
 
     visit.open("Quadrant counts")
-    visit.marks("Judged").hover(force=True)
+    visit.marks("Judged").wait_for()
+    visit.main.get_by_test_id("stVegaLiteChart").scroll_into_view_if_needed()
+    visit.main.get_by_test_id("stVegaLiteChart").hover()
     picture = visit.download(button(visit, "Download as PNG"))
     assert picture.path().read_bytes().startswith(b"\x89PNG")
     # Its own CSV button would leave formulas as they are.
