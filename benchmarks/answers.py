@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.models import BATCH, Models, block_outputs, by_length, padded
+from benchmarks.models import Models, block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, Result, timed, within
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.domains import load_questions
@@ -20,6 +20,7 @@ from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
 from probescope.probes.arrays import Floats
 
 SAMPLES, SEED = 8, 0
+_GENERATED_ROWS = 64
 # Rounding can move a uniform number to the next token, where the tokens are very unlikely.
 _LEAST_SAME = 0.95
 
@@ -98,10 +99,9 @@ def _generate(
     plain: Any, model: CachedModel, prompts: list[str], limit: int, stops: list[int]
 ) -> tuple[list[list[str]], float]:
     encoded = [model.tokens.encode_prompt(prompt) for prompt in prompts]
-    order = sorted(range(len(encoded)), key=lambda number: len(encoded[number]))
     texts: list[list[str]] = [[] for _ in prompts]
-    seconds, size = 0.0, 2 * BATCH // SAMPLES
-    for batch in (order[at : at + size] for at in range(0, len(order), size)):
+    seconds = 0.0
+    for batch in by_length(encoded, size=_GENERATED_ROWS // SAMPLES):
         rows = [(number, sample) for number in batch for sample in range(SAMPLES)]
         streams = (seeded(SEED, "sample", encoded[number], sample) for number, sample in rows)
         picker = _ByUniforms(np.array([stream.random(limit) for stream in streams]))

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
@@ -31,6 +31,7 @@ class Models:
 
     @cached_property
     def plain(self) -> Any:
+        logging.disable_progress_bar()
         model = AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32).eval()
         with torch.inference_mode():
             model(torch.zeros((2, 8), dtype=torch.long))  # pages the weights in
@@ -81,9 +82,9 @@ def padded(sequences: Sequence[Sequence[int]], *, left: bool = False) -> dict[st
     return {"input_ids": pad(rows), "attention_mask": pad([torch.ones_like(row) for row in rows])}
 
 
-def batches(numbers: Sequence[int]) -> list[Sequence[int]]:
-    return [numbers[start : start + BATCH] for start in range(0, len(numbers), BATCH)]
+def batches(numbers: Sequence[int], size: int = BATCH) -> list[Sequence[int]]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
-def by_length(sequences: Sequence[Sequence[int]]) -> list[Sequence[int]]:
-    return batches(sorted(range(len(sequences)), key=lambda number: len(sequences[number])))
+def by_length(sequences: Sequence[Sequence[int]], size: int = BATCH) -> list[Sequence[int]]:
+    return batches(sorted(range(len(sequences)), key=lambda number: len(sequences[number])), size)

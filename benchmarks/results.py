@@ -25,16 +25,21 @@ class Result:
     seconds: float
     target: float  # for the ratio; one below 1 is shown as a percentage
     agreement: str
+    product_seconds: float | None = None  # where the product asks more accuracy than the row
 
     def markdown(self) -> str:
         ratio = self.baseline_seconds / self.seconds
         show = "{:.0%}".format if self.target < 1 else lambda times: f"{_rounded(times)} times"
+        seconds, times = _rounded(self.seconds), show(ratio)
+        if self.product_seconds:
+            seconds += f" ({_rounded(self.product_seconds)})"
+            times += f" ({_rounded(self.baseline_seconds / self.product_seconds)})"
         cells = [
             self.work,
             self.baseline,
             _rounded(self.baseline_seconds),
-            _rounded(self.seconds),
-            show(ratio),
+            seconds,
+            times,
             show(self.target) + ("" if ratio >= self.target else ", **missed**"),
             self.agreement,
         ]

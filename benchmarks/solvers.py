@@ -1,7 +1,8 @@
 """sAwMIL's hinge problems, on the statements' real activations at the middle layer.
 
 Each baseline is tried at several tolerances, and its time is that of the loosest one that comes
-within 0.1% of the optimum.
+within 0.1% of our objective. Ours runs until it has proved itself within 0.1% of the optimum, and
+again to its usual, far tighter tolerance, which gives the figures in brackets.
 """
 
 import warnings
@@ -23,7 +24,7 @@ from probescope.pipelines.progress import Progress
 from probescope.pipelines.requests import Reading
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
-from probescope.probes.hinge import INTERCEPT_FEATURE, HingeFit, HingeSolver
+from probescope.probes.hinge import INTERCEPT_FEATURE, TOLERANCE, HingeFit, HingeSolver
 from probescope.probes.sawmil import Head, SawMIL, bag_solver, fit_head, relabel, token_rows
 from probescope.probes.scaler import Scaler
 
@@ -35,7 +36,8 @@ _REPEATS = 5
 def measure_head(models: Models, tokens: int = 2000) -> Result:
     bags, mask, positive = _statements(models, tokens)
     _head(bags, mask, positive)  # compiles
-    head, seconds = timed(partial(_head, bags, mask, positive), _REPEATS)
+    _, usual_seconds = timed(partial(_head, bags, mask, positive), _REPEATS)
+    head, seconds = timed(partial(_head, bags, mask, positive, CLOSE), _REPEATS)
 
     z = StandardScaler().fit_transform(bags.tokens[bags.index].astype(np.float64))
     z = np.column_stack([z, np.full(len(z), INTERCEPT_FEATURE)])
@@ -60,6 +62,7 @@ def measure_head(models: Models, tokens: int = 2000) -> Result:
         seconds,
         200,
         within(CLOSE, max(difference for difference, _ in stages), "both objectives"),
+        usual_seconds,
     )
 
 
@@ -67,8 +70,9 @@ def measure_final(models: Models, tokens: int = 49_000) -> Result:
     bags, mask, positive = _statements(models, tokens)
     rows = token_rows(bags, _picked(bags, mask, positive, _head(bags, mask, positive)), C)
     scaler = Scaler.fit(bags.tokens, bags.repeats)  # Neither side is timed for its z-scores' scale.
-    HingeSolver(bags.tokens, scaler).solve(rows)  # compiles
-    fit, seconds = timed(lambda: HingeSolver(bags.tokens, scaler).solve(rows), _REPEATS)
+    solver = partial(HingeSolver, bags.tokens, scaler)
+    _, usual_seconds = timed(lambda: solver().solve(rows), _REPEATS)
+    fit, seconds = timed(lambda: solver(tolerance=CLOSE).solve(rows), _REPEATS)
     z = (bags.tokens[rows.index] - scaler.mean) * scaler.gain
 
     def liblinear(tolerance: float) -> Floats:
@@ -89,6 +93,7 @@ def measure_final(models: Models, tokens: int = 49_000) -> Result:
         seconds,
         3,
         within(CLOSE, difference, "objectives"),
+        usual_seconds,
     )
 
 
@@ -106,8 +111,8 @@ def _statements(models: Models, tokens: int) -> tuple[Bags, Bools, Bools]:
     return bags, mask, np.array([each.label == "true" for each in statements])
 
 
-def _head(bags: Bags, mask: Bools, positive: Bools) -> Head:
-    solver = bag_solver(bags, Scaler.fit(bags.tokens, bags.repeats))
+def _head(bags: Bags, mask: Bools, positive: Bools, tolerance: float = TOLERANCE) -> Head:
+    solver = bag_solver(bags, Scaler.fit(bags.tokens, bags.repeats), tolerance)
     return fit_head(solver, bags, mask, C, None, positive)
 
 
@@ -149,7 +154,7 @@ def _loosest(
         return weights @ weights / 2 + cost @ np.maximum(margin - signed @ weights, 0)
 
     reached = objective(np.r_[ours.weights, ours.bias / INTERCEPT_FEATURE])
-    for tolerance in 10.0 ** -np.arange(1, 9):
+    for tolerance in 10.0 ** -np.arange(9):
         weights, seconds = timed(partial(solve, tolerance), repeats)
         excess = objective(weights) / reached - 1
         if excess <= CLOSE:

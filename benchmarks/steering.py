@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.models import Models, blocks, by_length, padded
+from benchmarks.models import BATCH, Models, blocks, by_length, padded
 from benchmarks.results import Result, timed, within
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.records import Statement
@@ -54,29 +54,35 @@ def measure(models: Models, statements: int = 16) -> Result:
 
 @torch.inference_mode()
 def full_passes(
-    plain: Any, cases: Sequence[SteeringCase], layer: int, directions: Floats
+    plain: Any, cases: Sequence[SteeringCase], layer: int, directions: Floats, size: int = BATCH
 ) -> Floats:
     """The changes in log-probability: (signs, directions, cases, continuations)."""
     vectors = torch.from_numpy(np.vstack([0 * directions[:1], directions, -directions]))
+    vectors = vectors.to(plain.device)
     cells = [(v, case, each) for v, case in product(vectors, cases) for each in case.continuations]
     texts = [case.prefix + each.ids[:-1] for _, case, each in cells]
     totals = np.empty(len(cells))
-    for batch in by_length(texts):
+    for batch in by_length(texts, size):
         own = [cells[number] for number in batch]
 
         def add(module: Any, inputs: Any, output: Any, own: Any = own) -> None:
             state = anatomy.hidden_state(output)
             for row, (vector, case, _) in enumerate(own):
-                state[row, len(case.prefix) - 1] += vector.to(state.device)
+                state[row, len(case.prefix) - 1] += vector
 
         inputs = {k: v.to(plain.device) for k, v in padded([texts[n] for n in batch]).items()}
         first = min(len(case.prefix) for _, case, _ in own) - 1
         with blocks(plain)[layer].register_forward_hook(add):
             kept = inputs["input_ids"].shape[1] - first
             logits = plain(**inputs, logits_to_keep=kept, use_cache=False).logits
-        for number, row, (_, case, each) in zip(batch, logits, own, strict=True):
-            log_probs = row[len(case.prefix) - 1 - first :][: len(each.ids)].float().log_softmax(1)
-            totals[number] = log_probs[range(len(each.ids)), each.ids].sum()
+        scored = [
+            (row, len(case.prefix) - 1 - first + step, token)
+            for row, (_, case, each) in enumerate(own)
+            for step, token in enumerate(each.ids)
+        ]
+        rows, positions, tokens = np.array(scored).T
+        log_probs = logits[rows, positions].log_softmax(1)[np.arange(len(rows)), tokens]
+        totals[batch] = np.bincount(rows, log_probs.cpu().numpy())
     totals = totals.reshape(len(vectors), len(cases), -1)
     return np.array(np.split(totals[1:] - totals[0], 2))
 

@@ -45,9 +45,7 @@ class Downloads:
     def finish(self) -> list[Floats]:
         for stream in self._streams.values():
             stream.synchronize()
-        # nnsight keeps a stopped pass's variables until the next garbage collection.
-        copies, self._copies = self._copies, []
-        return [copy.cpu().numpy() for copy in copies]
+        return [copy.cpu().numpy() for copy in self._copies]
 
 
 def where_float64_works(tensor: torch.Tensor) -> torch.Tensor:

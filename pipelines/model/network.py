@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from nnsight import NNsight
+from nnsight.intervention.interleaver import EarlyStopException
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.model import anatomy
@@ -101,19 +102,24 @@ class Network:
         downloads, kept_on = Downloads(), Indices(kept)
         scored_on = Indices(_NO_POSITIONS if scored is None else scored)
         outputs: list[Any] = []
+        stop = EarlyStopException()
         # nnsight runs the body of its own `with` statement apart, so that one stands alone.
         with self._lock, torch.inference_mode():  # noqa: SIM117
-            with self._envoy.trace(**inputs) as tracer:
+            with self._envoy.trace(**inputs):
                 if replacement is not None:
                     self._replace(replacement)
                 for layer in layers:
                     downloads.start(_rows(self._blocks[layer].output, kept_on))
                 if scored is None:
-                    tracer.stop()
+                    raise stop
                 # Cutting the head's input, not calling it ourselves, keeps any scaling of logits.
                 self._head.input = _rows(self._head.input, scored_on)[None]
                 outputs.append(self._envoy.output)
-        output = outputs.pop() if outputs else None
+        # After `tracer.stop()` its tracebacks are in a cycle, which holds the whole pass's tensors
+        # until the next garbage collection.
+        stop.__traceback__ = stop.__context__ = None
+        vars(stop).clear()
+        output = outputs[0] if outputs else None
         logits = torch.zeros(0, 0) if output is None else output.logits[0].float()
         activations = downloads.finish()
         if logits.isnan().any() or not all(np.isfinite(state).all() for state in activations):
