@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.audit.wording import headline
 from probescope.pipelines.status import StatusFile
 
 pytestmark = pytest.mark.real_model
@@ -114,3 +116,10 @@ def test_steering_results(visit, run):
         visit.sees(f"{with_interval(row, 'beta3', 3)}{word} (p = {row['null_p_value']:.3f}")
     steered = run.table("steering_effects", direction="mean_difference", status="ok")
     visit.marks(f"Pooled, {steered.dataset.nunique()} configuration")
+
+
+def test_the_overview_leads_with_the_audits_verdict(visit, run):
+    visit.open("Overview")
+    visit.sees("What does the audited probe read?", *headline(stored_audits(run)[0]))
+    visit.press("Audit →")
+    visit.link("/audit?", "audit=")
