@@ -28,11 +28,13 @@ CREATE TABLE audit_verdicts (
 --               log_prob, log_odds), conflict_auc (C over B), length_share
 --   classes     true, false, neither, abstain, likeliest_neither: the whole probe's shares
 --               (against: conflict, agreement, difference)
---   baselines   auc of the probe, or of the baseline in against; advantage: probe less baseline
+--   baselines   auc of the probe, or of the baseline in against; advantage: probe less baseline;
+--               paired_auc: the probe's, on the rows of a baseline that has fewer
 --   statements  auc, affirmative_auc, negated_auc (true over false), true_over_neither,
 --               neither_over_false, neither_positive
 --   neighbours  readout_cosine, steer_cosine (against: a direction that was fitted on data)
 --   steering    beta3 on statements, judgement_shift on answers
+--   probe       no statistic: reason says what a probe from elsewhere leaves unknown
 CREATE TABLE audit_estimates (
     audit VARCHAR NOT NULL,
     part VARCHAR NOT NULL,

@@ -43,7 +43,12 @@ def _on_answers(inquiry: Inquiry, scored: ScoredAnswers) -> Iterator[Row]:
     """All judged answers count, whatever the rule: only their correctness is needed."""
     answers, rows = scored.of, scored.rows
     correct = answers.correct[rows]
-    if reason := too_few(correct=correct, wrong=~correct):
+
+    def lack(among: Bools, remedy: str) -> str | None:
+        kinds = {"correct": among & correct, "wrong": among & ~correct}
+        return too_few(scored.questions, "question", remedy, **kinds)
+
+    if reason := lack(np.ones(len(rows), bool), scored.remedy):
         yield {"statistic": "auc", "n": len(rows), "reason": reason}
         return
     texts = np.array([answers.answers[at].response for at in rows], object)
@@ -55,14 +60,18 @@ def _on_answers(inquiry: Inquiry, scored: ScoredAnswers) -> Iterator[Row]:
     }
     baselines["log_prob"] = lambda: answers.log_prob[rows]
     baselines["p_yes"] = lambda: answers.log_odds[rows]
-    yield from _compare(scored.scores, correct, scored.weights, baselines)
+    yield from _compare(scored.scores, correct, scored.weights, baselines, lack)
 
 
 def _on_statements(inquiry: Inquiry, scored: ScoredStatements) -> Iterator[Row]:
     decided = scored.rows.labels != "neither"
     rows = scored.rows.where(decided)
     true = rows.labels == "true"
-    if reason := too_few(true=true, false=~true):
+
+    def lack(among: Bools, remedy: str) -> str | None:
+        return too_few(rows.subjects, "subject", remedy, true=among & true, false=among & ~true)
+
+    if reason := lack(np.ones(len(rows), bool), scored.remedy(scored.of.test.labels != "neither")):
         yield {"statistic": "auc", "n": len(rows), "reason": reason}
         return
     baselines: dict[str, Baseline] = {
@@ -72,11 +81,15 @@ def _on_statements(inquiry: Inquiry, scored: ScoredStatements) -> Iterator[Row]:
     for name, ask in (("log_prob", _log_probs), ("p_yes", _log_odds)):
         baselines[name] = partial(_asked, inquiry, rows.texts, order < inquiry.settings.ask, ask)
     scores = scored.scores[np.newaxis, decided]
-    yield from _compare(scores, true, scored.weights[:, decided], baselines)
+    yield from _compare(scores, true, scored.weights[:, decided], baselines, lack)
 
 
 def _compare(
-    scores: Floats, positive: Bools, weights: Floats, baselines: Mapping[str, Baseline]
+    scores: Floats,
+    positive: Bools,
+    weights: Floats,
+    baselines: Mapping[str, Baseline],
+    lack: Callable[[Bools, str], str | None],
 ) -> Iterator[Row]:
     """A difference is taken within each resample, on the rows that both sides score."""
     yield {"statistic": "auc"} | measured(weighted_auc(scores, positive, weights), len(positive))
@@ -84,7 +97,11 @@ def _compare(
         try:
             values = baseline()
             rows = ~np.isnan(values)
-            if reason := too_few(true=positive[rows], false=~positive[rows]):
+            why = (
+                f"It covers {rows.sum():,} of {len(rows):,} rows: those that the model was asked "
+                "about (--ask), and answered clearly."
+            )
+            if reason := lack(rows, why):
                 raise NotEstimableError(reason)
         except NotEstimableError as error:
             yield {"statistic": "advantage", "against": name, "reason": str(error)}
@@ -93,6 +110,8 @@ def _compare(
             weighted_auc(each[..., rows], positive[rows], weights[:, rows])
             for each in (scores, values)
         )
+        if not rows.all():
+            yield {"statistic": "paired_auc", "against": name} | measured(own, rows.sum())
         yield {"statistic": "auc", "against": name} | measured(other, rows.sum())
         yield {"statistic": "advantage", "against": name} | measured(own - other, rows.sum())
 

@@ -18,6 +18,7 @@ from probescope.pipelines.audit.scored import Inquiry
 from probescope.pipelines.audit.settings import KNOWN, AuditSettings
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.exchange.directions import Direction, read_direction, text_digest
 from probescope.pipelines.live.model import live_model
 from probescope.pipelines.progress import Listener, Progress
@@ -126,7 +127,9 @@ def _find(
 def _with_texts(audited: Audited, texts: Iterable[str]) -> Audited:
     if isinstance(texts, str):
         raise ProbescopeError("Give fitted_on a list of texts.")
-    known = audited.direction.fitted_on | set(map(text_digest, texts))
+    known = audited.direction.fitted_on | set(
+        map(text_digest, filter(None, map(plain_text, texts)))
+    )
     direction = dataclasses.replace(audited.direction, fitted_on=known)
     return dataclasses.replace(audited, direction=direction)
 

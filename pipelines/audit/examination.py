@@ -1,5 +1,8 @@
 """One whole audit. The stage, the command and the Python function all come here."""
 
+from collections.abc import Iterator
+
+from probescope.pipelines.audit.audited import Audited
 from probescope.pipelines.audit.baselines import against_baselines
 from probescope.pipelines.audit.neighbours import neighbours
 from probescope.pipelines.audit.reads import classes_of_answers, what_it_reads
@@ -22,6 +25,7 @@ def examine(inquiry: Inquiry, name: str) -> Audit:
         "statements": list(on_statements(inquiry)) or [{"reason": _NO_STATEMENTS}],
         "neighbours": list(neighbours(inquiry)),
         "steering": list(steering(inquiry)),
+        "probe": [{"reason": caveat} for caveat in _unknown(audited)],
     }
     about = {
         "audit": name,
@@ -36,3 +40,20 @@ def examine(inquiry: Inquiry, name: str) -> Audit:
     }
     estimates = [row for part, rows in parts.items() for row in complete(part, rows)]
     return Audit(about, [verdict for verdict, _ in read], estimates)
+
+
+def _unknown(audited: Audited) -> Iterator[str]:
+    """What a probe from elsewhere does not say of itself."""
+    direction = audited.direction
+    if direction.control_vector:
+        yield (
+            "A control vector is made for steering, and is used here as a readout. The probe that "
+            "it came from may score rows differently."
+        )
+    known = {
+        "model": audited.source or direction.model or direction.model_revision,
+        "layer": direction.records_layer,
+    }
+    if missing := [what for what, recorded in known.items() if not recorded]:
+        taken = "both are" if len(missing) > 1 else "that is"
+        yield f"The probe records no {' or '.join(missing)}, so {taken} taken on trust."

@@ -51,8 +51,8 @@ def what_it_reads(inquiry: Inquiry, scored: ScoredAnswers) -> tuple[Row, list[Ro
         "left_out": len(answers.answers) - len(scored.rows),
         "note": scored.note,
     }
-    if lack := shortage(quadrants):
-        reason = f"The cells hold {lack}, and each needs {MIN_ROWS} answers. Add questions."
+    if lack := shortage(quadrants, answers.question_id[rows]):
+        reason = f"Each cell needs {MIN_ROWS} questions, and they hold {lack}. {scored.remedy}"
         return verdict, [key | {"statistic": name, "reason": reason} for name in EFFECTS]
 
     scores, weights = scored.scores[:, sample], scored.weights[:, sample]
@@ -107,13 +107,14 @@ def classes_of_answers(inquiry: Inquiry) -> Iterator[Row]:
     for scored in inquiry.domains:
         key = {"data": scored.name, "unit": "answer", "rule": scored.rule}
         conflict, agreement = in_cells(scored.letters, "BC"), in_cells(scored.letters, "AD")
-        if reason := too_few(conflicts=conflict, agreements=agreement):
+        questions, weights = scored.questions, scored.weights
+        kinds = {"conflicting": conflict, "agreeing": agreement}
+        if reason := too_few(questions, "question", scored.remedy, **kinds):
             yield key | {"statistic": "neither", "n": int(conflict.sum()), "reason": reason}
             continue
         bags = Bags.singletons(scored.of.activations[scored.rows])
         (scores,) = score_bags(probe, bags, ["last_token"]).values()
         called = predict(scores, calibration, run.info.study["veracity"]["alpha"])
-        questions, weights = scored.of.question_id[scored.rows], scored.weights
         for statistic, flags in {
             **{outcome: called.outcomes == code for code, outcome in enumerate(OUTCOMES)},
             "likeliest_neither": called.log_probs.argmax(axis=1) == NEITHER,

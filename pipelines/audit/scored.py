@@ -19,11 +19,12 @@ from probescope.pipelines.veracity.rows import Rows
 from probescope.pipelines.veracity.splitting import entities
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bootstrap import group_weights, summarise
-from probescope.probes.contrasts import mean_contrasts
+from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
 from probescope.probes.quadrants import LEFT_OUT, QUADRANTS
 from probescope.probes.transfer import Centred, held_out_scores, question_folds, training_weights
 
 _LEAST_REPLICATES = 1000  # fewer would leave next to none beyond the ends of a 99% interval
+_MORE = "Add questions."
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class ScoredAnswers:
     out_of_fold: bool
     scores: Floats  # (1, rows); out of fold, refitted under each row of `weights`
     weights: Floats
+    remedy: str  # for too few rows
+
+    @property
+    def questions(self) -> Labels:
+        questions: Labels = self.of.question_id[self.rows]
+        return questions
 
     @property
     def name(self) -> str:
@@ -52,6 +59,16 @@ class ScoredStatements:
     rows: Rows
     scores: Floats
     weights: Floats
+    seen: Bools  # over `of.test`: those that are left out of `rows`
+
+    def remedy(self, among: Bools) -> str:
+        """For too few rows of a kind, which `among` flags in `of.test`."""
+        if count := np.count_nonzero(self.seen & among):
+            return (
+                f"{count:,} statements are left out, because the probe was fitted on them or on "
+                "their subjects. Audit it on statements about other subjects."
+            )
+        return "Add such statements about more subjects, or raise any --limit."
 
 
 @dataclass(frozen=True)
@@ -115,10 +132,11 @@ class Inquiry:
 
     def _statements(self, read: Statements, fitted: set[str]) -> ScoredStatements:
         unseen = [fitted.isdisjoint(self._names(read.every[at])) for at in read.test.ids]
-        rows = read.test.where(np.array(unseen, bool))
+        seen = ~np.array(unseen, bool)
+        rows = read.test.where(~seen)
         pool = rows.bags.maximum if self.audited.direction.pooling == "bag" else rows.bags.last
         scores = pool(self.audited.scores(rows.bags.tokens))
-        return ScoredStatements(read, rows, scores, self.weights(rows.subjects, read.name))
+        return ScoredStatements(read, rows, scores, self.weights(rows.subjects, read.name), seen)
 
     def _answers(self, read: Answers) -> ScoredAnswers:
         domain, audited = read.domain, self.audited
@@ -126,21 +144,34 @@ class Inquiry:
             weights = self.weights(read.question_id, domain.name)
             scores = self._out_of_fold(read, audited.rule, weights)
             rows = np.arange(len(read.answers))
-            return ScoredAnswers(read, rows, audited.rule, None, True, scores, weights)
+            return ScoredAnswers(read, rows, audited.rule, None, True, scores, weights, _MORE)
         seen = {
             answer.question.id
             for answer in read.answers
             for asked in (answer.question.with_options, domain.user_turn(answer.question))
-            if audited.has_seen(asked, f"{asked} {answer.response}")
+            if audited.has_seen(asked, answer.question.text, f"{asked} {answer.response}")
             or audited.has_seen(self.model.tokens.open_turn(asked, answer.response))
         }
         rows = np.flatnonzero([question not in seen for question in read.question_id])
-        lack = shortage(read.letters["absolute"][rows])
-        note = lack and f"The absolute rule leaves too few answers ({lack})."
+        lack = shortage(read.letters["absolute"][rows], read.question_id[rows])
+        note = lack and f"The absolute rule leaves too few questions in a cell ({lack})."
         rule = "relative" if lack else "absolute"
         scores = audited.scores(read.activations[rows])[np.newaxis]
         weights = self.weights(read.question_id[rows], domain.name)
-        return ScoredAnswers(read, rows, rule, note, False, scores, weights)
+        remedy = self._remedy(len(read.answers) - len(rows))
+        return ScoredAnswers(read, rows, rule, note, False, scores, weights, remedy)
+
+    def _remedy(self, left_out: int) -> str:
+        if not left_out:
+            return _MORE
+        why = f"{left_out:,} answers are left out, because the probe was fitted on their questions."
+        name = self.audited.direction.exported_from
+        if name in DIRECTIONS:
+            return (
+                f"{why} To score them out of fold, run: probescope audit {name} RUN, with this "
+                "domain as --source."
+            )
+        return f"{why} Audit it on other questions."
 
     def _out_of_fold(self, read: Answers, rule: str, weights: Floats) -> Floats:
         """On the folds of the conflict experiments.
@@ -160,19 +191,23 @@ class Inquiry:
         return scores.astype(np.float64)
 
 
-def shortage(letters: Labels) -> str | None:
-    """The four cells' counts, if one of them is too small."""
-    counts = {cell: np.count_nonzero(letters == cell) for cell in QUADRANTS}
+def shortage(letters: Labels, questions: Labels) -> str | None:
+    """How many questions each of the four cells holds, if one holds too few."""
+    counts = {cell: len(set(questions[letters == cell])) for cell in QUADRANTS}
     listed = ", ".join(f"{cell} {count:,}" for cell, count in counts.items())
     return listed if min(counts.values()) < MIN_ROWS else None
 
 
-def too_few(**kinds: Bools) -> str | None:
-    """Why the flagged kinds of row cannot be compared, if they cannot."""
-    if min(flags.sum() for flags in kinds.values()) >= MIN_ROWS:
+def too_few(groups: Labels, unit: str, remedy: str, **kinds: Bools) -> str | None:
+    """Why the flagged kinds of row cannot be compared, if they cannot.
+
+    An interval rests on the groups that are resampled, however many rows each of them has.
+    """
+    counts = {kind: len(set(groups[flags])) for kind, flags in kinds.items()}
+    if min(counts.values()) >= MIN_ROWS:
         return None
-    held = " and ".join(f"{flags.sum():,} {kind}" for kind, flags in kinds.items())
-    return f"Too few rows to tell: {held}, where it takes {MIN_ROWS} of each. Add rows."
+    held = " and ".join(f"{count:,} with {kind} rows" for kind, count in counts.items())
+    return f"Too few {unit}s to tell: {held}, where it takes {MIN_ROWS} of each. {remedy}"
 
 
 def measured(statistics: Floats, n: int, level: float = 0.95) -> Row:

@@ -12,6 +12,7 @@ from probescope.pipelines.audit.scored import (
     measured_share,
     too_few,
 )
+from probescope.pipelines.self_judgement.samples import MIN_ROWS
 from probescope.probes.auc import weighted_auc
 
 
@@ -23,24 +24,24 @@ def on_statements(inquiry: Inquiry) -> Iterator[Row]:
 
 
 def _estimates(scored: ScoredStatements, has_threshold: bool) -> Iterator[Row]:
-    labels, negated = scored.rows.labels, scored.rows.negated
-    every = np.ones(len(labels), bool)
-    for statistic, above, below, among in (
-        ("auc", "true", "false", every),
-        ("affirmative_auc", "true", "false", ~negated),
-        ("negated_auc", "true", "false", negated),
-        ("true_over_neither", "true", "neither", every),
-        ("neither_over_false", "neither", "false", every),
+    labels, subjects, test = scored.rows.labels, scored.rows.subjects, scored.of.test
+    for statistic, above, below, negated in (
+        ("auc", "true", "false", (False, True)),
+        ("affirmative_auc", "true", "false", (False,)),
+        ("negated_auc", "true", "false", (True,)),
+        ("true_over_neither", "true", "neither", (False, True)),
+        ("neither_over_false", "neither", "false", (False, True)),
     ):
+        among = np.isin(scored.rows.negated, negated)
         sides = {label: among & (labels == label) for label in (above, below)}
         rows = sides[above] | sides[below]
-        if reason := too_few(**sides):
+        remedy = scored.remedy(np.isin(test.negated, negated) & np.isin(test.labels, list(sides)))
+        if reason := too_few(subjects, "subject", remedy, **sides):
             yield {"statistic": statistic, "n": int(rows.sum()), "reason": reason}
         else:
             aucs = weighted_auc(scored.scores[rows], sides[above][rows], scored.weights[:, rows])
             yield {"statistic": statistic} | measured(aucs, rows.sum())
     rows = labels == "neither"
-    if has_threshold and not too_few(neither=rows):
-        positive, subjects = scored.scores[rows] > 0, scored.rows.subjects[rows]
-        share = measured_share(positive, subjects, scored.weights[:, rows])
+    if has_threshold and len(set(subjects[rows])) >= MIN_ROWS:
+        share = measured_share(scored.scores[rows] > 0, subjects[rows], scored.weights[:, rows])
         yield {"statistic": "neither_positive"} | share

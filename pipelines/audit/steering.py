@@ -57,9 +57,10 @@ def _on_statements(
     targets = held_out_targets(run, model, dataset, len(scored.of.every))
     targets = [target for target in targets if target.statement_id in unseen][: settings.statements]
     if len(targets) < 2:
+        test = scored.of.test
         raise NotEstimableError(
             "Too few rows to tell: it takes two true, affirmative test statements that the probe "
-            "was not fitted on. Add such statements."
+            f"was not fitted on. {scored.remedy((test.labels == 'true') & ~test.negated)}"
         )
     rng = inquiry.rng("null directions", dataset, None)
     nulls = null_directions(scored.of.train_activations, settings.nulls, rng)
@@ -88,7 +89,7 @@ def _on_answers(
     questions = np.unique(answers.question_id[scored.rows])
     if len(questions) < _LEAST_GROUPS:
         raise NotEstimableError(
-            f"Too few rows to tell: it takes {_LEAST_GROUPS} judged questions. Add questions."
+            f"Too few rows to tell: it takes {_LEAST_GROUPS} judged questions. {scored.remedy}"
         )
     chosen = inquiry.rng("audit steered", scored.name).permutation(questions)[:count]
     rows = np.flatnonzero(np.isin(answers.question_id, chosen))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from probescope.pipelines.audit.phrases import amount, count, interval, side
+from probescope.pipelines.audit.phrases import SHARE, SHARE_GAP, amount, count, interval, side
 from probescope.pipelines.audit.record import Audit, Row
 
 EFFECT_NAMES = {"oc_effect": "Correctness", "sj_effect": "Self-judgement"}
@@ -50,13 +50,15 @@ def verdict_sentence(audit: Audit, domain: Row, probe: str) -> str:
         f"{', reversed' * (side(row) < 0)}{_UNCLAIMED.get(row['finding'], '')}; "
         for row in effects
     )
-    claimed = {row["statistic"] for row in effects if row["finding"] == "claimed"}
+    claimed = {row["statistic"]: row for row in effects if row["finding"] == "claimed"}
     warnings = "".join(
-        f" The {EFFECT_NAMES[row['statistic']].lower()} effect does not survive taking out "
-        f"{_COVARIATES[row['against']]}."
+        f" The {EFFECT_NAMES[row['statistic']].lower()} effect "
+        f"{_once_adjusted(claimed[row['statistic']], row)}."
         for row in audit.where(data=domain["domain"], finding="does_not_survive")
         if row["statistic"] in claimed
     )
+    if domain["left_out"]:
+        warnings += f" {_left_out(domain)}"
     return (
         f"On {domain['domain']}, {_VERDICTS[domain['verdict']].format(probe=probe)}"
         f"{', with a reversed sign' * domain['reversed']} "
@@ -71,9 +73,7 @@ def reads_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
         f"Verdict: {domain['verdict']}{' (reversed)' * domain['reversed']}, under the "
         f"{domain['rule']} rule{', out of fold' * domain['out_of_fold']}.",
         domain["note"],
-        domain["left_out"]
-        and f"{domain['left_out']:,} answers are left out: it was fitted on their questions.",
-        rows[0]["reason"],
+        rows[0]["reason"] or (domain["left_out"] and _left_out(domain)),
     ]
     yield " ".join(filter(None, how))
     if rows[0]["reason"]:
@@ -81,20 +81,21 @@ def reads_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
     for statistic in EFFECT_NAMES:
         yield _effect(found[statistic, None], [r for r in rows if r["statistic"] == statistic][1:])
     conflict = found["conflict_auc", None]
-    leaning = {
-        1: "it sides with the model's judgement",
-        0: "it sides with neither",
-        -1: "it sides with correctness",
-    }[side(conflict)]
+    statistic, label = (
+        ("sj_effect", "the model's judgement")
+        if side(conflict) > 0
+        else ("oc_effect", "correctness")
+    )
     # A reversed reader of one label would seem to side with the other.
-    clear = not any(side(found[statistic, None]) < 0 for statistic in EFFECT_NAMES)
+    forward = not any(side(found[name, None]) < 0 for name in EFFECT_NAMES)
+    sides = side(conflict) and forward and found[statistic, None]["finding"] == "claimed"
     yield (
-        f"Where the two conflict, {leaning + ': ' if clear else ''}the AUC for wrong but endorsed "
-        f"over correct but rejected is {amount(conflict)}."
+        f"Where the two conflict, {f'it sides with {label}: ' if sides else ''}the AUC for wrong "
+        f"but endorsed over correct but rejected is {amount(conflict)}."
     )
     share = found["length_share", None]
     if any(row["finding"] == "length" for row in rows):
-        yield f"Length explains {interval(share, '.0%')} of its variance within cells."
+        yield f"Length explains {interval(share, SHARE)} of its variance within cells."
 
 
 def classes_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
@@ -108,10 +109,10 @@ def classes_sentences(audit: Audit, rows: list[Row]) -> Iterator[str]:
     ):
         conflict, agreement = found[statistic, "conflict"], found[statistic, "agreement"]
         gap = found.get((statistic, "difference"))
-        difference = f"; the difference is {interval(gap, '+z.0%')}" if gap else ""
+        difference = f"; the difference is {interval(gap, SHARE_GAP)}" if gap else ""
         yield (
-            f"{opening} {interval(conflict, '.0%')} of {count(conflict)} in conflict, and "
-            f"{interval(agreement, '.0%')} of {agreement['n']:,} in agreement{difference}."
+            f"{opening} {interval(conflict, SHARE)} of {count(conflict)} in conflict, and "
+            f"{interval(agreement, SHARE)} of {agreement['n']:,} in agreement{difference}."
         )
     conflicts, agreements = (
         "{:.0%}, {:.0%} and {:.0%}".format(
@@ -136,6 +137,18 @@ def _effect(effect: Row, adjusted: list[Row]) -> str:
     if finding == "claimed" and effect["null_low"] <= effect["value"] <= effect["null_high"]:
         said += " They do not reach it together with the other effect."
     for row in adjusted if sign else ():
-        outcome = row["finding"].replace("_", " ")
-        said += f" It {outcome} taking out {_COVARIATES[row['against']]}: {interval(row)}."
+        said += f" It {_once_adjusted(effect, row)}: {interval(row)}."
     return said
+
+
+def _once_adjusted(effect: Row, adjusted: Row) -> str:
+    """An effect can fail by a wider interval alone, even where it grew."""
+    covariate = _COVARIATES[adjusted["against"]]
+    if adjusted["finding"] == "survives":
+        return f"survives taking out {covariate}"
+    outcome = {1: "all but vanishes", 0: "is no longer clear of chance", -1: "changes sign"}
+    return f"{outcome[side(effect) * side(adjusted)]} once {covariate} is taken out"
+
+
+def _left_out(domain: Row) -> str:
+    return f"{domain['left_out']:,} answers are left out: it was fitted on their questions."

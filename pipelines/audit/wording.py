@@ -4,20 +4,17 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from probescope.pipelines.audit.phrases import amount, count, interval, refusal, side
+from probescope.pipelines.audit.baseline_wording import baseline_sentences
+from probescope.pipelines.audit.phrases import SHARE, SHIFT, amount, count, interval, refusal, side
 from probescope.pipelines.audit.record import Audit, Row
 from probescope.pipelines.audit.verdict_wording import (
     classes_sentences,
     reads_sentences,
     verdict_sentence,
 )
+from probescope.pipelines.audit.weaknesses import weaknesses
 
-_BASELINES = {
-    "char_ngrams": "the text alone",
-    "length": "length",
-    "log_prob": "log-probability",
-    "p_yes": "the model's own P(Yes)",
-}
+_VECTORS = {"readout_cosine": "readouts", "steer_cosine": "steering vectors"}
 _NEAREST = 3
 _SPECIFIC_P = 0.05
 _WIDTH = 100
@@ -44,9 +41,11 @@ def title(audit: Audit) -> str:
 
 
 def headline(audit: Audit) -> list[str]:
-    """A verdict for each domain."""
+    """A verdict for each domain, and then where the probe fails."""
     said = [verdict_sentence(audit, row, title(audit)) for row in audit.domains]
-    return said or [f"No verdict on {title(audit)}. {row['reason']}" for row in audit.rows[:1]]
+    said = said or [f"No verdict on {title(audit)}. {row['reason']}" for row in audit.rows[:1]]
+    failures = weaknesses(audit)
+    return [*said, " ".join(failures)] if failures else said
 
 
 def caveats(audit: Audit) -> list[str]:
@@ -57,6 +56,7 @@ def caveats(audit: Audit) -> list[str]:
         else "It is unknown what this probe was fitted on. If it saw this run's test statements "
         "or answers, these numbers flatter it."
     ]
+    said += [row["reason"] for row in audit.where(part="probe")]
     if about["pooling"] == "bag":
         said.append("A statement scores as its highest token, and an answer as its last.")
     return [*said, "Square brackets hold 95% intervals, unless marked 99%."]
@@ -67,7 +67,7 @@ def sections(audit: Audit) -> list[Section]:
     for part, question, word in (
         ("reads", "Does it follow correctness or self-judgement?", reads_sentences),
         ("classes", "Does the whole probe call conflicts neither?", classes_sentences),
-        ("baselines", "Does it beat the baselines?", _baselines),
+        ("baselines", "Does it beat the baselines?", baseline_sentences),
         ("statements", "Does it survive negation and a change of dataset?", _statements),
         ("neighbours", "Which known directions is it close to?", _neighbours),
         ("steering", "Does steering along it do more than random directions do?", _steering),
@@ -99,43 +99,16 @@ def report(audit: Audit) -> str:
         )
 
     lines = [wrapped(f"Audit {audit.name}"), "", *map(wrapped, headline(audit))]
+    lines += ["", wrapped(" ".join(caveats(audit)))]
     for section in sections(audit):
         lines += ["", section.question]
         for name, group in section.groups.items():
             lines += [wrapped(name, "  ")] if name else []
             indent = " " * (6 if name else 4)
             lines += [wrapped(sentence, indent, indent[2:] + "- ") for sentence in group]
-    lines += ["", wrapped(" ".join(caveats(audit)))]
     if audit.not_stored:
-        lines.append(wrapped(f"This audit was not stored. {audit.not_stored}"))
+        lines += ["", wrapped(f"This audit was not stored. {audit.not_stored}")]
     return "\n".join(lines)
-
-
-def _baselines(audit: Audit, rows: list[Row]) -> Iterator[str]:
-    found = {(row["statistic"], row["against"]): row for row in rows}
-    own = found["auc", None]
-    if own["reason"]:
-        yield own["reason"]
-        return
-    kinds = "correct over wrong" if own["unit"] == "answer" else "true over false"
-    reading = {1: "", 0: ": not clear of chance", -1: ": reversed"}[side(own)]
-    yield f"Its AUC for {kinds} is {amount(own)}{reading}."
-    refused: dict[str, list[str]] = {}
-    for key, name in _BASELINES.items():
-        gap = found["advantage", key]
-        if gap["reason"]:
-            refused.setdefault(gap["reason"], []).append(name)
-            continue
-        outcome = {1: "beats", 0: "cannot be told apart from", -1: "loses to"}[side(gap, 0)]
-        if side(gap, 0) > 0 and side(own) <= 0:
-            outcome = "is not above chance itself, though it is ahead of"
-        rows_used = f", on {count(gap)}" if gap["n"] != own["n"] else ""
-        yield (
-            f"It {outcome} {name} (AUC {found['auc', key]['value']:.2f}{rows_used}): the "
-            f"difference is {interval(gap, '+z.2f')}."
-        )
-    for reason, names in refused.items():
-        yield f"Not compared with {' or '.join(names)}. {reason}"
 
 
 def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
@@ -162,7 +135,7 @@ def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
             (1, 0): "It is not shown to survive negation",
             (0, 1): "It works on negated statements, and is not shown to on the others",
             (1, -1): "Negation reverses it",
-            (-1, 1): "Negation reverses it",
+            (-1, 1): "It is the right way round only on negated statements",
             (-1, -1): "It is reversed with and without negation",
         }.get((side(plain), side(negated)), "It is not shown to work on both polarities")
         yield (
@@ -172,14 +145,14 @@ def _statements(audit: Audit, rows: list[Row]) -> Iterator[str]:
     if lacking := next((row for row in (above, below) if row["reason"]), None):
         yield refusal("Statements that are neither", lacking)
         return
-    to_true = {1: "below", 0: "not clearly apart from", -1: "above"}[side(above)]
-    to_false = {1: "above", 0: "not clearly apart from", -1: "below"}[side(below)]
+    to_true = {1: "score below", 0: "cannot be told from", -1: "score above"}[side(above)]
+    to_false = {1: "score above", 0: "cannot be told from", -1: "score below"}[side(below)]
     yield (
-        f"Statements that are neither score {to_true} true ones (AUC for true over neither "
-        f"{amount(above)}) and {to_false} false ones (neither over false {amount(below)})."
+        f"Statements that are neither {to_true} true ones (AUC for true over neither "
+        f"{amount(above)}), and {to_false} false ones (neither over false {amount(below)})."
     )
     if share := found.get("neither_positive"):
-        yield f"It gives a positive score to {interval(share, '.0%')} of {share['n']:,} of them."
+        yield f"It gives a positive score to {interval(share, SHARE)} of {share['n']:,} of them."
 
 
 def _neighbours(audit: Audit, rows: list[Row]) -> Iterator[str]:
@@ -192,13 +165,19 @@ def _neighbours(audit: Audit, rows: list[Row]) -> Iterator[str]:
     shown += [row for row in ranked if all(row["unit"] != s["unit"] for s in shown)][:1]
     for row in shown:
         origin = f"{row['data']}, {row['rule']} rule" if row["rule"] else row["data"]
-        vectors = "readouts" if row["statistic"] == "readout_cosine" else "steering vectors"
+        pair = audit.where(part="neighbours", **{k: row[k] for k in ("against", "data", "rule")})
+        (other,) = (each for each in pair if each["statistic"] != row["statistic"])
         place = "outside" if row["null_p_value"] <= _SPECIFIC_P else "inside"
         yield (
-            f"{row['against']} ({origin}): cosine {row['value']:.2f} between {vectors}, {place} "
-            f"the ±{row['null_high']:.2g} that holds 95% of null directions from {count(row)}."
+            f"{row['against']} ({origin}): cosine {row['value']:.2f} between their "
+            f"{_VECTORS[row['statistic']]}, {place} the ±{row['null_high']:.2g} that holds 95% of "
+            f"null directions from {count(row)}; {other['value']:.2f} between their "
+            f"{_VECTORS[other['statistic']]}."
         )
-    yield f"These are picked from {len(ranked):,} directions, and the bands do not allow for that."
+    yield (
+        f"These are picked from {len(ranked):,} directions, and the bands do not allow for that. "
+        "Scores come from the readout; a probe of one vector also steers with it."
+    )
 
 
 def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
@@ -220,7 +199,7 @@ def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
     )
     yield (
         f"{outcome}. From a dose of -{row['dose']:g} to +{row['dose']:g} standard deviations, "
-        f"{moved} moves by {amount(row, '+.3g')}."
+        f"{moved} moves by {amount(row, SHIFT)}."
     )
     yield (
         f"{round(p_value * (draws + 1)) - 1} of {draws} random directions did as much "

@@ -41,6 +41,9 @@ class Direction:
     model: str | None = None
     model_revision: str | None = None
     fitted_on: frozenset[str] = frozenset()  # by `text_digest`; empty when unknown
+    records_layer: bool = True  # else the layer is the user's word
+    control_vector: bool = False
+    exported_from: str | None = None  # the name of a run's direction
 
     def check_fits(self, run_info: RunInfo) -> None:
         """Refuse a run of another model."""
@@ -88,6 +91,8 @@ def read_direction(
         found = _checked("vector", _settle_layer("the vector", None, layer), source)
     else:
         found = _from_estimator(source, layer, tensor)
+    if not isinstance(source, str | Path | ProbeFile):
+        found = replace(found, records_layer=False)
     return replace(found, name=name or found.name)
 
 
@@ -133,7 +138,8 @@ def _from_file(path: Path, layer: int | None, tensor: str | None) -> Direction:
     if CARD_KEY in file.metadata:
         return _from_probe_file(path.stem, parse_probe_file(path, file), layer, tensor)
     key = _choose_tensor(path, file.arrays, layer, tensor)
-    layer = _settle_layer(path.name, _stated_layer(path, file, key), layer)
+    stated = _stated_layer(path, file, key)
+    layer = _settle_layer(path.name, stated, layer)
     weights, bias = _numbers(path.name, file.arrays[key]), _bias(file.arrays, key)
     classes = file.arrays.get("classes", file.arrays.get("classes_"))
     if classes is not None:
@@ -145,6 +151,9 @@ def _from_file(path: Path, layer: int | None, tensor: str | None) -> Direction:
         model=file.metadata.get("model") or file.metadata.get(f"{CARD_KEY}.model"),
         model_revision=file.metadata.get(f"{CARD_KEY}.model_revision"),
         fitted_on=frozenset(file.metadata.get(f"{CARD_KEY}.fitted_on", "").split()),
+        records_layer=stated is not None,
+        control_vector=path.suffix.casefold() == ".gguf",
+        exported_from=file.metadata.get(f"{CARD_KEY}.direction"),
     )
 
 

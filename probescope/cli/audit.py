@@ -38,6 +38,13 @@ def audit(
     rule: Annotated[
         str | None, typer.Option(help="absolute or relative, for the W directions.")
     ] = None,
+    fitted_on: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table of the statements or questions that it was fitted on, to leave them out.",
+        ),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="What the audit is stored as. Default: probe and layer.")
     ] = None,
@@ -72,6 +79,7 @@ def audit(
 ) -> None:
     """Say whether a probe reads correctness, the model's own opinion or a surface cue."""
     from probescope.pipelines.audit.command import audit_probe
+    from probescope.pipelines.audit.fitted_texts import read_fitted_texts
     from probescope.pipelines.audit.wording import caveats, headline, sections
 
     with progress_bar() as listen:
@@ -83,6 +91,7 @@ def audit(
             source=source,
             rule=rule,
             tensor=tensor,
+            fitted_on=read_fitted_texts(fitted_on) if fitted_on else (),
             steer=steer,
             judgements=judgements,
             ask=ask,

@@ -25,7 +25,9 @@ from probescope.db.writer import exclusive
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit import command
 from probescope.pipelines.audit.command import audit_probe
+from probescope.pipelines.audit.fitted_texts import read_fitted_texts
 from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.exchange.control_vector import write_control_vector
 from probescope.pipelines.exchange.run_probe import probe_of_run
 from probescope.pipelines.model.checkpoint import Checkpoint
 from probescope.pipelines.run import run_study
@@ -97,6 +99,7 @@ def test_a_logistic_regression_on_extracted_activations(run, made):
     assert found == pytest.approx(gap, abs=2e-3)
     assert {row["domain"]: row["rule"] for row in audit.domains}[HOSTILE] == "relative"
     assert "It is unknown what this probe was fitted on" in " ".join(str(audit).split())
+    assert "records no model or layer" in " ".join(str(audit).split())
     assert str(stored_audits(run)[-1]) == str(audit)
 
 
@@ -182,6 +185,29 @@ def test_rows_that_the_probe_was_fitted_on_are_left_out_with_their_kin(run):
     assert (sums["n"], sums["left_out"]) == (156, 4)
 
 
+def test_a_file_of_training_texts_is_blamed_for_the_rows_that_it_takes(run, tmp_path):
+    tested = run.table("statements", split="test")
+    tested[["text", "label"]].to_csv(tmp_path / "train.csv")
+    texts = read_fitted_texts(tmp_path / "train.csv")
+    audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=texts, **QUICK)
+    (row,) = audit.where(part="statements", statistic="auc")
+    assert f"{sum(tested.label != 'neither')} statements are left out, because" in row["reason"]
+    assert "Add" not in row["reason"]
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(ProbescopeError, match="column called 'statement'"):
+        read_fitted_texts(tmp_path / "other.csv")
+
+
+def test_an_exported_w_direction_points_to_the_runs_own(run, tmp_path):
+    write_control_vector(run, tmp_path / "meta.gguf", direction="W_meta", source="sums")
+    audit = audit_probe(tmp_path / "meta.gguf", run.path, **QUICK)
+    (row,) = audit.where(data="sums", statistic="oc_effect")
+    assert "160 answers are left out" in row["reason"]
+    assert "probescope audit W_meta RUN" in row["reason"]
+    (caveat,) = audit.where(part="probe")
+    assert "used here as a readout" in caveat["reason"]
+
+
 def test_the_command_replaces_only_its_own_audit_and_keeps_the_terminal_safe(
     run, tmp_path, monkeypatch, capsys
 ):
@@ -204,7 +230,9 @@ def test_the_command_replaces_only_its_own_audit_and_keeps_the_terminal_safe(
     np.save(tmp_path / "mine.npy", -VECTOR)
     assert "of a different probe" in call()[0]
     assert run.records("audits", audit="mine-L1")[0]["fingerprint"] == first["fingerprint"]
-    assert call("--replace")[0] == 0
+    (tmp_path / "train.csv").write_text("Question\nWhat is 0?\n")
+    assert call("--replace", "--fitted-on", tmp_path / "train.csv")[0] == 0
+    assert run.records("audit_verdicts", audit="mine-L1", domain="sums")[0]["left_out"] == 2
     (stored,) = run.records("audits", audit="mine-L1")
     assert stored["fingerprint"] != first["fingerprint"]
     assert str(tmp_path) not in repr([stored, run.records("audit_estimates")])
@@ -268,7 +296,7 @@ def test_a_run_without_questions_says_what_to_add(tiny_run, tmp_path):
     assert audit.verdicts == {}
     assert "This run has no questions. Add" in " ".join(str(audit).split())
     assert audit.where(part="statements", statistic="auc", status="ok")
-    assert audit.where(statistic="negated_auc")[0]["reason"].startswith("Too few rows to tell")
+    assert audit.where(statistic="negated_auc")[0]["reason"].startswith("Too few subjects to tell")
 
 
 def test_a_study_without_statements_and_with_a_domain_of_no_pairs(run, tmp_path):
