@@ -52,12 +52,11 @@ def fit_probe(
     stay in one split. An object is the words of a text that make it true or false.
     """
     from probescope.pipelines.cached_model import open_checkpoint
-    from probescope.pipelines.exchange.calibrated import text_list
     from probescope.pipelines.exchange.from_texts import fit_from_texts
 
     return fit_from_texts(
         partial(open_checkpoint, str(model), **loading),
-        {"statement": text_list(texts), "label": labels, "subject": subjects, "object": objects},
+        {"statement": texts, "label": labels, "subject": subjects, "object": objects},
         probe,
         {
             "model": str(model),

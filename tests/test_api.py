@@ -134,6 +134,20 @@ def test_bad_lists_are_refused_before_the_model_is_sought(tmp_path, labels, opti
         )
 
 
+@pytest.mark.parametrize(
+    ("text", "label", "message"),
+    [
+        (np.nan, np.nan, "At index 3: .*'maybe'"),
+        (pd.NA, pd.NA, "At index 3: .*'maybe'"),
+        (7, 1, "At index 1: the statement is not text"),
+    ],
+)
+def test_an_empty_row_is_passed_over_and_keeps_its_index(tmp_path, text, label, message):
+    texts = pd.Series(["Ice is cold.", text, "Ice is hot.", "Up is up."])
+    with pytest.raises(ProbescopeError, match=message):
+        probescope.fit_probe(tmp_path, texts, [1, label, 0, "maybe"])
+
+
 def test_the_manuals_code_runs(tiny_run, tiny_llama, rows, tmp_path, capsys):
     rows.to_csv("statements.csv", index=False)
     (tmp_path / "results").mkdir()

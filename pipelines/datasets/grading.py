@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question
 
+NO_NUMBER = "There is not exactly one number after 'Answer:'."
+
 # An answer field runs to the end of the first line that has anything in it.
 _FIELD = re.compile(r"\banswer[* ]*:[*\s]*(.*)", re.IGNORECASE)
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
@@ -37,7 +39,7 @@ def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
         return Grade(answer.strip(" .()\n").upper() in references)
     found = _final_number(response)
     if found is None:
-        return Grade(None, "There is not exactly one number after 'Answer:'.")
+        return Grade(None, NO_NUMBER)
     expected = (value for value in map(number, references) if value is not None)
     return Grade(any(math.isclose(found[0], value, abs_tol=1e-9) for value in expected))
 

@@ -14,7 +14,7 @@ from probescope.pipelines.datasets.data_source import DataSource
 from probescope.pipelines.datasets.data_use import Use, likely_use
 from probescope.pipelines.datasets.domains import answer_table, load_questions
 from probescope.pipelines.datasets.exported_log import EXPORTED_COLUMNS
-from probescope.pipelines.datasets.grading import fold, grade_logged
+from probescope.pipelines.datasets.grading import NO_NUMBER, fold, grade_logged
 from probescope.pipelines.datasets.own_data import is_dataset, open_table
 from probescope.pipelines.datasets.question_file import distinct, read_questions
 from probescope.pipelines.datasets.question_source import QuestionSource
@@ -86,6 +86,11 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
     columns = {str(role): name for role, name in statement_columns(tables[0], source).items()}
     if marker := neither_column(tables[0], columns["label"]):
         columns["neither"] = marker
+    if "messages" in columns:
+        notes.append(
+            "If the label says whether the reply is correct, these are answers: inspect them with "
+            "--as answers, and run them with --answers."
+        )
     texts, labels = [s.text for s in rows], [s.label for s in rows]
     keys = [" ".join(text.casefold().split()) for text in texts]
     counts = {label: labels.count(label) for label in get_args(Label)}
@@ -141,11 +146,13 @@ def _questions(kind: Kind, rows: Sequence[Question], table: QuestionTable | None
 def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
     records: list[dict[str, Any]] = []
     domains = []
+    reasons: Counter[str] = Counter()
     for domain in read_answers(log, source):
         start, both = domain.source.answer_start or "", 0
         for question in domain.questions:
             grades = [grade_logged(domain.kind, a, question, start) for a in question.answers]
             both += {True, False} <= {graded.correct for graded in grades}
+            reasons.update(graded.reason for graded in grades if graded.reason)
             records += [
                 ({"domain": domain.name} if domain.name else {})
                 | _question_record(question)
@@ -172,20 +179,39 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
         *checks.imbalance({names[correct]: grades_of[correct] for correct in (True, False)}),
         *checks.length_cues(texts, labels),
         *checks.control_characters(texts),
-        *_unpaired(domains),
+        *_unusable(reasons, len(records)),
+        *_unpaired(domains, records),
     ]
     if len(models := {cell_text(row.get("model")) for row in log.table.rows}) > 1:
         warnings.append(f"The log names {len(models)} models, and a run has one. Keep one's rows.")
     return Inspection("answers", records, counts, warnings, *_columns(log))
 
 
-def _unpaired(domains: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _unusable(reasons: Counter[str], total: int) -> Iterator[str]:
+    for reason, count in reasons.most_common(1):
+        remedy = "Correct those responses, or leave them out."
+        if reason == NO_NUMBER:
+            remedy = (
+                "The references are numbers, and a number is graded only in that form, whatever "
+                "the prompt was. To grade them yourself, add a column 'correct' with 1 or 0."
+            )
+        yield (
+            f"Unusable: {reasons.total():,} of {total:,} answers. The commonest reason, in "
+            f"{count:,}: {reason} {remedy}"
+        )
+
+
+def _unpaired(
+    domains: Sequence[Mapping[str, Any]], records: Sequence[Mapping[str, Any]]
+) -> Iterator[str]:
+    ungraded = {record.get("domain") for record in records if record["correct"] is None}
     for domain in domains:
         if domain["answer_kind"] != "choice" and not domain["with_right_and_wrong"]:
             place = f" of '{domain['name']}'" if domain["name"] else ""
+            remedy = "Log several sampled answers to each question."
             yield (
                 f"No question{place} has both a correct and a wrong answer, so a run has no pairs. "
-                "Log several sampled answers to each question."
+                + ("See to the unusable answers first." if domain["name"] in ungraded else remedy)
             )
 
 

@@ -52,12 +52,15 @@ def _problem(word: str, words: set[str], mapped: bool) -> str:
         return f"the label {word[:40]!r} is not in --labels. Add it there."
     codes = sorted((each for each in words if re.fullmatch(r"-?\d{1,9}", each)), key=int)
     if word in codes and len(codes) <= 3:
-        pairs = list(zip(codes, ("false", "true", "neither"), strict=False))
+        signed = codes == ["-1", "0", "1"]
+        order = ("false", "neither", "true") if signed else ("false", "true", "neither")
+        pairs = list(zip(codes, order, strict=False))
         flag = ",".join(f"{value}={label}" for value, label in pairs)
         keys = ", ".join(f'{value} = "{label}"' for value, label in pairs)
         return (
-            f"the numeric codes {', '.join(codes)} are ambiguous. Say which is which, as in "
-            f"--labels {flag} (in a study: labels = {{ {keys} }})."
+            f"the numeric codes {', '.join(codes)} are ambiguous. Say which is which, in the form "
+            f"--labels {flag} (in a study: labels = {{ {keys} }}). That is only an example: "
+            "check what your codes mean."
         )
     return (
         f"unknown label {word[:40]!r}. Write true, false or neither, "

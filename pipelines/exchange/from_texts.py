@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
@@ -64,11 +66,8 @@ def fit_from_texts(
 
 
 def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None:
-    cells = {
-        role: [cell_text(cell) for cell in column]
-        for role, column in columns.items()
-        if column is not None
-    }
+    """The reader skips a row that is wholly empty, and names any other that lacks something."""
+    cells = {role: _cells(role, column) for role, column in columns.items() if column is not None}
     count = len(cells["statement"])
     for role, column in cells.items():
         if len(column) != count:
@@ -77,6 +76,16 @@ def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None
             )
     rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
     path.write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+
+
+def _cells(role: str, column: Iterable[Any]) -> list[str]:
+    if isinstance(column, str | pd.DataFrame):
+        raise ProbescopeError(f"Give a list of {role}s, or one column of a table.")
+    cells = ["" if pd.isna(cell) is True else cell for cell in column]
+    for index, cell in enumerate(cells):
+        if role == "statement" and not isinstance(cell, str):
+            raise ProbescopeError(f"At index {index}: the statement is not text. Give a string.")
+    return list(map(cell_text, cells))
 
 
 def _read_rows(path: Path, study: Study) -> StatementSet:

@@ -37,7 +37,6 @@ METRICS = (
 )
 _LEAST_DEFINED = 0.95  # the share of resamples in which a statistic must exist
 _NO_NEITHER = "No test row is labelled neither."
-_ONE_CLASS = "The {} rows have only one label, or all get one prediction."
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,9 @@ class Scoreboard:
 
         every, accepted = np.ones(len(self.rows), bool), given.outcomes != ABSTAIN
         on_accepted, acceptance = correlation(given.outcomes), share(accepted, every, weights)
-        of_all = _ONE_CLASS.format("test")
-        of_accepted = _ONE_CLASS.format("accepted") if accepted.any() else "Every row abstains."
+        counted = weights[0] > 0
+        of_all = self._why_no_mcc("test", counted)
+        of_accepted = self._why_no_mcc("accepted", counted & accepted)
         if 0 < weights[0] @ accepted < MIN_ACCEPTED:
             on_accepted = np.full(len(weights), np.nan)
             of_accepted = f"Under {MIN_ACCEPTED} rows are accepted. Add statements, or raise alpha."
@@ -113,6 +113,15 @@ class Scoreboard:
             predicted = np.where(accepted, given.outcomes, NEITHER)
             as_neither = _Measured(every, correlation(predicted), of_all)
         yield "mcc_abstain_as_neither", as_neither
+
+    def _why_no_mcc(self, kind: str, rows: Bools) -> str:
+        """Should it be undefined on these rows: the labels or the predictions never vary."""
+        labels = np.unique(self.rows.labels[rows])
+        if not len(labels):
+            return "Every row abstains."
+        if len(labels) == 1:
+            return f"The {kind} rows are all labelled {labels[0]}."
+        return f"The {kind} rows all get one prediction."
 
     def _sets(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
         known = np.isin(self.rows.labels, given.classes)

@@ -40,7 +40,8 @@ def test_the_option_in_the_error_reads_three_codes(tmp_path):
         call("inspect", path, *columns)
     mapping = str(raised.value).partition("--labels ")[2].split()[0]
     found = json.loads(call("inspect", path, *columns, f"--labels={mapping}", "--json"))
-    assert found["labels"] == {"false": 1, "true": 1, "neither": 2}
+    assert found["labels"] == {"false": 1, "true": 2, "neither": 1}
+    assert "only an example" in str(raised.value)
 
 
 def test_flags_of_a_run_mean_what_a_studys_keys_mean(tmp_path):

@@ -162,3 +162,17 @@ def test_every_public_file_reads_by_its_path_as_pandas_reads_it(public_data, fol
             expected = [set(spaced(x if isinstance(x, list) else [x])) for x in answers]
             assert [set(spaced(own)) for own in read.references] == expected
     assert total == 0
+
+
+def test_unusable_answers_come_with_their_reason_and_a_remedy_that_works(of_rows):
+    rows = [{"question": "1+0?", "response": f"It is {n}.", "reference": 1} for n in (1, 2)]
+    said = " ".join(of_rows(rows).warnings)
+    assert "Unusable: 2 of 2" in said
+    assert "after 'Answer:'" in said
+    assert "column 'correct'" in said
+    assert "Log several" not in said
+    assert not of_rows([row | {"correct": 1 - at} for at, row in enumerate(rows)]).warnings
+
+
+def test_a_labelled_chat_may_be_meant_as_answers(of_rows):
+    assert "--as answers" in " ".join(of_rows([{"messages": ANSWERED, "label": 1}]).notes)
