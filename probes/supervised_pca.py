@@ -73,10 +73,17 @@ def _decompose(rows: Floats, codes: Ints, most: int) -> _Components:
     # In float32 the scatter's rounding errors would exceed the ridge, and be whitened into signal.
     residuals = z.astype(np.float64)
     means = remove_class_means(residuals, codes)
-    within = residuals.T @ residuals / max(len(rows) - 2, 1)
-    between = means.T * (np.bincount(codes) / len(rows)) @ means
-    values, vectors = np.linalg.eigh(within + between)
+    residuals /= np.sqrt(max(len(rows) - 2, 1))
+    # `factor.T @ factor` is the within-class plus the between-class covariance.
+    factor = np.vstack([residuals, means * np.sqrt(np.bincount(codes) / len(rows))[:, None]])
+    del residuals
+    # With fewer rows than features, the rows' own products have the same spectrum, far cheaper.
+    wide = len(factor) < factor.shape[1]
+    values, vectors = np.linalg.eigh(factor @ factor.T if wide else factor.T @ factor)
     rank = int(np.count_nonzero(values > RIDGE))
     kept = np.arange(len(values))[::-1][: min(most, rank)]
-    whitener = vectors[:, kept] / np.sqrt(values[kept] + RIDGE)
+    values, vectors = values[kept], vectors[:, kept]
+    if wide:
+        vectors = factor.T @ (vectors / np.sqrt(values))
+    whitener = vectors / np.sqrt(values + RIDGE)
     return _Components(scaler, whitener, z @ whitener.astype(z.dtype), rank)

@@ -156,6 +156,16 @@ def test_supervised_pca_is_close_to_whitened_pca_and_its_path_to_single_fits():
         np.testing.assert_allclose(found, SupervisedPCA(model.k).fit(X, y).predict_proba(X))
 
 
+def test_supervised_pca_with_more_features_than_rows_is_close_to_whitened_pca():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 5)) * [8, 6, 4, 3, 2] @ rng.normal(size=(5, 500))
+    X, y = X + rng.normal(size=X.shape), X[:, 0] + 8 * rng.normal(size=400) > 0
+    reference = make_pipeline(StandardScaler(), PCA(4, whiten=True), exact_logistic())
+    expected = reference.fit(X[:300], y[:300]).predict_proba(X[300:])
+    found = SupervisedPCA(4).fit(X[:300], y[:300]).predict_proba(X[300:])
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+
+
 def test_supervised_pca_does_not_mistake_float32_rounding_for_rank():
     X = np.random.default_rng(4).normal(5, size=(20, 60)).astype(np.float32)
     assert SupervisedPCA(k=500).fit(X, np.arange(20) % 2).settings_["k"] == 19
