@@ -23,16 +23,16 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     models = Models(options.model, options.statements, FOLDER)
     extraction = cache(lambda: Extraction(models, options.share))
-    measures: dict[str, Callable[[], Result]] = {
-        "padded": lambda: extraction().padded(),
-        "lmprobe": lambda: extraction().lmprobe(),
-        "sorted": lambda: extraction().sorted(),
+    measures: dict[str, Callable[[], list[Result]]] = {
+        "padded": lambda: [extraction().padded()],
+        "lmprobe": lambda: [extraction().lmprobe()],
+        "sorted": lambda: [extraction().sorted()],
         "flops": lambda: extraction().flops(),
-        "answers": lambda: answers.measure(models),
-        "steering": lambda: steering.measure(models),
-        "head": lambda: solvers.measure_head(models),
-        "final": lambda: solvers.measure_final(models),
-        "bootstrap": joint_bootstrap.measure,
+        "answers": lambda: [answers.measure(models)],
+        "steering": lambda: [steering.measure(models)],
+        "head": lambda: [solvers.measure_head(models)],
+        "final": lambda: [solvers.measure_final(models)],
+        "bootstrap": lambda: [joint_bootstrap.measure()],
     }
     rows = options.rows or ROWS
     print(
@@ -45,7 +45,7 @@ def main() -> None:
     failures = []
     for row in rows:
         try:
-            print(measures[row]().markdown(), flush=True)
+            print(*(result.markdown() for result in measures[row]()), sep="\n", flush=True)
         except DisagreementError as error:
             failures.append(f"In '{row}' the two sides disagree: {error}")
     if failures:

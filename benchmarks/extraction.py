@@ -72,22 +72,20 @@ class Extraction:
                 sketch, seconds = done["sketch"], float(done["seconds"])
         return self._result(f"lmprobe {LMPROBE}", sketch, seconds, 3.3)
 
-    def flops(self) -> Result:
+    def flops(self) -> list[Result]:
         """Counts the blocks' products, once for each distinct prefix and each key that it sees."""
         plain, tree = self._models.plain, prefix_tree(self._ids)
         matrices = [weights for weights in blocks(plain).parameters() if weights.ndim == 2]
         operations = 2 * len(tree) * sum(weights.numel() for weights in matrices)
         operations += 4 * (tree.depth + 1).sum() * len(self._probes) * len(blocks(plain))
-        default, best = _product_rates(max(matrices, key=torch.numel).detach())
+        rates = _product_rates(max(matrices, key=torch.numel).detach())
+        names = "torch's matrix product", "oneDNN's, with pre-packed weights"
         seconds = self._ours[1]
-        return Result(
-            f"The same, as useful arithmetic: {operations / seconds / 1e9:.0f} GFLOP/s",
-            f"torch's best matrix product: {best / 1e9:.0f} GFLOP/s (default: {default / 1e9:.0f})",
-            operations / best,
-            seconds,
-            0.85,
-            "as above",
-        )
+        work = f"The same, as useful arithmetic: {operations / seconds / 1e9:.0f} GFLOP/s"
+        return [
+            Result(work, f"{name}, {rate / 1e9:.0f} GFLOP/s", operations / rate, seconds, 0.85, "")
+            for name, rate in zip(names, rates, strict=True)
+        ]
 
     @cached_property
     def _ours(self) -> tuple[Floats, float]:
@@ -129,8 +127,8 @@ class Extraction:
 
 
 @torch.inference_mode()
-def _product_rates(weights: torch.Tensor) -> tuple[float, float]:
-    """Operations a second: by default, and the best of that and oneDNN with pre-packed weights."""
+def _product_rates(weights: torch.Tensor) -> list[float]:
+    """Operations a second: by default and through oneDNN, each at its best number of rows."""
     default = partial(torch.nn.functional.linear, weight=weights)
     packed = torch.nn.Sequential(torch.nn.Linear(*weights.shape[::-1], bias=False))
     use_onednn(packed)
@@ -144,8 +142,7 @@ def _product_rates(weights: torch.Tensor) -> tuple[float, float]:
 
         return 2 * count * rows * weights.numel() / timed(repeatedly, repeats=3)[1]
 
-    rates = [max(rate(product, rows) for rows in (256, 512, 2048)) for product in (default, packed)]
-    return rates[0], max(rates)
+    return [max(rate(product, rows) for rows in (256, 512, 2048)) for product in (default, packed)]
 
 
 def _lmprobe_environment(folder: Path) -> Path:

@@ -12,11 +12,13 @@ from time import perf_counter
 import numpy as np
 import torch
 from lmprobe.extraction import ActivationExtractor
+from transformers import logging
 
 
 def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     probes = torch.from_numpy(np.load(folder / "probes.npy"))
+    logging.disable_progress_bar()
     torch.set_num_threads(job["threads"])
     extractor = ActivationExtractor(job["model"], "cpu", "all", dtype=torch.float32)
     layers = extractor.layer_indices

@@ -39,13 +39,13 @@ def model_rows(load, models):
 def test_every_row_agrees_with_its_baseline(load, models):
     results = [measure() for measure in model_rows(load, models)]
     results += [
-        load("extraction").Extraction(models, share=0.1).flops(),
+        *load("extraction").Extraction(models, share=0.1).flops(),
         load("solvers").measure_head(models, tokens=200),
         load("solvers").measure_final(models, tokens=400),
         load("joint_bootstrap").measure(layers=1, hidden=8),
     ]
     columns = load("results").HEADER.splitlines()[0].count("|")
-    assert [result.markdown().count("|") for result in results] == [columns] * 8
+    assert [result.markdown().count("|") for result in results] == [columns] * 9
 
 
 def test_a_baseline_with_other_weights_is_noticed(load, models):

@@ -14,6 +14,7 @@ from transformers import AttentionInterface
 from probescope.probes.arrays import Bools
 
 _GROUP = 16
+_LANES = 16  # keys past a multiple of this take the softmax's scalar path, at twice the total cost
 _LEAST_SAVING = 2  # below this factor, gathering the keys costs what it saves
 
 _dense_attention = AttentionInterface()["sdpa"]
@@ -37,7 +38,8 @@ def tree_mask(sees: Bools, dtype: torch.dtype, device: torch.device) -> torch.Te
     mask = additive(sees)[None, None]
     queries = np.pad(np.arange(len(sees)), (0, -len(sees) % _GROUP), "edge").reshape(-1, _GROUP)
     needed = sees[queries].any(axis=1)
-    keys = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
+    most = needed.sum(axis=1).max()
+    keys = np.argsort(~needed, axis=1, kind="stable")[:, : most + -most % _LANES]
     if _LEAST_SAVING * queries.size * keys.shape[1] <= sees.size:
         mask.groups = _Groups(  # type: ignore[attr-defined]
             torch.as_tensor(queries, device=device),

@@ -18,7 +18,7 @@ from probescope.probes.arrays import Bools, Floats, Ints
 
 _NO_POSITIONS = np.zeros(0, dtype=np.int64)
 # Past these a CPU's or a GPU's matrix products get no faster, and a tree's mask gets dearer.
-_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 384, 4096
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 768, 4096
 _CPU_CACHE_BYTES = 4 * 2**30
 
 

@@ -12,6 +12,7 @@ from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import TokenIds
 
 _TRUNK, _BRANCH = 4, 4
+_PASS_TOKENS = 384
 # What a model's code raises over inputs of a kind that it was not written for.
 REJECTIONS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
 
@@ -36,7 +37,7 @@ def _largest_error(network: Network) -> float:
     trunk = rng.integers(network.vocabulary_size, size=_TRUNK).tolist()
     # Two passes of 3/4 size put the last branches over 256 positions away from the trunk,
     # which is past the windows that some families apply by position in the row.
-    shape = (3 * network.pass_tokens // (2 * _BRANCH), _BRANCH)
+    shape = (3 * _PASS_TOKENS // (2 * _BRANCH), _BRANCH)
     branches = rng.integers(network.vocabulary_size, size=shape).tolist()
     sequences: list[TokenIds] = sorted((*trunk, *branch) for branch in branches)
     picked = [0, len(sequences) // 2 - 2, len(sequences) - 1]
@@ -45,16 +46,16 @@ def _largest_error(network: Network) -> float:
     small = prefix_tree([sequences[number] for number in picked])
     everything, ends = np.arange(len(small)), np.array([path[-1] for path in small.paths])
     plan = passes.Plan(small, [middle, last], flags(small, everything), flags(small, ends[:0]))
-    at_middle, at_last = gather(passes.run_plain(network, plan, network.pass_tokens), everything)
+    at_middle, at_last = gather(passes.run_plain(network, plan, _PASS_TOKENS), everything)
 
     big = prefix_tree(sequences)
     big_ends = np.array([big.paths[number][-1] for number in picked])
     big_plan = passes.Plan(big, [last], flags(big, big_ends), flags(big, big_ends[:0]))
-    trials = gather(passes.run_packed(network, big_plan, network.pass_tokens), big_ends)
+    trials = gather(passes.run_packed(network, big_plan, _PASS_TOKENS), big_ends)
     if middle < last:
         resumed = replace(
             plan, layers=[last], kept=flags(small, ends), resume=(middle, at_middle.__getitem__)
         )
-        trials += gather(passes.run_packed(network, resumed, network.pass_tokens), ends)
+        trials += gather(passes.run_packed(network, resumed, _PASS_TOKENS), ends)
     errors = np.linalg.norm(np.stack(trials) - at_last[ends], axis=-1)
     return float((errors / np.linalg.norm(at_last[ends], axis=-1)).max())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from probescope.pipelines.model import passes
 from probescope.pipelines.model.network import Network
@@ -49,11 +50,13 @@ def gather(parts: Iterator[passes.Part], kept: Ints) -> list[Floats]:
     """For each layer, the activations of the ascending nodes `kept`."""
     gathered: list[Floats] = []
     for part in parts:
-        gathered = gathered or [
-            np.empty((len(kept), a.shape[1]), a.dtype) for a in part.activations
-        ]
+        if part.activations and not gathered:
+            shape = (len(part.activations), len(kept), part.activations[0].shape[1])
+            # The first touch of fresh memory is slow, and torch shares it among its threads.
+            gathered = list(torch.from_numpy(np.empty(shape, np.float32)).zero_().numpy())
+        rows = np.searchsorted(kept, part.kept)
         for layer, activations in zip(gathered, part.activations, strict=True):
-            layer[np.searchsorted(kept, part.kept)] = activations
+            layer[rows] = activations
     return gathered
 
 

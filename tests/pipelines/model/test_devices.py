@@ -92,7 +92,7 @@ def test_a_text_that_cannot_fit_is_refused_and_leaves_the_sizes_alone(llama, wor
 
 def test_batches_are_sized_from_a_gpus_free_memory(llama, monkeypatch):
     sizes = []
-    for free in 2**22, 2**23, 2**40:
+    for free in 2**23, 2**24, 2**40:
         monkeypatch.setattr(network_module, "free_gpu_bytes", lambda devices, free=free: free)
         network = Network(llama)
         sizes.append(network.pass_tokens)

@@ -50,7 +50,7 @@ def test_packing_is_used_where_it_is_right_and_only_there(family):
 
 
 def test_activations_equal_a_plain_hook_across_several_passes(model, plain):
-    assert_equals_hooks(model, plain, branching_ids(200, 14), every=9)
+    assert_equals_hooks(model, plain, branching_ids(400, 14), every=18)
 
 
 def test_short_and_long_texts_together_even_past_a_sliding_window(model, plain):

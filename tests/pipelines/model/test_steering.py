@@ -36,7 +36,7 @@ def test_steering_equals_a_hook_that_adds_the_vector(model, plain, layer):
 
 
 def test_many_vectors_over_several_passes_equal_each_alone(model):
-    vectors = np.random.default_rng(1).normal(size=(90, 32))
+    vectors = np.random.default_rng(1).normal(size=(150, 32))
     together, alone = model.steer(CASES, 1, vectors, ""), model.steer(CASES, 1, vectors[-1:], "")
     np.testing.assert_allclose(together.log_probs[-1:], alone.log_probs, atol=1e-3)
     np.testing.assert_allclose(together.divergence[-1:], alone.divergence, atol=1e-4)
