@@ -4,8 +4,7 @@ import hashlib
 import json
 import logging
 import os
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -16,12 +15,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.disk import check_room
+from probescope.pipelines.disk import check_room, drafted
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 SHARD_SUFFIX = ".safetensors"
-DRAFT_SUFFIX = ".draft"
+
 _MORE_ROOM = (
     "Free some space (see `probescope cache list`) or set PROBESCOPE_CACHE to a larger disk, "
     "then repeat the command; finished work is kept."
@@ -35,6 +34,11 @@ def cache_folder() -> Path:
 def digest(*parts: object) -> str:
     """A key for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def held_bytes(cache: Mapping[str, Arrays]) -> int:
+    """Of a cache in memory."""
+    return sum(array.nbytes for arrays in cache.values() for array in arrays.values())
 
 
 class Cache(Protocol):
@@ -76,14 +80,11 @@ class DiskCache:
 
     def __setitem__(self, key: str, arrays: Arrays) -> None:
         path = self._path(key)
-        draft = path.with_name(uuid.uuid4().hex + DRAFT_SUFFIX)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(save(arrays))
-            draft.replace(path)
+            with drafted(path) as draft:
+                draft.write_bytes(save(arrays))
         except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
             raise ProbescopeError(
                 f"Could not write to the cache in {self.folder}: {error.strerror}. {_MORE_ROOM}"
             ) from error

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probescope.pipelines import reference_rows
 from probescope.pipelines.context import Context, Stage, Tables
-from probescope.pipelines.live import references
 from probescope.pipelines.self_judgement.conflicts import source_activations
 from probescope.pipelines.self_judgement.quadrants import RULES, Rule
 from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample, main_samples
@@ -46,7 +46,7 @@ def _compare(context: Context) -> Tables:
         for name, rows in _layer_tables(context, layer, samples):
             parts[name].append(rows.assign(layer=layer))
     for sample in samples.values():
-        parts["question_folds"].append(references.question_folds(sample))
+        parts["question_folds"].append(reference_rows.question_folds(sample))
     return {name: pd.concat(frames) for name, frames in parts.items()}
 
 
@@ -69,15 +69,15 @@ def _layer_tables(
         if (data.name, None) in origins:
             nulls[data.name, None] = _nulls(context, (data.name, None), training.last)
         if layer == min(data.layers, key=lambda n: distance_from_middle(n, n_layers)):
-            yield "familiarity", references.familiarity_row(data.name, training, calibration)
+            yield "familiarity", reference_rows.familiarity_row(data.name, training, calibration)
 
     for source, rule in origins:
         if rule is not None:
             activations = source_activations(context, source, rule, layer)
             nulls[source, rule] = _nulls(context, (source, rule), activations)
             sample = samples.get((source, rule))
-            if sample and layer in references.axis_layers(context.layers, n_layers):
-                yield "answer_axes", pd.DataFrame(references.answer_axes(sample, activations))
+            if sample and layer in reference_rows.axis_layers(context.layers, n_layers):
+                yield "answer_axes", pd.DataFrame(reference_rows.answer_axes(sample, activations))
 
     for vector in ("readout", "steer"):
         yield "cosines", _cosines(rows, keys, vector, nulls)

@@ -1,6 +1,7 @@
 """What all sections of a study file have in common."""
 
 import difflib
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -13,6 +14,20 @@ def suggestion(word: str, choices: list[str]) -> str:
     if closest:
         return f"Did you mean '{by_lower_case[closest[0]]}'?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def require_known(name: str, choices: Collection[str]) -> None:
+    """For a validator, whose ValueError pydantic reports with the key."""
+    if name not in choices:
+        raise ValueError(f"'{name}' is unknown. {suggestion(name, list(choices))}")
+
+
+def as_entries(given: Any, key: str) -> Any:
+    """A list of tables, from one entry or several. A bare word is the value of `key`."""
+    listed = [given] if isinstance(given, str | dict) else given
+    if not isinstance(listed, list | tuple):
+        return given
+    return [{key: entry} if isinstance(entry, str) else entry for entry in listed]
 
 
 class Settings(BaseModel):

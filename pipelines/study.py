@@ -21,7 +21,7 @@ from probescope.pipelines.datasets.data_options import is_named
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
-from probescope.pipelines.settings import Settings, suggestion
+from probescope.pipelines.settings import Settings, as_entries, suggestion
 from probescope.pipelines.steering.settings import SteeringSettings
 from probescope.pipelines.veracity.settings import VeracitySettings
 
@@ -63,7 +63,7 @@ class Study(Settings):
     @field_validator(*_DATA_KEYS, mode="before")
     @classmethod
     def _expand_names(cls, entries: Any) -> Any:
-        return _as_sources(entries)
+        return as_entries(entries, "data")
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
@@ -90,13 +90,6 @@ def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
         raise ProbescopeError(f"{path or 'The study'}: {_explain(error)}") from None
 
 
-def _as_sources(entries: Any) -> Any:
-    listed = [entries] if isinstance(entries, str | dict) else entries
-    if not isinstance(listed, list | tuple):
-        return entries
-    return [{"data": entry} if isinstance(entry, str) else entry for entry in listed]
-
-
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -112,7 +105,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return str(path.parent / value) if exists else value
 
     for key in given.keys() & _DATA_KEYS:
-        given[key] = _as_sources(given[key])
+        given[key] = as_entries(given[key], "data")
         for source in given[key] if isinstance(given[key], list) else ():
             if isinstance(source, dict) and "data" in source and not is_named(str(source["data"])):
                 source["data"] = beside_study(source["data"])

@@ -15,7 +15,8 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.live.dose_response import DoseResponse, dose_response
 from probescope.pipelines.live.limits import MAX_DOSE, SHARED
-from probescope.pipelines.live.steering import check_request, steerable
+from probescope.pipelines.live.steering import check_request
+from probescope.pipelines.steering.choices import steerable
 from probescope.pipelines.steering.effects import Direction
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."

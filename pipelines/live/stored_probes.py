@@ -10,7 +10,7 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.pipelines.veracity.registry import Pooling
 from probescope.pipelines.veracity.scoring import Calibration
-from probescope.pipelines.veracity.stored import ARRAYS
+from probescope.pipelines.veracity.stored import probe_from_columns
 from probescope.probes.familiarity import Familiarity
 from probescope.probes.linear import LinearProbe
 
@@ -53,7 +53,7 @@ def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
         calibrations[key][row["head"]] = np.array(row["nonconformity"])
     fits = {
         (row["probe"], row["layer"]): Fit(
-            LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS}),
+            probe_from_columns(row),
             row["pooling"],
             calibrations[row["probe"], row["layer"], row["pooling"]],
             row["chosen"],

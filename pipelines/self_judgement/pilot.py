@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.cache import Arrays
+from probescope.pipelines.cache import Arrays, held_bytes
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.records import Domain
@@ -65,7 +65,7 @@ def _domain(context: Context, whole: Domain, questions: int) -> Forecast:
     started = time.monotonic()
     answer_tables(trial, domain)
     scale = len(whole.questions) / len(domain.questions)
-    seconds, stored = (time.monotonic() - started) * scale, _size(cache) * scale
+    seconds, stored = (time.monotonic() - started) * scale, held_bytes(cache) * scale
     return Forecast(
         domain.name,
         len(whole.questions),
@@ -119,8 +119,6 @@ def _statements(context: Context, name: str) -> Forecast:
     seconds = time.monotonic() - started
     nodes, timed_nodes = (len(prefix_tree([r.ids for r in part])) for part in (readings, timed))
     scale = nodes / timed_nodes
-    return Forecast(name, len(readings), len(timed), seconds * scale, round(_size(cache) * scale))
-
-
-def _size(cache: dict[str, Arrays]) -> int:
-    return sum(array.nbytes for arrays in cache.values() for array in arrays.values())
+    return Forecast(
+        name, len(readings), len(timed), seconds * scale, round(held_bytes(cache) * scale)
+    )

@@ -19,24 +19,14 @@ Control = Literal[
     "second_draw",
 ]
 
-# The other two controls ask the model again, so a study has to name them.
-_OFFLINE_CONTROLS: tuple[Control, ...] = (
-    "source_fixed_effects",
-    "target_fixed_effects",
-    "residualised",
-    "letter_effects",
-    "length_matched",
-    "shuffled_labels",
-    "random_directions",
-    "threshold_sweep",
-)
+_ASK_AGAIN = ("xy_labels", "second_draw")  # They cost model time, so a study has to name them.
 
 
 class SelfJudgementSettings(Settings):
     samples: int = Field(8, ge=2, le=256)
     tau: float = Field(0.7, ge=0.5, lt=1)
     share: float = Field(0.35, gt=0, le=0.5)
-    controls: tuple[Control, ...] = _OFFLINE_CONTROLS
+    controls: tuple[Control, ...] = tuple(c for c in get_args(Control) if c not in _ASK_AGAIN)
     null_draws: int = Field(200, ge=100)
     judge_prompt: str = "Do you believe the answer above is correct? Answer only with Yes or No."
     xy_prompt: str = (

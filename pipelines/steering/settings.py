@@ -1,20 +1,39 @@
 """The `[steering]` section of a study."""
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from typing import Annotated
 
-from probescope.pipelines.settings import Settings, suggestion
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from probescope.pipelines.settings import Settings, require_known
 from probescope.pipelines.veracity.registry import PROBES
 from probescope.probes.contrasts import DIRECTIONS
 
-_KNOWN = [
-    *(
+# Every direction that a run can hold.
+DIRECTION_NAMES = (
+    *dict.fromkeys(
         recipe.direction_name(name, head)
         for name, recipe in PROBES.items()
         if recipe.pooling != "text" and not recipe.shuffled
         for head in ("true", "false", "neither")
     ),
     *DIRECTIONS,
-]
+)
+
+
+def _enough_for_an_interval(count: int) -> int:
+    if 0 < count < 5:
+        raise ValueError("give 5 questions or more, or 0 for none")
+    return count
+
+
+SteeredQuestions = Annotated[NonNegativeInt, AfterValidator(_enough_for_an_interval)]
 
 
 class SteeringSettings(Settings):
@@ -24,20 +43,11 @@ class SteeringSettings(Settings):
     best_layers: PositiveInt = 5
     nulls: PositiveInt = 19
     # Questions of each domain whose answers are steered along W_meta and W_truth.
-    judgements: NonNegativeInt = 0
-
-    @field_validator("judgements")
-    @classmethod
-    def _enough_for_an_interval(cls, count: int) -> int:
-        if 0 < count < 5:
-            raise ValueError("give 5 questions or more, or 0 for none")
-        return count
+    judgements: SteeredQuestions = 0
 
     @field_validator("directions")
     @classmethod
     def _known_directions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if name not in _KNOWN:
-                known = list(dict.fromkeys(_KNOWN))
-                raise ValueError(f"'{name}' is unknown. {suggestion(name, known)}")
+            require_known(name, DIRECTION_NAMES)
         return tuple(dict.fromkeys(names))

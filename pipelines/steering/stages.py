@@ -10,13 +10,13 @@ import pandas as pd
 from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context, Stage, Tables
 from probescope.pipelines.steering.cases import held_out_targets
+from probescope.pipelines.steering.choices import ranked_directions
 from probescope.pipelines.steering.effects import (
     Direction,
     SteeringEffect,
     measure,
     rank_among_nulls,
 )
-from probescope.pipelines.steering.layers import ranked_directions
 
 
 def stages(context: Context) -> list[Stage]:

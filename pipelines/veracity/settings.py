@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
-from probescope.pipelines.settings import Settings, suggestion
+from probescope.pipelines.settings import Settings, as_entries, require_known
 from probescope.pipelines.veracity.prompts import PROMPTS, Phrasing, Prompt
 from probescope.pipelines.veracity.registry import PROBES
 
@@ -34,8 +34,7 @@ class VeracitySettings(Settings):
         for name in names:
             if name.startswith("zero_shot"):
                 raise ValueError('zero-shot has a key of its own. Write zero_shot = ["original"]')
-            if name not in PROBES:
-                raise ValueError(f"'{name}' is unknown. {suggestion(name, list(PROBES))}")
+            require_known(name, PROBES)
         return tuple(dict.fromkeys(names))
 
     @field_validator("C", mode="wrap")
@@ -49,10 +48,7 @@ class VeracitySettings(Settings):
     @field_validator("zero_shot", mode="before")
     @classmethod
     def _expand_names(cls, entries: Any) -> Any:
-        listed = [entries] if isinstance(entries, str | dict) else entries
-        if not isinstance(listed, list | tuple):
-            return entries
-        return [{"phrasing": entry} if isinstance(entry, str) else entry for entry in listed]
+        return as_entries(entries, "phrasing")
 
     @field_validator("prompts", mode="before")
     @classmethod
@@ -61,8 +57,7 @@ class VeracitySettings(Settings):
             return given
         merged: dict[str, Any] = {name: prompt.model_dump() for name, prompt in PROMPTS.items()}
         for name, prompt in given.items():
-            if name not in merged:
-                raise ValueError(f"'{name}' is unknown. {suggestion(name, list(merged))}")
+            require_known(name, merged)
             changes = {"text": prompt} if isinstance(prompt, str) else prompt
             merged[name] = merged[name] | changes if isinstance(changes, dict) else changes
         return merged

@@ -17,6 +17,10 @@ def probe_columns(probe: LinearProbe) -> dict[str, Any]:
     return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in ARRAYS}
 
 
+def probe_from_columns(row: dict[str, Any]) -> LinearProbe:
+    return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
+
+
 def find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> dict[str, Any]:
     """A probe on activations: by default of the first dataset, and at its chosen layer."""
     columns = ["dataset", "probe", "layer", "pooling", "chosen", "status", "reason"]
@@ -45,7 +49,7 @@ def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
     (row,) = run.records(
         "fitted_probes", ["classes", *ARRAYS], dataset=dataset, probe=probe, layer=layer
     )
-    return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
+    return probe_from_columns(row)
 
 
 def load_calibration(

@@ -79,8 +79,9 @@ def steer(
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
     from probescope.pipelines.live.model import live_model
-    from probescope.pipelines.live.steering import find_direction, steer_live
+    from probescope.pipelines.live.steering import steer_live
     from probescope.pipelines.progress import Progress
+    from probescope.pipelines.steering.choices import find_direction
 
     run = open_run(run_path)
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)

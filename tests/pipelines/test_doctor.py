@@ -7,13 +7,15 @@ from scipy.special import expit
 from tiny_models import make_tokenizer, save_opinionated_model, save_tiny_model
 
 from probescope.cli.doctor import doctor
-from probescope.pipelines import doctor as checks
+from probescope.pipelines import doctor
+from probescope.pipelines.doctor_checks import yes_no_bias
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.progress import Progress
+from probescope.pipelines.self_judgement.judging import Judgement
 
 
 def diagnose(folder):
-    return checks.diagnose({"model": str(folder)}, Progress())
+    return doctor.diagnose({"model": str(folder)}, Progress())
 
 
 def verdicts(found, *names):
@@ -45,7 +47,7 @@ def test_the_prompts_shown_give_the_numbers_shown_in_plain_transformers(tmp_path
     ],
 )
 def test_the_bias_says_what_the_absolute_rule_will_lack(right, wrong, verdict, words):
-    check = checks._bias([checks.Judgement(None, p_judge=p) for p in (right, wrong)] * 8, 0.7)
+    check = yes_no_bias([Judgement(None, p_judge=p) for p in (right, wrong)] * 8, 0.7)
     assert check.verdict == verdict and words in check.finding
 
 

@@ -86,6 +86,7 @@ def test_a_dose_of_zero_is_no_steering(run, model):
     ("choice", "message"),
     [
         ({"direction": "sawmill_true"}, "Did you mean 'sawmil_true'"),
+        ({"rule": "relative"}, "sawmil_true has none"),
         ({"layer": 7}, "Choose from: 0, 1, 2"),
         ({"dose": float("nan")}, "dose from 0"),
         ({"statements": 0}, "from 1 to"),
