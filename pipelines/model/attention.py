@@ -72,7 +72,7 @@ def _attention(
 
     def gathered(states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         rows = states[0].transpose(0, 1).index_select(0, positions.flatten())
-        return rows.unflatten(0, positions.shape).transpose(1, 2)
+        return torch.unflatten(rows, 0, positions.shape).transpose(1, 2)
 
     count, heads, key_heads = len(groups.keys), query.shape[1], key.shape[1]
     # Heads that share their keys are stacked as further queries.
@@ -83,7 +83,7 @@ def _attention(
         attn_mask=groups.mask.repeat(1, heads // key_heads, 1)[:, None],
         scale=options.get("scaling"),
     )
-    by_query = output.unflatten(2, (-1, _GROUP)).permute(0, 3, 1, 2, 4)
+    by_query = torch.unflatten(output, 2, (-1, _GROUP)).permute(0, 3, 1, 2, 4)
     return by_query.reshape(1, count * _GROUP, heads, -1)[:, : query.shape[2]], None
 
 

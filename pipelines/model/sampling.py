@@ -163,7 +163,8 @@ def _draw(logits: torch.Tensor, uniforms: Floats) -> Ints:
     logits = where_float64_works(logits)
     shares = torch.as_tensor(uniforms, device=logits.device).contiguous()
     drawn = []
-    for rows, own in zip(*(t.split(_ROWS_SUMMED_AT_ONCE) for t in (logits, shares)), strict=True):
+    for start in range(0, len(logits), _ROWS_SUMMED_AT_ONCE):
+        rows, own = (each[start : start + _ROWS_SUMMED_AT_ONCE] for each in (logits, shares))
         # Summed in float32, the many unlikely tokens at the end would vanish.
         cumulative = rows.softmax(1).cumsum(1, dtype=torch.float64)
         drawn.append(torch.searchsorted(cumulative, own * cumulative[:, -1:], right=True))
