@@ -19,8 +19,13 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks $(BENCH)
 
+# Small blocks take a third off the file.
 example: .venv/model-installed
-	$(BIN)/probescope run pipelines/example/example.toml --out pipelines/example --replace
+	$(BIN)/probescope run pipelines/example/example.toml --out build --replace
+	rm -f pipelines/example/example.duckdb
+	$(BIN)/python -c "import duckdb; duckdb.execute(\"ATTACH 'build/example.duckdb' AS made (READ_ONLY); \
+		ATTACH 'pipelines/example/example.duckdb' AS packed (BLOCK_SIZE 16384); \
+		COPY FROM DATABASE made TO packed; DETACH packed\")"
 
 # A Chromium on PATH, else Playwright's own, else the system's package.
 browser: .venv/dev-installed

@@ -5,6 +5,7 @@ for each layer, and `KEY-members`, which lets another request find its readings 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -151,8 +152,9 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
     from probescope.pipelines.model.reading import read
 
     done = read(checkpoint.network, shard.readings, shard.layers)
-    for layer, activations in zip(shard.layers, done.activations, strict=True):
-        cache[f"{shard.key}-{layer}"] = {"activations": activations}
+    keys = [f"{shard.key}-{layer}" for layer in shard.layers]
+    with ThreadPoolExecutor(4) as pool:  # Filling the page cache keeps a core busy.
+        list(pool.map(cache.__setitem__, keys, [{"activations": a} for a in done.activations]))
     cache[shard.key + _MEMBERS] = _members(shard)
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
 
