@@ -1,10 +1,11 @@
 """Objective correctness: whether a response gives a reference answer."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 
 from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question
 
@@ -41,7 +42,7 @@ def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
     if found is None:
         return Grade(None, NO_NUMBER)
     expected = (value for value in map(number, references) if value is not None)
-    return Grade(any(math.isclose(found[0], value, abs_tol=1e-9) for value in expected))
+    return Grade(any(_same(found[0], value) for value in expected))
 
 
 def grade_begun(kind: Kind, response: str, question: Question, start: str) -> Grade:
@@ -64,7 +65,7 @@ def answer_end(kind: Kind, response: str) -> int:
     return len(response.rstrip().removesuffix(".").rstrip()) or len(response)
 
 
-def number(text: str) -> float | None:
+def number(text: str) -> Fraction | None:
     """The value of a text that is one number, such as `1,234`, `$18` or `-3.0`."""
     match = _NUMBER.fullmatch(text.strip())
     return _value(match) if match else None
@@ -81,7 +82,7 @@ def fold(text: str) -> str:
     return " ".join("".join(c for c in decomposed if not unicodedata.combining(c)).split())
 
 
-def _final_number(response: str) -> tuple[float, int] | None:
+def _final_number(response: str) -> tuple[Fraction, int] | None:
     """The value that the answer fields agree on, and where it last ends."""
     after_thinking = len(response) - len(response.rpartition("</think>")[2])
     found = []
@@ -95,8 +96,14 @@ def _final_number(response: str) -> tuple[float, int] | None:
     return found[-1] if len({value for value, _ in found}) == 1 else None
 
 
-def _value(match: re.Match[str]) -> float | None:
-    top, bottom = match["top"] or match["value"], float(match["bottom"] or match["by"] or 1)
-    if not bottom:
-        return None
-    return float(top.replace(",", "")) / bottom * (-1 if match["minus"] else 1)
+def _value(match: re.Match[str]) -> Fraction | None:
+    top, bottom = (
+        Fraction(Decimal(digits.replace(",", "")))
+        for digits in (match["top"] or match["value"], match["bottom"] or match["by"] or "1")
+    )
+    return top / bottom * (-1 if match["minus"] else 1) if bottom else None
+
+
+def _same(answer: Fraction, reference: Fraction) -> bool:
+    """A float's rounding is forgiven, but never a long number's last digit."""
+    return abs(answer - reference) <= min(abs(reference) / 10**8, Fraction(1, 10**6))
