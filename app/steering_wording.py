@@ -1,7 +1,7 @@
 """What the pages say about steering."""
 
 from probescope.app.wording import counted, p_value
-from probescope.pipelines.steering.effects import SPECIFIC_P
+from probescope.probes.nulls import SPECIFIC_P
 
 EXPLANATION = (
     "Does the model use a direction? We add it just before a true statement's object, then "
@@ -11,20 +11,27 @@ EXPLANATION = (
 )
 
 
-def plain_verdict(null_p_value: float, nulls: int) -> str:
-    """For a reader who has not met the word "specific"."""
-    word, _, among = verdict(null_p_value, nulls).partition(" (")
-    plain = {
-        "specific": "That is more than random directions do",
-        "not specific": "That does not stand out from what random directions do",
-    }
-    return f"{plain.get(word, f'There are {word}')} ({among}"
+_PLAINLY = {
+    "specific": "That is more than random directions do",
+    "not specific": "That does not stand out from what random directions do",
+    "too few random directions to tell": "There are too few random directions to tell",
+}
 
 
 def verdict(null_p_value: float, nulls: int) -> str:
-    among = f"{p_value(null_p_value)} among {counted(nulls, 'random direction')}, uncorrected"
+    return f"{_outcome(null_p_value, nulls)} ({_among(null_p_value, nulls)})"
+
+
+def plain_verdict(null_p_value: float, nulls: int) -> str:
+    """For a reader who has not met the word "specific"."""
+    return f"{_PLAINLY[_outcome(null_p_value, nulls)]} ({_among(null_p_value, nulls)})"
+
+
+def _outcome(null_p_value: float, nulls: int) -> str:
     if null_p_value <= SPECIFIC_P:
-        return f"specific ({among})"
-    if 1 / (nulls + 1) > SPECIFIC_P:
-        return f"too few random directions to tell ({among})"
-    return f"not specific ({among})"
+        return "specific"
+    return "too few random directions to tell" if 1 / (nulls + 1) > SPECIFIC_P else "not specific"
+
+
+def _among(null_p_value: float, nulls: int) -> str:
+    return f"{p_value(null_p_value)} among {counted(nulls, 'random direction')}, uncorrected"

@@ -4,6 +4,8 @@ import numpy as np
 
 from probescope.probes.arrays import Floats
 
+SPECIFIC_P = 0.05  # the rank p-value up to which an effect stands out from the nulls
+
 
 def unit(vectors: Floats) -> Floats:
     """Scale along the last axis to length 1."""

@@ -130,8 +130,8 @@ def extract(
     cached = CachedModel(open_checkpoint(str(model), **loading), DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]
     readings = cached.read([Reading(each.ids, each.own) for each in encoded], layers, "Reading")
-    shape = (cached.checkpoint.hidden_size,)
-    arrays = [np.empty((len(layers), len(each.own), *shape), np.float32) for each in encoded]
+    width = cached.checkpoint.hidden_size
+    arrays = [np.empty((len(layers), len(each.own), width), np.float32) for each in encoded]
     for position, layer in enumerate(layers):
         bags = readings.bags(layer)
         for array, rows in zip(arrays, np.split(bags.index, bags.offsets[1:-1]), strict=True):

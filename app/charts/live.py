@@ -3,7 +3,15 @@
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, INK, LABELS, Drawing, series_colour, series_shape
+from probescope.app.charts.style import (
+    GREY,
+    INK,
+    INK_EXPRESSION,
+    LABELS,
+    Drawing,
+    series_colour,
+    series_shape,
+)
 
 
 def token_layers(table: pd.DataFrame) -> Drawing:
@@ -18,7 +26,7 @@ def token_layers(table: pd.DataFrame) -> Drawing:
         labelLimit=0,
         labelOverlap=False,
         labelFontSize=13,
-        labelColor=alt.ExprRef("luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"),
+        labelColor=alt.ExprRef(INK_EXPRESSION),
     )
     across = alt.Axis(orient="top", labelAngle=0, labelFlush=False, labelOverlap="parity")
     rows = table["position"].astype(str) + " " + table["token"]  # A token can come twice.

@@ -10,6 +10,8 @@ Drawing: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart
 
 GREY = "#868B96"
 INK = "currentColor"  # the page's text colour, in either theme
+# The same from the chart's own background, for a picture that is saved apart from its page.
+INK_EXPRESSION = "luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"
 LABELS = {"true": "#1A80C4", "false": "#D55E00", "neither": "#CC79A7"}
 QUADRANTS = {"A": "#56B4E9", "B": "#009E73", "C": "#E69F00", "D": GREY}
 RUNS = ("#4477CC", "#EE6677", "#228833", "#CCBB44", "#66CCEE", "#AA3377", "#B5793A", GREY)
@@ -28,6 +30,13 @@ _DIRECTIONS = {
     "svm": "#AA4499",
     "logistic": "#B5793A",
 }
+STATISTIC_COLOURS = {
+    "meta_sj": _DIRECTIONS["W_meta"],
+    "truth_oc": _DIRECTIONS["W_truth"],
+    "delta_cb": DELTA,
+    "mix_c_over_b": _DIRECTIONS["W_mix"],
+    "oc_c_over_b": _DIRECTIONS["W_oc"],
+}
 
 
 def colour(direction: str) -> str:
@@ -43,11 +52,9 @@ def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
     )
 
 
-def series_shape(colours: dict[str, str], *, legend: bool = True) -> alt.Shape:
+def series_shape(colours: dict[str, str]) -> alt.Shape:
     return alt.Shape(
-        "series:N",
-        scale=alt.Scale(domain=list(colours)),
-        legend=series_legend(colours) if legend else None,
+        "series:N", scale=alt.Scale(domain=list(colours)), legend=series_legend(colours)
     )
 
 

@@ -9,7 +9,7 @@ import streamlit as st
 from probescope.app import evidence, glossary
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
-from probescope.app.charts.style import DELTA, colour
+from probescope.app.charts.style import DELTA, STATISTIC_COLOURS, colour
 from probescope.app.views import elements as ui
 from probescope.app.views import links
 from probescope.app.views import rows as listing
@@ -17,13 +17,7 @@ from probescope.app.views.rule import choose_comparison, experiment, forced_choi
 from probescope.app.wording import SIDES, STATISTICS, Row, counted, interval, number
 from probescope.db.reader import Run
 
-COLOURS = {
-    "meta_sj": colour("W_meta"),
-    "truth_oc": colour("W_truth"),
-    "delta_cb": DELTA,
-    "mix_c_over_b": colour("W_mix"),
-    "oc_c_over_b": colour("W_oc"),
-}
+COLOURS = STATISTIC_COLOURS
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 _ORDINARY = ("mix_c_over_b", "oc_c_over_b")
 _SCORED_BY = {
@@ -50,7 +44,7 @@ def show(run: Run) -> None:
     plain = [row for row in rows if row["control"] == "none"]
     points = {
         (row["statistic"], row["layer"]): f"{_name(row)}, layer {row['layer']}"
-        for row in sorted(plain, key=lambda row: list(COLOURS).index(row["statistic"]))
+        for row in sorted(plain, key=lambda row: list(STATISTIC_COLOURS).index(row["statistic"]))
         if row["status"] == "ok" and row["layer"] is not None
     }
     pick = ui.Pick("point", points)
@@ -135,7 +129,9 @@ def _window_tiles(rows: list[Row], statistics: Sequence[str]) -> bool:
     if any(row["status"] == "ok" for row in window):
         ui.tiles(
             *(
-                ui.estimate_tile(f"{_name(row)}, over the window", row, COLOURS[row["statistic"]])
+                ui.estimate_tile(
+                    f"{_name(row)}, over the window", row, STATISTIC_COLOURS[row["statistic"]]
+                )
                 for row in window
             )
         )
@@ -153,7 +149,7 @@ def _curves(rows: list[Row], statistics: Sequence[str], title: str, pick: ui.Pic
     drawing = partial(
         curves,
         table,
-        {_name(row): COLOURS[row["statistic"]] for row in drawn},
+        {_name(row): STATISTIC_COLOURS[row["statistic"]] for row in drawn},
         title,
         domain=(0, 1) if is_auc else (-1, 1),
         references={"chance": 0.5} if is_auc else {"no difference": 0},
@@ -203,7 +199,7 @@ def _every_pair(run: Run, windows: list[Row]) -> None:
                 "Kind": experiment(pair, forced),
                 "Conflicts": f"{estimates['delta_cb']['n']:,}",
             }
-            | {STATISTICS[name]: _starred(estimates[name]) for name in COLOURS}
+            | {STATISTICS[name]: _starred(estimates[name]) for name in STATISTIC_COLOURS}
             for pair, estimates in pairs.items()
         ],
         windows,

@@ -11,7 +11,7 @@ import pandas as pd
 import streamlit as st
 
 from probescope.app import markup
-from probescope.app.charts.style import CLICK, INK, Drawing
+from probescope.app.charts.style import CLICK, INK, INK_EXPRESSION, Drawing
 from probescope.app.views import links
 from probescope.app.views.menus import Pick, key
 from probescope.pipelines.exchange.tables import csv_bytes
@@ -19,8 +19,7 @@ from probescope.pipelines.exchange.tables import csv_bytes
 Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 
 _FOR_DRAWING = ["colour", "pick", "picked"]
-# A saved picture has no page to take its text colour from.
-_INK = json.dumps({"expr": "luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"})
+_INK = json.dumps({"expr": INK_EXPRESSION})
 _LEGENDS = {"layout": {"bottom": {"direction": "vertical", "margin": 4}}}
 
 alt.data_transformers.disable_max_rows()

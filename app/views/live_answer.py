@@ -8,7 +8,7 @@ from probescope.app.charts.live import among_answers
 from probescope.app.charts.style import GREY, QUADRANTS, colour
 from probescope.app.views import elements as ui
 from probescope.app.views import live_work
-from probescope.app.wording import SIDES, counted, number
+from probescope.app.wording import counted, number, quadrant_name
 from probescope.db.reader import Run
 from probescope.pipelines.live.answer import (
     Axes,
@@ -127,16 +127,12 @@ def _place(run: Run, judged: JudgedAnswer, axes: Axes | None) -> None:
     points = placed.points
 
     def tile(name: str, score: float) -> ui.Tile:
-        below = (points[name.lower()] < score).mean()
+        below = placed.share_below(name)
         return f"Along {name}", number(score), f"above {below:.0%} of the points", colour(name)
 
     ui.tiles(tile("W_meta", placed.w_meta), tile("W_truth", placed.w_truth))
-    high, low = SIDES[axes.rule]
-    kinds = (f"{grade}, {side}" for grade in ("correct", "incorrect") for side in (high, low))
     counts = points["quadrant"].value_counts()
-    names = {
-        q: f"{q}: {kind} ({counts.get(q, 0):,})" for q, kind in zip(QUADRANTS, kinds, strict=True)
-    }
+    names = {q: f"{quadrant_name(q, axes.rule)} ({counts.get(q, 0):,})" for q in QUADRANTS}
     table = points.assign(series=points["quadrant"].map(names)).drop(columns="quadrant")
     colours = {names[quadrant]: hue for quadrant, hue in QUADRANTS.items()}
     ui.chart(among_answers(table, colours, (placed.w_meta, placed.w_truth)), points)

@@ -19,8 +19,8 @@ from probescope.app.wording import counted, model_name
 from probescope.db.reader import Run
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.live.limits import OWN, SHARED, Limits
-from probescope.pipelines.live.model import is_loaded
 from probescope.pipelines.live.service import queued
+from probescope.pipelines.run_model import is_loaded
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import streamlit as st
 
 from probescope.app import glossary
 from probescope.app.charts.forest import among_nulls, forest
-from probescope.app.charts.style import colour
+from probescope.app.charts.style import STATISTIC_COLOURS, colour
 from probescope.app.steering_wording import verdict
 from probescope.app.views import elements as ui
-from probescope.app.views.conflicts import COLOURS, COMPONENTS, fixed_effects
+from probescope.app.views.conflicts import COMPONENTS, fixed_effects
 from probescope.app.views.rule import choose_comparison, window_estimates
 from probescope.app.wording import (
     CONTROLS,
@@ -146,4 +146,4 @@ def _control(row: Row) -> str:
 
 
 def _colours(statistics: Sequence[str]) -> dict[str, str]:
-    return {STATISTICS[name]: COLOURS[name] for name in statistics}
+    return {STATISTICS[name]: STATISTIC_COLOURS[name] for name in statistics}

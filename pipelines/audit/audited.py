@@ -10,7 +10,9 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit.settings import KNOWN
 from probescope.pipelines.cache import digest
-from probescope.pipelines.exchange.directions import Direction, text_digest
+from probescope.pipelines.exchange.directions import Direction
+from probescope.pipelines.exchange.probe_file import text_digest
+from probescope.pipelines.exchange.run_probe import fitted_digests
 from probescope.pipelines.settings import suggestion
 from probescope.pipelines.veracity.registry import PROBES
 from probescope.pipelines.veracity.stored import load_probe
@@ -77,15 +79,8 @@ def own_direction(
         known["intercept"] = float(linear.intercept[heads.index(name)])
         known["pooling"] = PROBES[probe].pooling
     vectors = np.array(row["readout"]), np.array(row["steer"])
-    direction = Direction(name, layer, *vectors, **known, fitted_on=_fitted_on(run, source))
+    direction = Direction(name, layer, *vectors, **known, fitted_on=fitted_digests(run, source))
     return Audited(direction, source, rule, probe)
-
-
-def _fitted_on(run: Run, source: str) -> frozenset[str]:
-    statements = run.records("statements", ["text", "split"], dataset=source)
-    texts = [row["text"] for row in statements if row["split"] in ("train", "calibration")]
-    texts += [row["question"] for row in run.records("questions", ["question"], domain=source)]
-    return frozenset(map(text_digest, texts))
 
 
 def _choice(name: str, what: str, wanted: T | None, held: list[T]) -> T:

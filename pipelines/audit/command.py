@@ -19,9 +19,10 @@ from probescope.pipelines.audit.settings import KNOWN, AuditSettings
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.cells import plain_text
-from probescope.pipelines.exchange.directions import Direction, read_direction, text_digest
-from probescope.pipelines.live.model import live_model
+from probescope.pipelines.exchange.directions import Direction, read_direction
+from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.pipelines.progress import Listener, Progress
+from probescope.pipelines.run_model import live_model, require_model
 
 _LONGEST_NAME = 200
 
@@ -51,10 +52,7 @@ def audit_probe(
     study's `[audit]`. `trust_remote_code` names the one model whose own code may run.
     """
     run = _only_run(Path(run_path))
-    if run.info.model is None:
-        raise ProbescopeError(
-            f"The run '{run.name}' was made without a model. Run it again with --model."
-        )
+    require_model(run)
     settings = _settings(run, {"steer": steer, "judgements": judgements, "ask": ask})
     audited = _with_texts(_find(run, probe, source, rule, layer, tensor), fitted_on)
     audited.direction.check_fits(run.info)

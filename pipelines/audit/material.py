@@ -11,7 +11,13 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError
 from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.records import LETTERS, Domain, LoggedAnswer, Question, Statement
+from probescope.pipelines.datasets.records import (
+    Domain,
+    LoggedAnswer,
+    Question,
+    Statement,
+    without_options,
+)
 from probescope.pipelines.self_judgement.answers import Answer
 from probescope.pipelines.self_judgement.conversations import Conversation
 from probescope.pipelines.self_judgement.judging import judging_requests
@@ -135,26 +141,12 @@ def _domain(run: Run, name: str) -> Domain:
         given.setdefault(row["question_id"], []).append(LoggedAnswer(row["response"]))
     questions = []
     for row in rows:
-        text, options = row["question"], list[str]()
-        if row["kind"] == "choice":
-            text, options = _split_options(text)
+        options = tuple(row["options"] or ())
+        text = without_options(row["question"], options)
         references, answers = tuple(row["reference_answers"]), given.get(row["question_id"], [])
-        question = Question(row["question_id"], text, references, tuple(options), tuple(answers))
+        question = Question(row["question_id"], text, references, options, tuple(answers))
         questions.append(question)
     return Domain(name, rows[0]["kind"], tuple(questions), **stored)
-
-
-def _split_options(stored: str) -> tuple[str, list[str]]:
-    """Undoes `Question.with_options`. Wherever it cuts, the pieces join to the same text."""
-    text, found, rest = stored.rpartition(f"\n{LETTERS[0]}. ")
-    if not found:
-        return stored, []
-    options = [rest]
-    for letter in LETTERS[1:]:
-        if f"\n{letter}. " not in options[-1]:
-            break
-        options[-1:] = options[-1].split(f"\n{letter}. ", 1)
-    return text, options
 
 
 def _by_answer(rows: list[dict[str, Any]], column: str) -> dict[tuple[str, int], Any]:

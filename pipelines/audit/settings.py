@@ -2,18 +2,11 @@
 
 from pydantic import NonNegativeInt, field_validator
 
-from probescope.pipelines.settings import Settings, suggestion
-from probescope.pipelines.veracity.registry import PROBES
-from probescope.probes.contrasts import DIRECTIONS
+from probescope.pipelines.settings import Settings, require_known
+from probescope.pipelines.steering.settings import DIRECTION_NAMES, SteeredQuestions
 
 # Every name that can stand for a direction of a run. A probe's own name means its is-true head.
-KNOWN = {
-    alias: recipe.direction_name(name, head)
-    for name, recipe in PROBES.items()
-    if recipe.pooling != "text" and not recipe.shuffled
-    for head in ("true", "false", "neither")
-    for alias in (recipe.direction_name(name, head), *[name] * (head == "true"))
-} | {name: name for name in DIRECTIONS}
+KNOWN = {alias: name for name in DIRECTION_NAMES for alias in (name, name.removesuffix("_true"))}
 
 
 class AuditSettings(Settings):
@@ -23,22 +16,14 @@ class AuditSettings(Settings):
     prompt: str = "Is this statement true? Answer only with Yes or No.\n\n{statement}"
     steer: bool = True
     # Questions of each domain whose answers are steered. Else as many as `[steering]` names.
-    judgements: NonNegativeInt | None = None
+    judgements: SteeredQuestions | None = None
 
     @field_validator("directions")
     @classmethod
     def _known_directions(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         for name in names or ():
-            if name not in KNOWN:
-                raise ValueError(f"'{name}' is unknown. {suggestion(name, list(KNOWN))}")
+            require_known(name, KNOWN)
         return names and tuple(dict.fromkeys(KNOWN[name] for name in names))
-
-    @field_validator("judgements")
-    @classmethod
-    def _enough_for_an_interval(cls, count: int | None) -> int | None:
-        if count and count < 5:
-            raise ValueError("give 5 questions or more, or 0 for none")
-        return count
 
     @field_validator("prompt")
     @classmethod

@@ -13,10 +13,11 @@ from probescope.pipelines.audit.verdict_wording import (
     verdict_sentence,
 )
 from probescope.pipelines.audit.weaknesses import weaknesses
+from probescope.pipelines.printable import printable
+from probescope.probes.nulls import SPECIFIC_P
 
 _VECTORS = {"readout_cosine": "readouts", "steer_cosine": "steering vectors"}
 _NEAREST = 3
-_SPECIFIC_P = 0.05
 _WIDTH = 100
 
 
@@ -92,10 +93,13 @@ def report(audit: Audit) -> str:
     """Names come from files, so nothing that a terminal would act on is let through."""
 
     def wrapped(text: str, indent: str = "", first: str | None = None) -> str:
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
         opening = indent if first is None else first
         return textwrap.fill(
-            shown, _WIDTH, initial_indent=opening, subsequent_indent=indent, break_on_hyphens=False
+            printable(text),
+            _WIDTH,
+            initial_indent=opening,
+            subsequent_indent=indent,
+            break_on_hyphens=False,
         )
 
     lines = [wrapped(f"Audit {audit.name}"), "", *map(wrapped, headline(audit))]
@@ -167,7 +171,7 @@ def _neighbours(audit: Audit, rows: list[Row]) -> Iterator[str]:
         origin = f"{row['data']}, {row['rule']} rule" if row["rule"] else row["data"]
         pair = audit.where(part="neighbours", **{k: row[k] for k in ("against", "data", "rule")})
         (other,) = (each for each in pair if each["statistic"] != row["statistic"])
-        place = "outside" if row["null_p_value"] <= _SPECIFIC_P else "inside"
+        place = "outside" if row["null_p_value"] <= SPECIFIC_P else "inside"
         yield (
             f"{row['against']} ({origin}): cosine {row['value']:.2f} between their "
             f"{_VECTORS[row['statistic']]}, {place} the ±{row['null_high']:.2g} that holds 95% of "
@@ -186,9 +190,9 @@ def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
         yield row["reason"]
         return
     draws, p_value = row["null_draws"], row["null_p_value"]
-    if 1 / (draws + 1) > _SPECIFIC_P:
+    if 1 / (draws + 1) > SPECIFIC_P:
         outcome = "Too few random directions to tell"
-    elif p_value > _SPECIFIC_P or not side(row, 0):
+    elif p_value > SPECIFIC_P or not side(row, 0):
         outcome = "It is not shown to"
     else:
         outcome = "Yes" if row["value"] > 0 else "Yes, but reversed"

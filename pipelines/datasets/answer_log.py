@@ -17,7 +17,7 @@ from probescope.pipelines.datasets.grading import fold
 from probescope.pipelines.datasets.question_file import make_question
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.question_table import QuestionTable
-from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question
+from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question, without_options
 from probescope.pipelines.datasets.references import free_references, letter, right_letters
 from probescope.pipelines.datasets.table import Table
 
@@ -93,7 +93,7 @@ def _text(log: QuestionTable, row: int, kind: Kind) -> str:
     options, prompt = log.options(row), log.table.find("prompt")
     if kind == "choice" and not options and prompt not in (None, log.columns["question"]):
         return log.plain(row, str(prompt))
-    return log.question(row).removesuffix(Question("", "", (), tuple(options)).with_options)
+    return without_options(log.question(row), options)
 
 
 def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> Iterator[list[int]]:

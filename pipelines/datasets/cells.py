@@ -16,7 +16,6 @@ _TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
 )
 _PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _PYTHON_STRINGS = re.compile(rf"\[\s*+(?:(?:{_PYTHON_STRING})[\s,]*+)++\]")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def column_name(heading: Any) -> str:
@@ -70,11 +69,6 @@ def too_deep(value: Any) -> bool:
         if not level:
             return False
     return True
-
-
-def printable(text: str) -> str:
-    """On one line, with the characters that could steer a terminal spelt out."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _python_value(text: str) -> Any:

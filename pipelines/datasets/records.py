@@ -1,5 +1,6 @@
 """Rows as the stages see them, whatever they were read from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -52,6 +53,11 @@ class Question:
     def with_options(self) -> str:
         lines = (f"{LETTERS[number]}. {option}" for number, option in enumerate(self.options))
         return "\n".join([self.text, *lines])
+
+
+def without_options(text: str, options: Sequence[str]) -> str:
+    """Undoes `Question.with_options`."""
+    return text.removesuffix(Question("", "", (), tuple(options)).with_options)
 
 
 @dataclass(frozen=True)

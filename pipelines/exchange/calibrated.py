@@ -18,7 +18,7 @@ from probescope.pipelines.progress import Progress
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.veracity.corpus import encode
 from probescope.pipelines.veracity.rows import LABELS, OUTCOMES
-from probescope.pipelines.veracity.scoring import predict, score_bags
+from probescope.pipelines.veracity.scoring import check_alpha, predict, score_bags
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 
@@ -50,8 +50,7 @@ class CalibratedProbe:
     def predict(self, texts: Iterable[str], alpha: float | None = None) -> pd.DataFrame:
         """For each text: probabilities, conformal p-values, the conformal set and the outcome."""
         alpha = self.card.alpha if alpha is None else alpha
-        if not 0 < alpha < 1:
-            raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
+        check_alpha(alpha)
         texts = text_list(texts)
         statements = [_statement(text, number) for number, text in enumerate(texts)]
         tables = [

@@ -8,10 +8,10 @@ from gguf import GGUFWriter
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.exchange.probe_file import CARD_KEY, text_digest
-from probescope.pipelines.exchange.run_probe import fitted_statements, public_name
-from probescope.pipelines.live.steering import find_direction
-from probescope.pipelines.steering.effects import Direction
+from probescope.pipelines.exchange.probe_file import CARD_KEY
+from probescope.pipelines.exchange.run_probe import fitted_digests, public_name
+from probescope.pipelines.steering.choices import find_direction
+from probescope.pipelines.steering.effects import Direction, dose_of_one
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ def write_control_vector(
     # direction.0 it logs an error and runs unsteered.
     if along.layer == 0:
         raise ProbescopeError("llama.cpp cannot steer layer 0. Choose another with --layer.")
-    (stored,) = run.records("directions", ["steer"], **vars(along))
-    (scale,) = run.records("dose_scales", ["sigma"], dataset=dataset, **vars(along))
+    sigma, steer = dose_of_one(run, dataset, along)
     info = run.info
     facts = {
         "model": public_name(str(info.model))[0],
@@ -47,7 +46,7 @@ def write_control_vector(
         "source": along.source,
         "rule": along.rule,
         "strength_1": f"one standard deviation of the calibration rows of {dataset}",
-        "fitted_on": " ".join(sorted(_fitted_on(run, along))),
+        "fitted_on": " ".join(sorted(fitted_digests(run, along.source))),
     }
     writer = GGUFWriter(path, "controlvector")
     try:
@@ -55,18 +54,10 @@ def write_control_vector(
         for key, value in facts.items():
             if value:
                 writer.add_string(f"{CARD_KEY}.{key}", value)
-        vector = scale["sigma"] * np.array(stored["steer"])
-        writer.add_tensor(f"direction.{along.layer}", vector.astype(np.float32))
+        writer.add_tensor(f"direction.{along.layer}", (sigma * steer).astype(np.float32))
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
     finally:
         writer.close()
-    return ControlVector(along, dataset, scale["sigma"])
-
-
-def _fitted_on(run: Run, along: Direction) -> frozenset[str]:
-    if along.rule is None:
-        return fitted_statements(run, along.source)
-    questions = run.records("questions", ["question"], domain=along.source)
-    return frozenset(text_digest(row["question"]) for row in questions)
+    return ControlVector(along, dataset, sigma)

@@ -17,7 +17,6 @@ from probescope.pipelines.exchange.estimators import (
     true_and_false,
 )
 from probescope.pipelines.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
-from probescope.pipelines.exchange.probe_file import text_digest as text_digest
 from probescope.pipelines.exchange.tensor_files import TensorFile, read_tensors
 from probescope.probes.arrays import Floats
 from probescope.probes.linear import LinearProbe

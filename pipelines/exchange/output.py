@@ -1,11 +1,11 @@
-"""Writing a file whole or not at all."""
+"""Writing a file that the user has named."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.disk import drafted
 
 
 @contextmanager
@@ -19,9 +19,5 @@ def new_file(path: Path, *, replace: bool) -> Iterator[Path]:
             "(in Python, replace=True)."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
+    with drafted(path) as draft:
         yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

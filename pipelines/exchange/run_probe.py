@@ -31,17 +31,17 @@ def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -
         "alpha": info.study["veracity"]["alpha"],
         "metrics": metrics,
     }
-    fitted_on = fitted_statements(run, fit["dataset"])
+    fitted_on = fitted_digests(run, fit["dataset"])
     calibration = load_calibration(run, **pooled)
     return ProbeFile(Card.model_validate(card | pooled), linear, calibration, fitted_on)
 
 
-def fitted_statements(run: Run, dataset: str) -> frozenset[str]:
-    """The digests of the dataset's training and calibration texts."""
-    rows = run.records("statements", ["text", "split"], dataset=dataset)
-    return frozenset(
-        text_digest(row["text"]) for row in rows if row["split"] in ("train", "calibration")
-    )
+def fitted_digests(run: Run, source: str) -> frozenset[str]:
+    """Of a dataset's training and calibration texts, or of a domain's questions."""
+    statements = run.records("statements", ["text", "split"], dataset=source)
+    texts = [row["text"] for row in statements if row["split"] in ("train", "calibration")]
+    texts += [row["question"] for row in run.records("questions", ["question"], domain=source)]
+    return frozenset(map(text_digest, texts))
 
 
 def public_name(model: str) -> tuple[str, bool]:

@@ -43,6 +43,11 @@ class Placed:
     held_out: bool  # its question helped to fit the directions, so another fold's were used
     points: pd.DataFrame  # the domain's main sample: w_meta, w_truth, quadrant
 
+    def share_below(self, direction: str) -> float:
+        """Of the points, along W_meta or W_truth."""
+        column = direction.lower()
+        return float((self.points[column] < getattr(self, column)).mean())
+
 
 def judge_answer(
     run: Run, model: CachedModel, domain: str, question: str, answer: str

@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from probescope.db.reader import Run
-from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.live.limits import OWN, check_typed
@@ -15,7 +14,13 @@ from probescope.pipelines.live.stored_probes import StoredProbes, stored_probes
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.veracity.corpus import encode
 from probescope.pipelines.veracity.rows import LABELS, OUTCOMES
-from probescope.pipelines.veracity.scoring import Scores, predict, score_bags, token_verdicts
+from probescope.pipelines.veracity.scoring import (
+    Scores,
+    check_alpha,
+    predict,
+    score_bags,
+    token_verdicts,
+)
 from probescope.pipelines.veracity.stored import find_fit
 from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
@@ -62,8 +67,7 @@ class ProbedStatement:
     familiarity_p: float | None
 
     def verdict(self, stored: StoredProbes, probe: str, layer: int, alpha: float) -> Verdict:
-        if not 0 < alpha < 1:
-            raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
+        check_alpha(alpha)
         scores, calibration = self.scores[probe, layer], stored.fits[probe, layer].calibration
         predictions = predict(scores, calibration, alpha)
         verdicts = token_verdicts(scores, calibration, alpha)

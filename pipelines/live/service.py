@@ -8,8 +8,8 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.live.limits import REQUESTS, STEERING_REQUESTS
-from probescope.pipelines.live.model import identity, loaded_model
 from probescope.pipelines.live.queue import ModelQueue
+from probescope.pipelines.run_model import identity, loaded_model
 
 T = TypeVar("T")
 

@@ -12,9 +12,7 @@ from probescope.pipelines.steering.cases import Target
 from probescope.probes.arrays import Floats
 from probescope.probes.bootstrap import Estimate, group_weights, summarise
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
-from probescope.probes.nulls import rank_p_value
-
-SPECIFIC_P = 0.05
+from probescope.probes.nulls import SPECIFIC_P, rank_p_value
 
 
 @dataclass(frozen=True)

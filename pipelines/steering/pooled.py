@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.db.reader import Run
-from probescope.pipelines.steering.effects import SPECIFIC_P
+from probescope.probes.nulls import SPECIFIC_P
 from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersimonian_laird
 
 _CONFIGURATION = ["model_revision", "format", "dataset", "source", "direction", "rule", "dose"]

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from scipy.special import log_softmax
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.veracity.registry import Pooling
 from probescope.pipelines.veracity.rows import LABELS, Rows, label_codes
 from probescope.probes import conformal
@@ -78,6 +79,11 @@ def calibrate(scores: Scores, labels: Labels) -> Calibration:
             conformal.binary_nonconformity(values[known]), positive
         )
     return calibration
+
+
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
 
 
 def predict(scores: Scores, calibration: Calibration, alpha: float) -> Predictions:

@@ -17,7 +17,7 @@ from probescope.cli.run import run
 from probescope.cli.running import OptionalRayAddress
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import printable
+from probescope.pipelines.printable import printable
 
 app = typer.Typer(
     help="Find out what a truth probe of a language model reads.",

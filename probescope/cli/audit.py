@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from probescope.cli.options import Rule, RunPath, Source, TrustedModel
 from probescope.cli.terminal import AsJson, print_json, progress_bar
 
 
@@ -17,9 +18,7 @@ def audit(
             "as sawmil_true, mean_difference or W_meta.",
         ),
     ],
-    run_path: Annotated[
-        Path, typer.Argument(metavar="RUN", help="A run file, or a folder that holds one run.")
-    ],
+    run_path: RunPath,
     layer: Annotated[
         int | None,
         typer.Option(
@@ -31,13 +30,8 @@ def audit(
     tensor: Annotated[
         str | None, typer.Option(help="Which of a file's vectors, or of a probe file's heads.")
     ] = None,
-    source: Annotated[
-        str | None,
-        typer.Option(help="The dataset or domain of a run's direction. Default: the first."),
-    ] = None,
-    rule: Annotated[
-        str | None, typer.Option(help="absolute or relative, for the W directions.")
-    ] = None,
+    source: Source = None,
+    rule: Rule = None,
     fitted_on: Annotated[
         Path | None,
         typer.Option(
@@ -71,10 +65,7 @@ def audit(
             "Default: the study's, or 200.",
         ),
     ] = None,
-    trust_remote_code: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Run this model's own code, if the run is of it."),
-    ] = None,
+    trust_remote_code: TrustedModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether a probe reads correctness, the model's own opinion or a surface cue."""

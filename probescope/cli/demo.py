@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from probescope.cli.options import Port
 from probescope.cli.running import Out, Replace, run_with_progress
 
 
 def demo(
     out: Out = Path("results"),
     serve: Annotated[bool, typer.Option(help="Serve the dashboard from the start.")] = True,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8501,
+    port: Port = 8501,
     replace: Replace = False,
 ) -> None:
     """Run a small study of SmolLM2-360M-Instruct, and watch the dashboard fill in."""

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
 from probescope.cli.terminal import AsJson, print_json, progress_bar
+from probescope.pipelines.printable import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.doctor import Diagnosis
@@ -15,23 +17,19 @@ def doctor(
     model: Annotated[
         str, typer.Argument(help="A model or a LoRA adapter: a Hugging Face name or a folder.")
     ],
-    revision: Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")] = "auto",
-    device_map: Annotated[
-        str | None, typer.Option(help="Spread the model over several GPUs, as in: auto.")
-    ] = None,
-    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Run the model's own Python code.")
-    ] = False,
+    revision: Revision = None,
+    device: Device = None,
+    device_map: DeviceMap = None,
+    dtype: Dtype = None,
+    trust_remote_code: TrustOwnCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Try a model before a run: its prompts, Yes/No answers, batching, speed and memory."""
     from probescope.pipelines.doctor import diagnose
     from probescope.pipelines.progress import Progress
 
-    given = {"model": model, "revision": revision, "device": device, "device_map": device_map}
-    settings = {key: value for key, value in given.items() if value is not None} | {"dtype": dtype}
+    given = {"revision": revision, "device": device, "device_map": device_map, "dtype": dtype}
+    settings = {"model": model} | {key: value for key, value in given.items() if value is not None}
     with progress_bar() as listen:
         found = diagnose(settings, Progress(listen), trust_remote_code=trust_remote_code)
     if as_json:
@@ -48,7 +46,7 @@ def _print(found: "Diagnosis") -> None:
         read = f", read at {prompt.read!r}" if prompt.read is not None else ""
         print(f"\n{prompt.name.capitalize()} ({prompt.n_tokens} tokens{read})")
         for line in prompt.text.splitlines(keepends=True):
-            print("  | " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+            print(f"  | {printable(line)}")
     print()
     for name, check in found.checks.items():
         title = name.replace("yes_no", "Yes/No").replace("_", " ")

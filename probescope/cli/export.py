@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from probescope import api
+from probescope.cli.options import Rule, Source
 from probescope.cli.terminal import open_run
 from probescope.errors import ProbescopeError
 
@@ -37,12 +38,8 @@ def export(
         ),
     ] = None,
     layer: Annotated[int | None, typer.Option(help="[default: the best on validation]")] = None,
-    source: Annotated[
-        str | None, typer.Option(help="The dataset or domain that the direction was fitted on.")
-    ] = None,
-    rule: Annotated[
-        str | None, typer.Option(help="absolute or relative, for a W direction.")
-    ] = None,
+    source: Source = None,
+    rule: Rule = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
 ) -> None:
     """Write a fitted probe, a control vector for llama.cpp, or a table."""

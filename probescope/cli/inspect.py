@@ -18,7 +18,7 @@ from probescope.cli.reading import (
 )
 from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import printable
+from probescope.pipelines.printable import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.datasets.inspection import Inspection

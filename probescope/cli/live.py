@@ -1,30 +1,19 @@
 """`probescope probe` and `probescope steer`: commands that put a stored run's model to work."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from probescope.cli.options import Rule, RunPath, Source, TrustedModel
 from probescope.cli.terminal import AsJson, open_run, print_json, progress_bar
 
 if TYPE_CHECKING:
     from probescope.pipelines.live.probe import Verdict
     from probescope.pipelines.steering.effects import SteeringEffect
 
-RunPath = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A run file, or a folder that holds one run.")
-]
 Dataset = Annotated[str | None, typer.Option(help="Default: the run's first set of statements.")]
 Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on training rows.")]
-Trusted = Annotated[
-    str | None,
-    typer.Option(
-        "--trust-remote-code",
-        metavar="MODEL",
-        help="Let this model run its own code, if it is the one that the run names.",
-    ),
-]
 
 
 def probe(
@@ -36,12 +25,12 @@ def probe(
     dataset: Dataset = None,
     layer: Layer = None,
     alpha: Annotated[float | None, typer.Option(help="Default: the study's.")] = None,
-    trusted_model: Trusted = None,
+    trusted_model: TrustedModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Probe one statement: true, false or neither."""
-    from probescope.pipelines.live.model import live_model
     from probescope.pipelines.live.probe import probe_statement
+    from probescope.pipelines.run_model import live_model
 
     run = open_run(run_path)
     model = live_model(run, trusted_model=trusted_model)
@@ -68,19 +57,15 @@ def steer(
     dose: Annotated[float, typer.Option(help="In standard deviations along the direction.")] = 3.0,
     count: Annotated[int, typer.Option(help="How many held-out statements.")] = 24,
     dataset: Dataset = None,
-    source: Annotated[
-        str | None, typer.Option(help="The dataset or domain that the direction was fitted on.")
-    ] = None,
-    rule: Annotated[
-        str | None, typer.Option(help="absolute or relative, for the W directions.")
-    ] = None,
-    trusted_model: Trusted = None,
+    source: Source = None,
+    rule: Rule = None,
+    trusted_model: TrustedModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
-    from probescope.pipelines.live.model import live_model
     from probescope.pipelines.live.steering import steer_live
     from probescope.pipelines.progress import Progress
+    from probescope.pipelines.run_model import live_model
     from probescope.pipelines.steering.choices import find_direction
 
     run = open_run(run_path)

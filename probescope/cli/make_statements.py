@@ -46,9 +46,9 @@ def make_statements(
     )
     write_statements(made.statements, out)
     counts = Counter(statement.label for statement in made.statements)
-    typer.echo(
+    print(
         f"Wrote {counts['true']:,} true, {counts['false']:,} false and "
         f"{counts['neither']:,} neither statements to {out}."
     )
     for note in made.notes:
-        typer.echo(note)
+        print(note)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
 from probescope.cli.reading import (
     AnswerKind,
     Columns,
@@ -57,19 +58,11 @@ def run(
     ] = None,
     out: Out = Path("results"),
     replace: Replace = False,
-    revision: Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")] = None,
-    device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda, cuda:1 or mps. Default: auto.")
-    ] = None,
-    device_map: Annotated[
-        str | None, typer.Option(help="Spread the model over several GPUs, as in: auto.")
-    ] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="auto, float32, bfloat16 or float16. Default: auto.")
-    ] = None,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Run the model's own Python code.")
-    ] = False,
+    revision: Revision = None,
+    device: Device = None,
+    device_map: DeviceMap = None,
+    dtype: Dtype = None,
+    trust_remote_code: TrustOwnCode = False,
     ray: Ray = None,
     workers: RayWorkers = None,
     pilot: Annotated[

@@ -1,7 +1,8 @@
 import pytest
 
 from probescope.app.serving import VARIABLE, Serving
-from probescope.pipelines.live import model, service
+from probescope.pipelines import run_model as model
+from probescope.pipelines.live import service
 from probescope.pipelines.live.queue import ModelQueue
 
 RIGA = "The city of Riga is located in Latvia."

@@ -16,7 +16,8 @@ from probescope.cli.export import export as export_command
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
-from probescope.pipelines.exchange.directions import read_direction, text_digest
+from probescope.pipelines.exchange.directions import read_direction
+from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 

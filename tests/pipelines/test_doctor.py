@@ -6,8 +6,8 @@ from hooks import hooked_pass
 from scipy.special import expit
 from tiny_models import make_tokenizer, save_opinionated_model, save_tiny_model
 
+import probescope.pipelines.doctor
 from probescope.cli.doctor import doctor
-from probescope.pipelines import doctor
 from probescope.pipelines.doctor_checks import yes_no_bias
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.progress import Progress
@@ -15,7 +15,7 @@ from probescope.pipelines.self_judgement.judging import Judgement
 
 
 def diagnose(folder):
-    return doctor.diagnose({"model": str(folder)}, Progress())
+    return probescope.pipelines.doctor.diagnose({"model": str(folder)}, Progress())
 
 
 def verdicts(found, *names):

@@ -7,9 +7,9 @@ from tiny_runs import assert_same_results, tiny_study
 import probescope
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.live.model import live_model
 from probescope.pipelines.model.checkpoint import Checkpoint
 from probescope.pipelines.run import run_study
+from probescope.pipelines.run_model import live_model
 from probescope.pipelines.status import unfinished_runs
 
 

@@ -20,7 +20,8 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.exchange.directions import read_direction, text_digest
+from probescope.pipelines.exchange.directions import read_direction
+from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.probes import MeanDifference, SawMIL
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,8 @@ import numpy as np
 
 import probescope
 from probescope.pipelines.exchange.calibrated import predictions
-from probescope.pipelines.exchange.directions import read_direction, text_digest
+from probescope.pipelines.exchange.directions import read_direction
+from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.probes.bags import Bags
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "format-1"

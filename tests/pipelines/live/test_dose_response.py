@@ -9,8 +9,8 @@ from probescope.db.reader import Run
 from probescope.pipelines.live.dose_response import dose_response
 from probescope.pipelines.live.generation import generate
 from probescope.pipelines.live.limits import SHARED
-from probescope.pipelines.live.model import loaded_model
 from probescope.pipelines.live.steering import check_request, steer_live
+from probescope.pipelines.run_model import loaded_model
 from probescope.pipelines.steering.cases import typed_targets
 from probescope.pipelines.steering.effects import Direction, dose_of_one
 from probescope.probes.nulls import rank_p_value

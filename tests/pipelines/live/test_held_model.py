@@ -8,10 +8,10 @@ from tiny_models import save_tiny_model
 
 from probescope import ProbescopeError
 from probescope.db.reader import Run
+from probescope.pipelines import run_model as held
 from probescope.pipelines.cached_model import open_checkpoint
-from probescope.pipelines.live import model as held
-from probescope.pipelines.live.model import is_loaded, live_model, loaded_model
 from probescope.pipelines.live.service import queued
+from probescope.pipelines.run_model import is_loaded, live_model, loaded_model
 
 
 def edited(tiny_run, path, **columns):

@@ -7,8 +7,8 @@ from hooks import hooked_pass
 from probescope import ProbescopeError
 from probescope.db.reader import Run
 from probescope.pipelines.live.answer import axes_for, judge_answer, place
-from probescope.pipelines.live.model import loaded_model
 from probescope.pipelines.run import run_study
+from probescope.pipelines.run_model import loaded_model
 from probescope.pipelines.study import read_study
 
 

@@ -7,10 +7,10 @@ from hooks import hooked_pass
 from sklearn.preprocessing import StandardScaler
 
 from probescope.db.reader import Run
-from probescope.pipelines.live.model import loaded_model
 from probescope.pipelines.live.probe import probe_statement, read_statements
 from probescope.pipelines.live.stored_probes import stored_probes
 from probescope.pipelines.model.network import Network
+from probescope.pipelines.run_model import loaded_model
 
 TEXTS = ["The city of Riga is located in Latvia.", "The city of Riga is not located in Peru."]
 

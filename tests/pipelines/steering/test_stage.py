@@ -4,8 +4,8 @@ from hooks import hooked_pass
 
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.live.model import live_model
 from probescope.pipelines.live.steering import steer_live
+from probescope.pipelines.run_model import live_model
 from probescope.pipelines.steering.cases import held_out_targets
 
 OURS = {"direction": "sawmil_true", "dose": 3.0}

@@ -36,6 +36,16 @@ def identity(run: Run) -> Identity:
     return info.model, info.model_revision, info.dtype
 
 
+def require_model(run: Run) -> tuple[str, str]:
+    """Its name and dtype."""
+    info = run.info
+    if info.model is None or info.dtype is None:
+        raise ProbescopeError(
+            f"The run '{run.name}' was made without a model. Run it again with --model."
+        )
+    return info.model, info.dtype
+
+
 def live_model(
     run: Run, progress: Progress | None = None, trusted_model: str | None = None
 ) -> CachedModel:
@@ -60,22 +70,18 @@ def is_loaded(run: Run) -> bool:
 
 
 def _hold(run: Run, trusted_model: str | None) -> _Held:
-    info = run.info
-    if info.model is None or info.dtype is None:
-        raise ProbescopeError(
-            f"The run '{run.name}' was made without a model. Run it again with --model."
-        )
-    key = info.model, info.model_revision, info.dtype
+    name, dtype = require_model(run)
+    info, key = run.info, identity(run)
     # A run records a folder by its whole path.
     names = (trusted_model, str(Path(trusted_model).resolve())) if trusted_model else ()
-    trusted = info.model in names
+    trusted = name in names
     with _lock:
         if key not in _held or _held[key].trusted != trusted:
             checkpoint = open_checkpoint(
-                info.model,
+                name,
                 info.model_revision,
                 "auto",
-                info.dtype,
+                dtype,
                 device_map=_device_map(info),
                 trust_remote_code=trusted,
             )
