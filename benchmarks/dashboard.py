@@ -46,12 +46,13 @@ DRAWN = """texts => {
 
 
 class Visitor:
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: Page, polling_ms: int) -> None:
+        self.polling_ms = polling_ms
         self.page, self.main, self.errors = page, page.get_by_test_id("stMain"), 0
 
     @classmethod
-    async def arrive(cls, browser: Browser, url: str) -> "Visitor":
-        visitor = cls(await browser.new_page(viewport={"width": 1280, "height": 900}))
+    async def arrive(cls, browser: Browser, url: str, polling_ms: int = 25) -> "Visitor":
+        visitor = cls(await browser.new_page(viewport={"width": 1280, "height": 900}), polling_ms)
         visitor.page.set_default_timeout(180_000)
         await visitor.page.goto(url)
         await visitor.main.locator("h1").wait_for()
@@ -59,14 +60,14 @@ class Visitor:
         return visitor
 
     async def drawn(self, *texts: str) -> None:
-        await self.page.wait_for_function(DRAWN, arg=texts, polling=25)
+        await self.page.wait_for_function(DRAWN, arg=texts, polling=self.polling_ms)
         self.errors += await self.page.locator("[data-testid=stException], .ps-error").count()
 
     async def open(self, title: str) -> None:
         links = self.page.get_by_test_id("stSidebarNav")
         await links.get_by_role("link", name=title, exact=True).dispatch_event("click")
         shown = "title => document.querySelector('h1')?.textContent == title"
-        await self.page.wait_for_function(shown, arg=title, polling=25)
+        await self.page.wait_for_function(shown, arg=title, polling=self.polling_ms)
         await self.drawn()
 
     async def type(self, text: str) -> None:
@@ -121,7 +122,7 @@ async def crowd(browser: Browser, url: str, alone: Visitor) -> tuple[list[float]
     places = ["live-probe"] * len(CROWDED) + [""] * (VISITORS - len(CROWDED))
     visitors = await asyncio.gather(
         *(
-            Visitor.arrive(browser, f"{url}/{place}?run=run-{n:02}")
+            Visitor.arrive(browser, f"{url}/{place}?run=run-{n:02}", polling_ms=500)
             for n, place in enumerate(places)
         )
     )
@@ -181,6 +182,7 @@ async def measure(source: Path, folder: Path, url: str) -> None:
             f"| {VISITORS} | {len(CROWDED)} | {errors} | {mixed} | {median(seconds):.1f} s "
             f"| {max(seconds):.1f} s |"
         )
+        print(f"\nThe last two figures include {VISITORS} browser tabs drawing on the same cores.")
     if errors or mixed:
         sys.exit("Some visitors saw an error, or a result that was not theirs.")
 
