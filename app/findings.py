@@ -18,6 +18,8 @@ from probescope.app.wording import (
 )
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.audit.wording import headline
 
 Selection: TypeAlias = dict[str, object]  # a page's menus, as a link names them
 Told: TypeAlias = tuple[str, Selection]
@@ -65,6 +67,17 @@ def findings(run: Run) -> list[Finding]:
         for page, (question, sentences) in asked.items()
         if (told := _shortened(list(sentences)))
     ]
+
+
+def audit_finding(run: Run) -> Finding | None:
+    """The verdicts of the run's first audit."""
+    audits = stored_audits(run)
+    if not audits:
+        return None
+    lines = headline(audits[0])
+    if len(audits) > 1:
+        lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
+    return Finding("What does the audited probe read?", lines, "Audit", [{} for _ in lines])
 
 
 def missing_results(run: Run) -> list[dict[str, str]]:

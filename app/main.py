@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-from probescope.app.serving import serving
 from probescope.app.shell import show
 
-show(Path(sys.argv[1]), live=serving().live)
+show(Path(sys.argv[1]))

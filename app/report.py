@@ -11,9 +11,8 @@ import vl_convert
 
 from probescope.app import glossary, markup
 from probescope.app.charts.style import GREY, INK, Drawing
-from probescope.app.findings import data_sizes, findings, missing_results
+from probescope.app.findings import audit_finding, data_sizes, findings, missing_results
 from probescope.app.report_sections import SECTIONS, Block
-from probescope.app.views import audit
 from probescope.app.wording import model_name, without_paths
 from probescope.db.reader import Run
 
@@ -87,11 +86,9 @@ def _run(run: Run, anchor: str) -> str:
 
 
 def _findings(run: Run) -> list[Block]:
-    told = [(finding.question, finding.answer) for finding in findings(run)]
-    if verdicts := audit.headline(run):
-        told.insert(0, ("What does the audited probe read?", verdicts))
+    told = list(filter(None, [audit_finding(run), *findings(run)]))
     key = [markup.caption("Square brackets hold 95% intervals, unless marked 99%.")] if told else []
-    return [*key, *(markup.finding(question, answer) for question, answer in told)]
+    return [*key, *(markup.finding(each.question, each.answer) for each in told)]
 
 
 def _provenance(run: Run) -> Iterator[Block]:

@@ -11,9 +11,8 @@ from probescope.app import markup
 from probescope.app.charts.audit import effects
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import among_nulls, forest
-from probescope.app.charts.style import Drawing, colour
+from probescope.app.charts.style import STATISTIC_COLOURS, Drawing, colour
 from probescope.app.steering_wording import EXPLANATION, verdict
-from probescope.app.views.conflicts import COLOURS
 from probescope.app.wording import (
     CONTROLS,
     METRICS,
@@ -38,7 +37,7 @@ from probescope.pipelines.audit.record import stored_audits
 Block: TypeAlias = str | Drawing  # HTML, or a chart
 
 _METRICS = ("mcc", "mcc_accepted", "acceptance", "auc_true_false")
-_AUC_COLOURS = {STATISTICS[name]: COLOURS[name] for name in ("meta_sj", "truth_oc")}
+_AUC_COLOURS = {STATISTICS[name]: STATISTIC_COLOURS[name] for name in ("meta_sj", "truth_oc")}
 # A null's bounds are no interval, and the sweep has a row for each threshold.
 _PLAIN_CONTROLS = [
     name

@@ -9,6 +9,7 @@ import streamlit as st
 
 from probescope.app import markup
 from probescope.app.folder import Folder, activity, read_folder, versions
+from probescope.app.serving import serving
 from probescope.app.views import (
     audit,
     compare,
@@ -36,12 +37,12 @@ View = Callable[[Run], None]
 _WATCH_SECONDS = 2
 
 
-def show(path: Path, *, live: bool) -> None:
+def show(path: Path) -> None:
     st.set_page_config(page_title="probescope", layout="wide")
     st.html(markup.STYLE)
     st.session_state["versions"] = versions(path)
     folder = read_folder(path)
-    groups = _views(folder, live=live)
+    groups = _views(folder)
 
     # No icons: Streamlit would fetch each from Google for the browser's tab.
     def page(title: str, view: View) -> st.Page:
@@ -65,7 +66,7 @@ def show(path: Path, *, live: bool) -> None:
     current.run()
 
 
-def _views(folder: Folder, *, live: bool) -> dict[str, dict[str, View]]:
+def _views(folder: Folder) -> dict[str, dict[str, View]]:
     groups: dict[str, dict[str, View]] = {
         "": {
             "Overview": overview.show,
@@ -86,7 +87,7 @@ def _views(folder: Folder, *, live: bool) -> dict[str, dict[str, View]]:
             "Steering results": partial(steering.show, runs=list(folder.runs.values())),
         },
     }
-    if live:
+    if serving().live:
         groups["Try it"] = {
             "Live probe": live_probe.show,
             "Live answer": live_answer.show,

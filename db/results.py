@@ -23,14 +23,30 @@ def run_files(path: Path) -> list[Path]:
     return [path]
 
 
+def some_runs(path: Path) -> list[Run]:
+    runs = list(map(Run, run_files(path)))
+    if not runs:
+        raise ProbescopeError(f"{path} holds no runs. Make one with `probescope run`.")
+    return runs
+
+
+def only_run(path: Path) -> Run:
+    """The run file at `path`, or the only one in that folder."""
+    first, *others = some_runs(path)
+    if others:
+        raise ProbescopeError(
+            f"{path} holds {1 + len(others)} runs. Name one run file, such as {first.path}."
+        )
+    return first
+
+
 class Results:
     """One run or a folder of them. Every table gains a `run` column: the file's name."""
 
     def __init__(self, path: Path) -> None:
-        files = {f"run_{number}": file for number, file in enumerate(run_files(path))}
-        if not files:
-            raise ProbescopeError(f"{path} holds no runs. Make one with `probescope run`.")
-        self.runs = {file.stem: Run(file) for file in files.values()}
+        runs = some_runs(path)
+        files = {f"run_{number}": run.path for number, run in enumerate(runs)}
+        self.runs = {run.name: run for run in runs}
         self._connection = attach_read_only(files)
         self.tables = table_names()
         for table in map(identifier, self.tables):

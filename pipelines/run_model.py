@@ -99,7 +99,7 @@ def _hold(run: Run, trusted_model: str | None) -> _Held:
 
 def _device_map(info: RunInfo) -> str | None:
     """A run made on several GPUs may be opened on a laptop."""
-    device_map: str | None = info.study.get("device_map")
+    device_map: str | None = info.study["device_map"]
     if device_map is None or not find_spec("torch"):
         return None
     from probescope.pipelines.model.placement import several_gpus

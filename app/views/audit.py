@@ -39,15 +39,6 @@ _TERMS = [
 ]
 
 
-def headline(run: Run) -> list[str]:
-    """The verdicts of the run's first audit."""
-    audits = stored_audits(run)
-    lines = wording.headline(audits[0]) if audits else []
-    if len(audits) > 1:
-        lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
-    return lines
-
-
 def show(run: Run) -> None:
     audits = {audit.name: audit for audit in stored_audits(run)}
     if not audits:

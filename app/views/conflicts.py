@@ -17,7 +17,6 @@ from probescope.app.views.rule import choose_comparison, experiment, forced_choi
 from probescope.app.wording import SIDES, STATISTICS, Row, counted, interval, number
 from probescope.db.reader import Run
 
-COLOURS = STATISTIC_COLOURS
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 _ORDINARY = ("mix_c_over_b", "oc_c_over_b")
 _SCORED_BY = {

@@ -1,10 +1,11 @@
 """What a run is, what it found, and what it could not estimate."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from probescope.app import markup
-from probescope.app.findings import Finding, data_sizes, findings, missing_results
-from probescope.app.views import audit
+from probescope.app.findings import Finding, audit_finding, data_sizes, findings, missing_results
 from probescope.app.views import elements as ui
 from probescope.app.wording import duration, model_name, without_paths
 from probescope.db.reader import Run
@@ -21,15 +22,14 @@ def show(run: Run) -> None:
     ui.caption(f"Run {run.name}, on {model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC.")
     if run.path == EXAMPLE_RUN:
         ui.notice("This run comes with probescope as an example. Make your own: probescope run.")
-    verdicts, found = audit.headline(run), findings(run)
-    if verdicts or found:
+    audited, found = audit_finding(run), findings(run)
+    if audited or found:
         ui.heading("Findings")
         ui.caption(
             "Square brackets hold 95% intervals. An AUC of 0.5 is chance, as is an MCC of 0."
         )
-        if verdicts:
-            question = "What does the audited probe read?"
-            _finding(Finding(question, [" ".join(verdicts)], "Audit", [{}]))
+        if audited:
+            _finding(replace(audited, answer=[" ".join(audited.answer)], selections=[{}]))
         for finding in found:
             _finding(finding)
     if missing := missing_results(run):

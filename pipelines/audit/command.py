@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from probescope.db.reader import Run
-from probescope.db.results import run_files
+from probescope.db.results import only_run
 from probescope.db.writer import exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit.audited import Audited, own_direction
@@ -51,7 +51,7 @@ def audit_probe(
     that it was fitted on, so that they are left out. `steer`, `judgements` and `ask` override the
     study's `[audit]`. `trust_remote_code` names the one model whose own code may run.
     """
-    run = _only_run(Path(run_path))
+    run = only_run(Path(run_path))
     require_model(run)
     settings = _settings(run, {"steer": steer, "judgements": judgements, "ask": ask})
     audited = _with_texts(_find(run, probe, source, rule, layer, tensor), fitted_on)
@@ -83,17 +83,10 @@ def audit_probe(
     return audit
 
 
-def _only_run(path: Path) -> Run:
-    found = run_files(path)
-    if len(found) != 1:
-        raise ProbescopeError(f"{path} holds {len(found)} runs. Name one run file.")
-    return Run(found[0])
-
-
 def _settings(run: Run, given: dict[str, Any]) -> AuditSettings:
     changes = {key: value for key, value in given.items() if value is not None}
     try:
-        return AuditSettings.model_validate(run.info.study.get("audit", {}) | changes)
+        return AuditSettings.model_validate(run.info.study["audit"] | changes)
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")

@@ -8,7 +8,6 @@ import typer
 
 from probescope import api
 from probescope.cli.options import Rule, Source
-from probescope.cli.terminal import open_run
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
@@ -78,17 +77,19 @@ def _probe(
     dataset: str | None = None,
     layer: int | None = None,
 ) -> str:
+    from probescope.db.results import only_run
     from probescope.pipelines.exchange.run_probe import probe_of_run
 
-    file = probe_of_run(open_run(path), dataset, probe, layer)
+    file = probe_of_run(only_run(path), dataset, probe, layer)
     draft.write_bytes(file.to_bytes())
     return f"{probe}, fitted on {file.card.dataset} at layer {file.card.layer} of {file.card.model}"
 
 
 def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
+    from probescope.db.results import only_run
     from probescope.pipelines.exchange.control_vector import write_control_vector
 
-    vector = write_control_vector(open_run(path), draft, **choices)
+    vector = write_control_vector(only_run(path), draft, **choices)
     along = vector.along
     rule = f" ({along.rule} rule)" if along.rule else ""
     return (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from probescope.cli.options import Rule, RunPath, Source, TrustedModel
-from probescope.cli.terminal import AsJson, open_run, print_json, progress_bar
+from probescope.cli.terminal import AsJson, print_json, progress_bar
 
 if TYPE_CHECKING:
     from probescope.pipelines.live.probe import Verdict
@@ -29,10 +29,11 @@ def probe(
     as_json: AsJson = False,
 ) -> None:
     """Probe one statement: true, false or neither."""
+    from probescope.db.results import only_run
     from probescope.pipelines.live.probe import probe_statement
     from probescope.pipelines.run_model import live_model
 
-    run = open_run(run_path)
+    run = only_run(run_path)
     model = live_model(run, trusted_model=trusted_model)
     verdict = probe_statement(run, model, text, dataset, probe, layer, alpha)
     if as_json:
@@ -63,12 +64,13 @@ def steer(
     as_json: AsJson = False,
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
+    from probescope.db.results import only_run
     from probescope.pipelines.live.steering import steer_live
     from probescope.pipelines.progress import Progress
     from probescope.pipelines.run_model import live_model
     from probescope.pipelines.steering.choices import find_direction
 
-    run = open_run(run_path)
+    run = only_run(run_path)
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)
     with progress_bar() as listen:
         effect = steer_live(

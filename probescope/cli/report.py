@@ -20,13 +20,10 @@ def report(
 ) -> None:
     """Write the findings, charts and provenance as one HTML file that opens offline."""
     from probescope.app import report as page
-    from probescope.db.reader import Run
-    from probescope.db.results import run_files
+    from probescope.db.results import some_runs
     from probescope.pipelines.exchange.output import new_file
 
-    runs = [Run(file) for file in run_files(path)]
-    if not runs:
-        raise ProbescopeError(f"{path} holds no runs. Make one with `probescope run`.")
+    runs = some_runs(path)
     out = out or Path(f"{path.resolve().name if path.is_dir() else path.stem}-report.html")
     if out.exists() and not _begins_with(out, page.OPENING.encode()):
         raise ProbescopeError(f"{out} exists, and is not a probescope report. Give another --out.")

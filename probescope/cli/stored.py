@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from probescope import api
-from probescope.cli.terminal import AsJson, print_json, printable
+from probescope.cli.options import Port, TrustedModel
+from probescope.cli.terminal import AsJson, print_json
+from probescope.pipelines.printable import printable
 
 _PATH_HELP = "A run file or a results folder."
 
@@ -34,7 +36,7 @@ def serve(
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback implies --read-only.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8501,
+    port: Port = 8501,
     base_path: Annotated[
         str, typer.Option(metavar="PREFIX", help="Serve under a path, such as /probes.")
     ] = "",
@@ -45,12 +47,7 @@ def serve(
             help="The host name that visitors use, through a reverse proxy. Implies --read-only.",
         ),
     ] = None,
-    trust_remote_code: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODEL", help="Let the live pages run the code in this one model's repository."
-        ),
-    ] = None,
+    trust_remote_code: TrustedModel = None,
 ) -> None:
     """Serve the dashboard."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # How a container is asked to stop.
@@ -85,4 +82,4 @@ def sql(
         return
     rows = results.sql(query)
     text = rows.to_string(index=False, na_rep="NULL") if len(rows) else "No rows."
-    print(printable(text))
+    print(*map(printable, text.split("\n")), sep="\n")
