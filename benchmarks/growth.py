@@ -19,7 +19,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-WIDTHS = {"360M": 960, "7B": 4096}  # both have 32 layers
+# The hidden size, and the layers at which statements are read. Answers are read at all 32.
+SHAPES = {"360M": (960, [6, 10, 13, 16, 19, 22, 25, 29]), "7B": (4096, [6, 13, 19, 25])}
 DEMO = Path(__file__).parents[1] / "pipelines" / "demo.toml"
 OBJECTS = {
     "true": ["France", "Spain", "Italy", "Japan"],
@@ -76,7 +77,7 @@ class SimulatedModel:
         return Read(activations, index, log_probs)
 
 
-def measure(width, factor):
+def measure(width, layers, factor):
     from probescope.pipelines import prepare
     from probescope.pipelines.model.checkpoint import Checkpoint
     from probescope.pipelines.run import run_study
@@ -101,7 +102,7 @@ def measure(width, factor):
             ],
         }
         fixed_work = {"questions": [], "steering": {"directions": []}, "audit": {"steer": False}}
-        study = read_study(DEMO, files | fixed_work)
+        study = read_study(DEMO, files | fixed_work | {"veracity": {"layers": layers}})
         idle, started = peak_bytes(), time.process_time()
         with (
             patch.object(prepare, "open_checkpoint", lambda *args, **kwargs: checkpoint),
@@ -111,7 +112,7 @@ def measure(width, factor):
             run_study(study, folder)
         seconds = time.process_time() - started - model.seconds
         shards = {path: path.stat().st_size for path in folder.glob("shards/*/*")}
-    one = f"-{study.veracity.layers[0]}"
+    one = f"-{layers[0]}"
     layer = sum(size for path, size in shards.items() if path.stem.endswith(one))
     return seconds, peak_bytes() - idle, layer, sum(shards.values())
 
@@ -123,12 +124,12 @@ def peak_bytes():
 def main():
     print("| Shape | Rows | CPU seconds | Growth | Peak above idle | One layer | Whole cache |")
     print("|---|---|---|---|---|---|---|")
-    for shape in sys.argv[1:] or WIDTHS:
+    for shape in sys.argv[1:] or SHAPES:
         times = []
         for factor in (1, 10):
             # A process of its own, so that its peak is its own.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, *sizes = process.submit(measure, WIDTHS[shape], factor).result()
+                seconds, *sizes = process.submit(measure, *SHAPES[shape], factor).result()
             times.append(seconds)
             cells = [f"{factor} times", f"{seconds:.0f}", f"{seconds / times[0]:.1f} times"]
             cells += [f"{size / 1e9:.2f} GB" for size in sizes]

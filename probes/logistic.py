@@ -5,7 +5,7 @@ of steps, so here the search runs in whitened coordinates.
 """
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky, qr, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -21,6 +21,11 @@ def fit_logistic(
     features: Floats, codes: Ints, C: float = 1.0, balanced: bool = False
 ) -> tuple[Floats, Floats]:
     """Weights (heads, features) and biases: one head for two classes, else one a class."""
+    if 2 * len(features) < features.shape[1]:
+        # Under a ridge the weights lie in the span of the rows, which is then the smaller space.
+        basis, coordinates = qr(features.T, mode="economic", check_finite=False)
+        weights, bias = fit_logistic(coordinates.T, codes, C, balanced)
+        return weights @ basis.T, bias
     counts = np.bincount(codes)
     heads = 1 if len(counts) == 2 else len(counts)
     targets = codes == np.arange(len(counts))[:, None]

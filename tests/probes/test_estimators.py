@@ -187,6 +187,15 @@ def test_logistic_regression_and_the_softmax_head_match_scikit_learn(classes, dt
     np.testing.assert_allclose(svm.predict_proba(X), head.predict_proba(scores), atol=2e-3)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logistic_regression_on_far_more_features_than_rows_matches_scikit_learn(classes):
+    X = np.random.default_rng(0).normal(size=(90, 300)).astype(np.float32)
+    X[1], y = X[0], X[:, :classes].argmax(axis=1)
+    expected = make_pipeline(StandardScaler(), exact_logistic()).fit(X[:60].astype(float), y[:60])
+    found = LastTokenLogistic().fit(X[:60], y[:60]).predict_proba(X[60:])
+    np.testing.assert_allclose(found, expected.predict_proba(X[60:]), atol=2e-3)
+
+
 def test_an_unfinished_logistic_fit_is_refused(monkeypatch):
     monkeypatch.setattr(logistic, "MAX_ITERATIONS", 1)
     with pytest.raises(NotEstimableError, match="did not converge"):
