@@ -21,7 +21,11 @@ def show(run: Run) -> None:
     )
     ui.caption(f"Run {run.name}, on {model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC.")
     if run.path == EXAMPLE_RUN:
-        ui.notice("This run comes with probescope as an example. Make your own: probescope run.")
+        ui.notice(
+            "This is the example run that comes with probescope: real results on the built-in "
+            "data, made by “make example” from the study pipelines/example/example.toml. "
+            "Make your own with “probescope run”."
+        )
     audited, found = audit_finding(run), findings(run)
     if audited or found:
         ui.heading("Findings")
