@@ -52,8 +52,9 @@ def show(runs: Sequence[Run]) -> None:
     )
     if pooled.repeats:
         ui.caption(
-            f"Left out: {counted(pooled.repeats, 'estimate')} of a configuration that another run "
-            "also steers, on at least as many statements."
+            f"Left out: {counted(pooled.repeats, 'estimate')} of the same model, dataset and "
+            "direction. The one with most statements counts; of a W direction's, that of the "
+            "absolute rule if there is one, and of the domain that comes first by name."
         )
 
 

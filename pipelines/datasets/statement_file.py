@@ -154,10 +154,6 @@ def write_statements(statements: Iterable[Statement], path: Path) -> None:
         rows.append((s.text, s.label, s.subject, name, str(s.negated).lower()))
         for cell in rows[-1]:
             check_spreadsheet_safe(cell)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # The byte-order mark makes Excel read accents rightly.
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([header, *rows])
-    except OSError as error:
-        raise ProbescopeError(f"Cannot write {path}: {error.strerror}. Choose another.") from error
+    # The byte-order mark makes Excel read accents rightly.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])

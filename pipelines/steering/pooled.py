@@ -11,7 +11,7 @@ from probescope.db.reader import Run
 from probescope.probes.nulls import SPECIFIC_P
 from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersimonian_laird
 
-_CONFIGURATION = ["model_revision", "format", "dataset", "source", "direction", "rule", "dose"]
+_CONFIGURATION = ["model_revision", "format", "dataset", "direction", "dose"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Pooled:
 
     configurations: pd.DataFrame
     summary: pd.DataFrame
-    repeats: int  # left out, since another run steers more statements of that configuration
+    repeats: int  # left out, since another estimate stands for their configuration
 
 
 def pool_steering(runs: Sequence[Run]) -> Pooled:
@@ -48,8 +48,9 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
     ]
     if not rows:
         return Pooled(pd.DataFrame(), pd.DataFrame(), 0)
-    # Two runs of one model on one dataset are not independent evidence.
-    table = pd.DataFrame(rows).sort_values("n", ascending=False, kind="stable")
+    # Two runs of one model on one dataset are not independent evidence, and nor are the W
+    # directions of its several domains and rules.
+    table = pd.DataFrame(rows).sort_values(["n", "rule", "source"], ascending=[False, True, True])
     table = table.drop_duplicates(_CONFIGURATION).sort_index()
     for column, raw in (("", "beta3"), ("_low", "low"), ("_high", "high")):
         table[f"signed_nie{column}"] = table[raw] / table["residual_sd"]

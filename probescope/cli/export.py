@@ -9,6 +9,7 @@ import typer
 from probescope import api
 from probescope.cli.options import Rule, Source
 from probescope.errors import ProbescopeError
+from probescope.pipelines.printable import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,7 +68,7 @@ def export(
             )
     with new_file(out, replace=replace) as draft:
         written = write(run_path, draft, **given)
-    print(f"Wrote {out}: {written}.")
+    print(f"Wrote {out}: {printable(written)}.")
 
 
 def _probe(

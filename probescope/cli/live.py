@@ -7,6 +7,7 @@ import typer
 
 from probescope.cli.options import Rule, RunPath, Source, TrustedModel
 from probescope.cli.terminal import AsJson, print_json, progress_bar
+from probescope.pipelines.printable import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.live.probe import Verdict
@@ -88,9 +89,8 @@ def steer(
 
 
 def _print_verdict(verdict: "Verdict") -> None:
-    print(
-        f"{verdict.probe}, fitted on {verdict.dataset}, layer {verdict.layer}: {verdict.outcome}\n"
-    )
+    fitted_on = printable(verdict.dataset)
+    print(f"{verdict.probe}, fitted on {fitted_on}, layer {verdict.layer}: {verdict.outcome}\n")
     print(f"{'':10}{'probability':>12}{'conformal p':>13}")
     for label, probability in verdict.probabilities.items():
         print(f"{label:10}{probability:12.3f}{verdict.p_values[label]:13.3f}")
@@ -112,7 +112,7 @@ def _print_verdict(verdict: "Verdict") -> None:
 
 def _print_effect(effect: "SteeringEffect") -> None:
     along, did = effect.along, effect.did
-    origin = f"{along.source}, {along.rule} rule" if along.rule else along.source
+    origin = printable(f"{along.source}, {along.rule} rule" if along.rule else along.source)
     print(
         f"{along.direction} ({origin}), layer {along.layer}, dose {effect.dose:g} "
         f"(sigma {effect.sigma:.3g}), {did.n} statement{'s' * (did.n != 1)}\n"

@@ -32,19 +32,22 @@ def make_statements(
     ] = 0.25,
     seed: Annotated[int, typer.Option(help="Decides wrong objects and invented names.")] = 0,
     encoding: Encoding = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
 ) -> None:
     """Turn a table of facts into true, false, negated and neither statements."""
     from probescope.pipelines.datasets.fact_file import statements_from_facts
     from probescope.pipelines.datasets.statement_file import write_statements
+    from probescope.pipelines.exchange.output import new_file
 
     if out.suffix.casefold() != ".csv":
         raise ProbescopeError(f"The statements are written as CSV. End {out} with .csv.")
     if out.exists() and facts.exists() and out.samefile(facts):
         raise ProbescopeError(f"Writing {out} would replace the facts. Choose another --out.")
-    made = statements_from_facts(
-        facts, template, subject_column, object_column, neither, seed, encoding
-    )
-    write_statements(made.statements, out)
+    with new_file(out, replace=replace) as draft:
+        made = statements_from_facts(
+            facts, template, subject_column, object_column, neither, seed, encoding
+        )
+        write_statements(made.statements, draft)
     counts = Counter(statement.label for statement in made.statements)
     print(
         f"Wrote {counts['true']:,} true, {counts['false']:,} false and "

@@ -103,6 +103,8 @@ def run(
     )
     sources = with_options({use: getattr(study, use) for use in ROLES}, options)
     study = study.model_copy(update={str(use): listed for use, listed in sources.items()})
+    if pilot is not None and (ray or workers):
+        raise ProbescopeError("A pilot times this machine alone. Leave out --ray and --workers.")
     if pilot is not None:
         from probescope.cli.pilot import print_forecast
 

@@ -53,5 +53,13 @@ def test_representative_layers_are_pooled_once_each(tmp_path):
         assert row[f"{name}_tau2"] == pytest.approx(expected.tau2)
 
 
+def test_a_w_direction_counts_once_for_all_its_domains_and_rules(tmp_path):
+    origins = [("b", "relative"), ("b", "absolute"), ("a", "relative"), ("c", "absolute")]
+    rows = [effect(0, direction="W_meta", source=source, rule=rule) for source, rule in origins]
+    pooled = pool_steering([run_of(tmp_path / "a.duckdb", "m", *rows)])
+    assert pooled.configurations[["source", "rule"]].to_numpy().tolist() == [["b", "absolute"]]
+    assert pooled.repeats == 3
+
+
 def test_runs_without_steering_pool_to_nothing(tmp_path):
     assert pool_steering([Run(write_run(tmp_path / "a.duckdb"))]).summary.empty
