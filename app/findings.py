@@ -1,9 +1,10 @@
 """A run's headline results, in sentences. Which ones are told does not depend on their values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
+from probescope.app import conflict_findings
+from probescope.app.sentences import MOST_TOLD, Sentence, shortened
 from probescope.app.steering_wording import plain_verdict
 from probescope.app.wording import (
     NOT_ESTIMABLE,
@@ -15,16 +16,13 @@ from probescope.app.wording import (
     probe_order,
     sourced_direction,
     without_paths,
+    without_rule_advice,
 )
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline
 
-Selection: TypeAlias = dict[str, object]  # a page's menus, as a link names them
-Told: TypeAlias = tuple[str, Selection]
-
-_MOST_TOLD = 4
 _PARTS = {
     "probes": "MCC",
     "conflicts": "conflict AUC",
@@ -38,35 +36,32 @@ _KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "f
 @dataclass(frozen=True)
 class Finding:
     question: str
-    answer: list[str]
-    page: str  # where the evidence is
-    selections: list[Selection]  # where on that page, for each sentence
+    sentences: list[Sentence]
+
+    @property
+    def answer(self) -> list[str]:
+        return [sentence.text for sentence in self.sentences]
 
 
 def findings(run: Run) -> list[Finding]:
     mcc = run.records("probe_metrics", metric="mcc", polarity="all", chosen=True, own_pooling=True)
     probes = sorted((r for r in mcc if not is_baseline(r)), key=lambda r: probe_order(r["probe"]))
     leading = [row for row in probes if row["probe"] == probes[0]["probe"]]
-    windows = run.records("conflict_auc", layer=None)
-    steered = run.records("steering_effects", representative=True, status="ok")
-    strongest = max((row["dose"] for row in steered), default=None)
-    steered = [row for row in steered if row["dose"] == strongest]
-    steered.sort(key=lambda row: (row["direction"] != "sawmil_true", row["direction"]))
-    asked: dict[str, tuple[str, Iterable[Told]]] = {
-        "Probe quality": ("Can a probe read a statement's truth?", _quality(leading, mcc)),
-        "Generalisation": ("Does it work on other subjects?", _transfer(leading)),
-        "Conflict AUC": ("Correctness, or the model's own opinion?", _conflicts(windows)),
-        "Quadrant counts": (
-            "Does the model misjudge its answers?",
-            () if windows else _counts(run),
+    steered = _strongest(run.records("steering_effects", representative=True, status="ok"))
+    judged = _strongest(run.records("judgement_steering", status="ok"))
+    asked = {
+        "Can a probe read a statement's truth?": shortened(_quality(leading, mcc), "Probe quality"),
+        "Does it work on other subjects?": shortened(_transfer(leading), "Generalisation"),
+        "Correctness, or the model's own opinion?": conflict_findings.conflicts(run),
+        "Does the model misjudge its answers?": (
+            [] if _has_conflicts(run) else conflict_findings.counts(run)
         ),
-        "Steering results": ("Does the model use the direction?", map(_steering, steered)),
+        "Does the model use the direction?": [
+            *shortened(map(_steering, steered), "Steering results"),
+            *shortened(map(_judgement_steering, judged), "Robustness"),
+        ],
     }
-    return [
-        Finding(question, [text for text, _ in told], page, [selection for _, selection in told])
-        for page, (question, sentences) in asked.items()
-        if (told := _shortened(list(sentences)))
-    ]
+    return [Finding(question, told) for question, told in asked.items() if told]
 
 
 def audit_finding(run: Run) -> Finding | None:
@@ -77,12 +72,13 @@ def audit_finding(run: Run) -> Finding | None:
     lines = headline(audits[0])
     if len(audits) > 1:
         lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
-    return Finding("What does the audited probe read?", lines, "Audit", [{} for _ in lines])
+    return Finding("What does the audited probe read?", [Sentence(" ".join(lines), {"Audit": {}})])
 
 
 def missing_results(run: Run) -> list[dict[str, str]]:
     """What could not be estimated, where, and why."""
-    return [_refusal(row) for row in queries.not_estimable(run)]
+    short = () if _has_conflicts(run) else conflict_findings.short_samples(run)
+    return [*short, *map(_refusal, queries.not_estimable(run))]
 
 
 def data_sizes(run: Run) -> list[dict[str, str]]:
@@ -99,20 +95,33 @@ def data_sizes(run: Run) -> list[dict[str, str]]:
     ]
 
 
+def _has_conflicts(run: Run) -> bool:
+    return bool(run.records("conflict_auc", layer=None))
+
+
+def _strongest(rows: list[Row]) -> list[Row]:
+    """Those at the highest dose, by direction, with sAwMIL's first."""
+    dose = max((row["dose"] for row in rows), default=None)
+    return sorted(
+        (row for row in rows if row["dose"] == dose),
+        key=lambda row: (row["direction"] != "sawmil_true", row["direction"]),
+    )
+
+
 def _refusal(row: Row) -> dict[str, str]:
     what, subjects = _PARTS[row["part"]], row["subjects"]
-    more = len(subjects) - _MOST_TOLD
+    more = len(subjects) - MOST_TOLD
     if row["probe"]:
         what += f" ({probe_name(row['probe'])})"
     return {
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
-        "Where": "; ".join(subjects[:_MOST_TOLD]) + (f"; and {more} more" if more > 0 else ""),
-        "Why": without_paths(row["reason"])
-        + (" The dashboard gives the other reasons." if row["reasons"] > 1 else ""),
+        "Where": "; ".join(subjects[:MOST_TOLD]) + (f"; and {more} more" if more > 0 else ""),
+        "Why": (f"For {subjects[0]}: " if row["reasons"] > 1 else "")
+        + without_rule_advice(without_paths(row["reason"])),
     }
 
 
-def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Told]:
+def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
     text_only = {
         row["dataset"]: row
         for row in mcc
@@ -121,78 +130,52 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Told]:
     for row in leading:
         if row["dataset"] == row["target"] and row["status"] == "ok":
             baseline = text_only.get(row["dataset"])
-            yield (
+            yield Sentence(
                 f"On {counted(row['n'], 'test statement')} of {row['dataset']}, "
                 f"{probe_name(row['probe'])} at layer {row['layer']} agrees with the labels at an "
                 f"MCC of {interval(row)}, where 1 is perfect."
                 + f" The text alone, as character n-grams, gives {interval(baseline)}."
                 * bool(baseline),
-                {"dataset": row["dataset"], "probe": row["probe"]},
+                {"Probe quality": {"dataset": row["dataset"], "probe": row["probe"]}},
             )
 
 
-def _transfer(leading: list[Row]) -> Iterator[Told]:
+def _transfer(leading: list[Row]) -> Iterator[Sentence]:
     for row in leading:
         if row["dataset"] != row["target"] and row["status"] == "ok":
-            yield (
+            yield Sentence(
                 f"Trained on {row['dataset']}, {probe_name(row['probe'])} has an MCC of "
                 f"{interval(row)} on {counted(row['n'], 'test statement')} of {row['target']}.",
-                {"probe": row["probe"], "cell": (row["dataset"], row["target"])},
+                {
+                    "Generalisation": {
+                        "probe": row["probe"],
+                        "cell": (row["dataset"], row["target"]),
+                    }
+                },
             )
 
 
-def _conflicts(windows: list[Row]) -> Iterator[Told]:
-    found = {(r["source"], r["target"], r["rule"], r["statistic"]): r for r in windows}
-    pairs = dict.fromkeys((row["source"], row["target"]) for row in windows)
-    for source, target in sorted(pairs, key=lambda pair: pair[0] != pair[1]):
-        for rule in ("absolute", "relative"):
-            meta, truth, delta = (
-                found.get((source, target, rule, name))
-                for name in ("meta_sj", "truth_oc", "delta_cb")
-            )
-            if delta and delta["status"] == "ok":
-                place = f"Within {source}" if source == target else f"From {source} to {target}"
-                yield (
-                    f"{place}, on {counted(delta['n'], 'answer')} whose grade and self-judgement "
-                    f"disagree ({rule} rule), the opinion direction "
-                    f"{_sides_with(meta, 'the judgement', 'the grade')}, and the correctness "
-                    f"direction {_sides_with(truth, 'the grade', 'the judgement')}.",
-                    {"comparison": (source, target), "rule": rule},
-                )
-                break
-
-
-def _sides_with(row: Row | None, own: str, other: str) -> str:
-    """A side is named only when the whole interval lies on it."""
-    if row is None or row["status"] != "ok":
-        return f"is {NOT_ESTIMABLE}"
-    side = own if row["low"] > 0.5 else other if row["high"] < 0.5 else None
-    return f"{f'follows {side}' if side else 'cannot be told from chance'} (AUC {interval(row)})"
-
-
-def _counts(run: Run) -> Iterator[Told]:
-    cells: dict[str, dict[str, int]] = {}
-    for row in run.records("quadrant_counts", rule="absolute"):
-        cells.setdefault(row["domain"], {})[row["quadrant"]] = row["n"]
-    for domain, n in cells.items():
-        yield (
-            f"Of {counted(sum(n.values()), 'answer')} in {domain} that pass the absolute rule, "
-            f"{n['B']:,} are correct but judged incorrect, and {n['C']:,} the reverse.",
-            {"domain": domain, "rule": "absolute"},
-        )
-
-
-def _steering(row: Row) -> Told:
-    along = sourced_direction(row["source"], row["direction"], row["rule"])
-    return (
-        f"Steering along {along} at layer {row['layer']}, dose {row['dose']:g}, moves the correct "
-        f"object's log-probability by {interval(row, 'beta3', digits=3)} against random tokens, on "
-        f"{counted(row['n'], 'statement')} of {row['dataset']}. "
+def _steering(row: Row) -> Sentence:
+    key = row["source"], row["direction"], row["rule"]
+    return Sentence(
+        f"Steering along {sourced_direction(*key)} at layer {row['layer']}, dose {row['dose']:g}, "
+        f"moves the correct object's log-probability by {interval(row, 'beta3', digits=3)} against "
+        f"random tokens, on {counted(row['n'], 'statement')} of {row['dataset']}. "
         f"{plain_verdict(row['null_p_value'], len(row['null_beta3']))}.",
-        {"dataset": row["dataset"], "direction": (row["source"], row["direction"], row["rule"])},
+        {"Steering results": {"dataset": row["dataset"], "direction": key}},
     )
 
 
-def _shortened(told: list[Told]) -> list[Told]:
-    left = len(told) - _MOST_TOLD
-    return [*told[:_MOST_TOLD], (f"And {left} more.", {})] if left > 0 else told
+def _judgement_steering(row: Row) -> Sentence:
+    source, rule, nulls = row["source"], row["rule"], row["null_effects"]
+    return Sentence(
+        f"Steering an answer along {sourced_direction(source, row['direction'], rule)} at layer "
+        f"{row['layer']}, dose {row['dose']:g}, moves the model's log-odds of calling it correct "
+        f"by {interval(row, 'effect', digits=3)}, on {counted(row['n'], 'answer')}. "
+        + (
+            f"{plain_verdict(row['null_p_value'], len(nulls))}."
+            if nulls
+            else f"What random directions do is {NOT_ESTIMABLE}."
+        ),
+        {"Robustness": {"comparison": (source, source), "rule": rule}},
+    )

@@ -1,11 +1,20 @@
 """The terms that a newcomer meets, in a line each."""
 
+_RULES = (
+    ("Absolute rule", "Takes the model at its word, and keeps only a confident Yes or No."),
+    (
+        "Relative rule",
+        "Ranks answers by the model's probability of Yes, and sets the more endorsed against the "
+        "less endorsed. It serves where the model seldom says one of Yes and No.",
+    ),
+)
 SELF_JUDGEMENT = (
     ("OC", "Objective correctness: the grade of an answer against its reference."),
     ("SJ", "Self-judgement: whether the model, asked afterwards, says that its answer is correct."),
     ("p_judge", "The model's probability of Yes, against No, when it is asked so."),
     ("A, D", "Agreements: correct and endorsed (A), or incorrect and not endorsed (D)."),
     ("B, C", "Conflicts: correct but not endorsed (B), or incorrect but endorsed (C)."),
+    *_RULES,
 )
 DIRECTIONS = (
     (
@@ -64,4 +73,33 @@ STEERING = (
     ("β3", "The effect: the correct object's gain from plus over minus, less random tokens' gain."),
     ("NIE", "The normalised effect: the size of β3, in residual standard deviations."),
     ("Specific", "Larger in size than 95% of the effects of random directions."),
+)
+_DEFINED = dict([*PROBES, *CONFLICTS, *STEERING])
+OVERVIEW = (
+    *((term, _DEFINED[term]) for term in ("Probe", "sAwMIL", "MCC", "AUC", "Direction")),
+    ("Self-judgement", "Whether the model, asked afterwards, says that its answer is correct."),
+    *_RULES,
+    ("Opinion direction, W_meta", "Fitted to tell endorsed answers from the others."),
+    ("Correctness direction, W_truth", "Fitted to tell correct answers from incorrect ones."),
+    ("Control", "The same estimate with one other explanation, such as length, taken away."),
+    ("Not clearly", "Under that control, the 95% interval no longer lies on that side of chance."),
+    ("Steering", "Adding a direction to the activations, then subtracting it, to see what moves."),
+    *((term, _DEFINED[term]) for term in ("Dose", "Object")),
+)
+AUDIT = (
+    (
+        "AUC",
+        "The chance that a row of the first kind scores above one of the second. 0.5 is chance, "
+        "and less is a reversed effect.",
+    ),
+    (
+        "Effect",
+        "An AUC between answers that differ in correctness and are judged alike, or the other way "
+        "round. It is claimed when its 99% interval excludes 0.5, null directions fall short of "
+        "it, and it survives taking out length.",
+    ),
+    ("Conflict", "A wrong answer that the model endorses, or a correct one that it rejects."),
+    ("Null direction", "A random direction that varies as the activations do."),
+    *_RULES,
+    *((term, _DEFINED[term]) for term in ("sAwMIL", "Dose")),
 )

@@ -47,9 +47,21 @@ STYLE = """<style>
 .ps-scroll::-webkit-scrollbar, .ps-rows::-webkit-scrollbar { width: 6px; height: 6px }
 .ps-scroll::-webkit-scrollbar-thumb, .ps-rows::-webkit-scrollbar-thumb { background: #868B9688;
   border-radius: 3px }
+/* A scroll timeline runs only where there is something to scroll to. */
+:is(.ps-scroll, .ps-rows)::before { content: "Scroll sideways for more →"; display: block;
+  position: sticky; left: 0; height: 0; overflow: hidden; text-align: right; font-size: .75rem;
+  color: #1A80C4; animation: ps-cue linear both; animation-timeline: scroll(nearest inline) }
+@keyframes ps-cue { from, to { height: 1.3rem } }
+@supports not (animation-timeline: scroll()) {
+  :is(.ps-scroll, .ps-rows)::before { animation: none }
+  @media (max-width: 640px) {
+    :is(.ps-scroll, .ps-rows):has(th:nth-child(5))::before { height: 1.3rem }
+  }
+}
 @media (max-width: 640px) {
   .ps-scroll .ps-table:has(th:nth-child(5)) { width: max-content; min-width: 100% }
   .ps-scroll .ps-table:has(th:nth-child(5)) :is(th, td) { max-width: 11rem }
+  .ps-scroll .ps-table:has(th:nth-child(5)) :is(th, td):first-child { max-width: 8.5rem }
 }
 .st-key-quadrants { display: grid; grid-template-columns: 1fr 1fr; gap: .5rem }
 .st-key-quadrants button { min-height: 6.5rem; border: 0; border-top: 4px solid var(--tone);

@@ -13,7 +13,7 @@ from probescope.app import glossary, markup
 from probescope.app.charts.style import GREY, INK, Drawing
 from probescope.app.findings import audit_finding, data_sizes, findings, missing_results
 from probescope.app.report_sections import SECTIONS, Block
-from probescope.app.wording import model_name, without_paths
+from probescope.app.wording import model_name, stage_name, without_paths
 from probescope.db.reader import Run
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
@@ -79,7 +79,7 @@ def _run(run: Run, anchor: str) -> str:
         markup.caption(f"{model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC."),
         _links((place(title), title) for title in filled),
     ]
-    if waiting := [row["title"] for row in run.records("stages", seconds=None)]:
+    if waiting := [stage_name(row["title"]) for row in run.records("stages", seconds=None)]:
         text = f"This run is incomplete. Not computed: {'; '.join(waiting)}."
         parts.append(markup.notice(text, "warning"))
     return "\n".join([*parts, *(_section(place(title), title, filled[title]) for title in filled)])

@@ -21,7 +21,6 @@ from probescope.app.wording import (
     STATISTICS,
     Row,
     counted,
-    direction_name,
     interval,
     is_baseline,
     probe_name,
@@ -33,6 +32,7 @@ from probescope.app.wording import (
 from probescope.db.reader import Run
 from probescope.pipelines.audit import wording as audit_wording
 from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.display_names import direction_name
 
 Block: TypeAlias = str | Drawing  # HTML, or a chart
 

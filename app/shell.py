@@ -1,7 +1,8 @@
 """What surrounds every page: navigation, the choice of run, and news of runs in progress."""
 
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import starmap
 from pathlib import Path
 
@@ -27,14 +28,20 @@ from probescope.app.views import (
     steering,
 )
 from probescope.app.views.elements import notice
-from probescope.app.wording import duration, without_paths
+from probescope.app.wording import duration, stage_name, without_paths
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.printable import printable
 from probescope.pipelines.status import Status
 
 View = Callable[[Run], None]
 
 _WATCH_SECONDS = 2
+_LIVE: dict[str, View] = {
+    "Live probe": live_probe.show,
+    "Live answer": live_answer.show,
+    "Live steering": live_steering.show,
+}
 
 
 def show(path: Path) -> None:
@@ -55,15 +62,32 @@ def show(path: Path) -> None:
 
     pages = {group: list(starmap(page, views.items())) for group, views in groups.items()}
     st.session_state["pages"] = {page.title: page for group in pages.values() for page in group}
+    if not serving().live:
+        pages[""] += map(_switched_off, _LIVE)
     current = st.navigation(pages, expanded=True)
     links.arrive(current.title)
     _choose_run(folder)
     # One container, however many notices: the page keeps its place, and so its half-typed text.
     with st.container():
         _watch(path, folder.runs.get(st.session_state["run"]))
-        for fault in folder.faults:
-            notice(without_paths(fault), "error")
+        _faults(folder.faults)
     current.run()
+
+
+def _faults(faults: list[str]) -> None:
+    """Causes and remedies are for the owner, who has the terminal."""
+    for fault in faults:
+        if serving().shared:
+            _log_once(fault)
+        else:
+            notice(without_paths(fault), "error")
+    if faults and serving().shared:
+        st.sidebar.html(markup.caption("Some results here cannot be shown."))
+
+
+@lru_cache(maxsize=256)
+def _log_once(fault: str) -> None:
+    print(printable(fault), file=sys.stderr, flush=True)
 
 
 def _views(folder: Folder) -> dict[str, dict[str, View]]:
@@ -88,12 +112,18 @@ def _views(folder: Folder) -> dict[str, dict[str, View]]:
         },
     }
     if serving().live:
-        groups["Try it"] = {
-            "Live probe": live_probe.show,
-            "Live answer": live_answer.show,
-            "Live steering": live_steering.show,
-        }
+        groups["Try it"] = _LIVE
     return groups
+
+
+def _switched_off(title: str) -> st.Page:
+    """Where a link to a live page lands."""
+
+    def say() -> None:
+        st.title(title, anchor=False)
+        notice("Live pages are off here. The other pages show the stored results.")
+
+    return st.Page(say, title=title, url_path=links.path(title), visibility="hidden")
 
 
 def _choose_run(folder: Folder) -> None:
@@ -159,7 +189,8 @@ def _watch(path: Path, run: Run | None) -> None:
         notice(str(error), "error")
         return
     if stages:
-        titles = "; ".join(row["title"] for row in sorted(stages, key=lambda row: row["position"]))
+        stages = sorted(stages, key=lambda row: row["position"])
+        titles = "; ".join(stage_name(row["title"]) for row in stages)
         if any(status.run == run.name and status.state == "running" for status in statuses):
             st.html(markup.caption(f"Still to come in {run.name}: {titles}."))
         else:

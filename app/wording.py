@@ -2,26 +2,16 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
 from typing import Any, TypeAlias
+
+from probescope.pipelines.display_names import PROBE_NAMES, direction_name
+from probescope.pipelines.self_judgement.samples import MIN_ROWS
 
 Row: TypeAlias = dict[str, Any]
 
 NOT_ESTIMABLE = "not estimable"
-_PROBES = {
-    "sawmil": "sAwMIL",
-    "svm": "SVM",
-    "mean_difference": "Mean difference",
-    "ttpd": "TTPD",
-    "supervised_pca": "Supervised PCA",
-    "logistic": "Logistic regression",
-    "zero_shot_original": "Zero-shot",
-    "zero_shot_true_false": "Zero-shot, true/false",
-    "zero_shot_shuffled": "Zero-shot, shuffled",
-    "char_ngrams": "Character n-grams",
-    "length": "Text length",
-    "shuffled_labels": "Shuffled labels",
-}
 POOLINGS = {"last_token": "last token", "bag": "whole bag", "text": "text"}
 METRICS = {
     "mcc": "MCC, no abstention",
@@ -66,6 +56,8 @@ SIDES = {
     "absolute": ("judged correct", "judged incorrect"),
     "relative": ("more endorsed", "less endorsed"),
 }
+_RULE_ADVICE = re.compile(r"(?::|, or) use the relative rule(?=\.)")
+_EXTRA_DIGITS = 2
 # From a root, through folders whose names may hold spaces, up to the last name.
 _FOLDERS = re.compile(
     r"(?<![\w:/\\.~<\])-])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]+"
@@ -78,13 +70,24 @@ def without_paths(message: str) -> str:
     return _FOLDERS.sub("", message)
 
 
+def without_rule_advice(reason: str) -> str:
+    """For a reader who is already shown the relative rule."""
+    return _RULE_ADVICE.sub("", reason)
+
+
+def shortage(cells: Iterable[Row]) -> str | None:
+    """Why these four quadrants support no estimate, if they do not."""
+    short = [f"{row['quadrant']} has {row['n']}" for row in cells if row["n"] < MIN_ROWS]
+    return f"Each quadrant needs {MIN_ROWS} answers, and {', '.join(short)}." if short else None
+
+
 def model_name(model: str) -> str:
     """A hub's `owner/name` stays whole. Of a folder or file, only its last name is shown."""
     return model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) else PureWindowsPath(model).name
 
 
 def probe_name(probe: str) -> str:
-    return _PROBES.get(probe) or probe.replace("_", " ").capitalize()
+    return PROBE_NAMES.get(probe) or probe.replace("_", " ").capitalize()
 
 
 def is_baseline(row: Row) -> bool:
@@ -93,18 +96,16 @@ def is_baseline(row: Row) -> bool:
 
 
 def probe_order(probe: str) -> int:
-    return [*_PROBES, probe].index(probe)
-
-
-def direction_name(direction: str) -> str:
-    probe, _, head = direction.rpartition("_")
-    if probe in _PROBES:
-        return f"{_PROBES[probe]} is-{head}"
-    return direction if direction.startswith("W_") else probe_name(direction)
+    return [*PROBE_NAMES, probe].index(probe)
 
 
 def sourced_direction(source: str, direction: str, rule: str | None) -> str:
     return f"{direction_name(direction)} ({source}{f', {rule} rule' if rule else ''})"
+
+
+def stage_name(title: str) -> str:
+    opening, found, direction = title.partition("Audit of ")
+    return found + direction_name(direction) if found and not opening else title
 
 
 def quadrant_name(letter: str, rule: str) -> str:
@@ -126,6 +127,7 @@ def number(value: float | None, digits: int = 2) -> str:
 def span(low: float | None, high: float | None, digits: int = 2) -> str:
     if low is None or high is None:
         return "no interval"
+    digits = _shared_digits((low, high), digits)
     return f"{number(low, digits)} to {number(high, digits)}"
 
 
@@ -133,8 +135,16 @@ def interval(row: Row | None, value: str = "value", prefix: str = "", digits: in
     """`prefix` begins the names of the interval's two columns."""
     if row is None or row[value] is None:
         return NOT_ESTIMABLE
-    bounds = span(row[f"{prefix}low"], row[f"{prefix}high"], digits)
-    return f"{number(row[value], digits)} {bracketed(bounds)}"
+    low, high = row[f"{prefix}low"], row[f"{prefix}high"]
+    digits = _shared_digits((row[value], low, high), digits)
+    return f"{number(row[value], digits)} {bracketed(span(low, high, digits))}"
+
+
+def _shared_digits(values: Iterable[float | None], digits: int) -> int:
+    """As many decimals for all as the smallest needs to show its sign, within reason."""
+    smallest = min((abs(value) for value in values if value and abs(value) > 1e-9), default=1)
+    enough = (n for n in range(digits, digits + _EXTRA_DIGITS + 1) if round(smallest, n))
+    return next(enough, digits)
 
 
 def bracketed(bounds: str) -> str:

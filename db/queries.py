@@ -44,7 +44,10 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
             count(DISTINCT reason) AS reasons
         FROM (
             SELECT 'probes' AS part, NULL AS rule, probe,
-                concat_ws(', layer ', target, layer) AS subject, reason, status
+                concat_ws(
+                    ', layer ', if(dataset = target, target, dataset || ' → ' || target), layer
+                ) AS subject,
+                reason, status
             FROM probe_metrics
             WHERE metric = 'mcc' AND polarity = 'all' AND own_pooling
             UNION ALL
@@ -64,6 +67,17 @@ def not_estimable(run: Run) -> list[dict[str, Any]]:
         WHERE status != 'ok'
         GROUP BY ALL
         ORDER BY part, rule, probe
+        """,
+    )
+
+
+def leanings(run: Run) -> list[dict[str, Any]]:
+    """For each domain, how many answers were `judged`, and on how many `yes` was the likelier."""
+    return run.query_records(
+        """
+        SELECT domain, count(*) AS judged, count(*) FILTER (p_judge > 0.5) AS yes
+        FROM judgements WHERE draw = 0 AND p_judge IS NOT NULL
+        GROUP BY domain ORDER BY domain
         """,
     )
 

@@ -60,13 +60,18 @@ def matrix(
             ": abs(datum.value) > 0.62 ? 'white' : 'black'"
         )
         longest = max(len(line) for text in table["text"] for line in text.splitlines())
+        # In narrow cells one line is turned upright. Several are left to the tooltip.
+        narrow = f"width < {6 * longest * len(columns)}"
+        one_line = not table["text"].str.contains("\n").any()
+        turned = narrow if one_line and len(columns) > 5 else "false"
+        least = (5 * longest if turned == "false" else 7) * len(columns)
         words = base.mark_text(
             color=alt.ExprRef(ink),
             lineBreak="\n",
-            fontSize=12,
+            fontSize=alt.ExprRef(f"{turned} ? min(10, width / {len(columns)}) : 12"),
+            angle=alt.ExprRef(f"{turned} ? 270 : 0"),
             dy=alt.ExprRef("-7 * (length(split(datum.text, '\\n')) - 1)"),
-            # On a narrow screen the numbers would run together, and are left to the tooltip.
-            opacity=alt.ExprRef(f"width < {5 * longest * len(columns)} ? 0 : 1"),
+            opacity=alt.ExprRef(f"width < {least} ? 0 : 1"),
         )
         parts.append(words.encode(text="text:N"))
     if "pick" in table:

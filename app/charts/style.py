@@ -1,7 +1,7 @@
 """One colour for each label and each direction. All are told apart under colour blindness when
-shown together (Okabe and Ito's palette, and Paul Tol's), and show on light and dark pages."""
+shown together (after Okabe and Ito, Tol, and Petroff), and show on light and dark pages."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 import altair as alt
@@ -13,8 +13,11 @@ INK = "currentColor"  # the page's text colour, in either theme
 # The same from the chart's own background, for a picture that is saved apart from its page.
 INK_EXPRESSION = "luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"
 LABELS = {"true": "#1A80C4", "false": "#D55E00", "neither": "#CC79A7"}
-QUADRANTS = {"A": "#56B4E9", "B": "#009E73", "C": "#E69F00", "D": GREY}
-RUNS = ("#4477CC", "#EE6677", "#228833", "#CCBB44", "#66CCEE", "#AA3377", "#B5793A", GREY)
+# Quadrants are shown beside the W directions, so they share no hue. The conflicts stand out.
+QUADRANTS = {"A": "#BBAE85", "B": "#2A62E0", "C": "#D62839", "D": GREY}
+RUNS = ("#1845FB", "#FF5E02", "#C849A9", "#86C8DD", "#ADAD7D", "#C91F16", "#578DFF", "#656364")
+_TRIANGLES = tuple(f"triangle-{way}" for way in ("up", "down", "right", "left"))
+_RUN_SHAPES = dict(zip(RUNS, ("diamond", "cross", "square", *_TRIANGLES, "circle"), strict=True))
 CLICK = "click_on"  # the selection that tells a page which mark's `pick` was clicked
 DELTA = "#8A72D6"
 CONTRAST = (DELTA, GREY)  # for two ways of measuring one thing
@@ -44,6 +47,16 @@ def colour(direction: str) -> str:
     return _DIRECTIONS.get(direction) or _DIRECTIONS.get(direction.rpartition("_")[0], GREY)
 
 
+def run_colours(every: Sequence[str], chosen: Collection[str]) -> dict[str, str]:
+    """By place among `every` run. Past the last colour, one whose own is taken gets the next."""
+    hues: dict[str, str] = {}
+    for place, name in enumerate(every):
+        if name in chosen:
+            start = place % len(RUNS)
+            hues[name] = next(h for h in RUNS[start:] + RUNS[:start] if h not in hues.values())
+    return hues
+
+
 def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
     return alt.Color(
         "series:N",
@@ -53,9 +66,11 @@ def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
 
 
 def series_shape(colours: dict[str, str]) -> alt.Shape:
-    return alt.Shape(
-        "series:N", scale=alt.Scale(domain=list(colours)), legend=series_legend(colours)
-    )
+    """A run's shape goes with its colour."""
+    scale = alt.Scale(domain=list(colours))
+    if set(colours.values()) <= set(RUNS):
+        scale = alt.Scale(domain=list(colours), range=[_RUN_SHAPES[h] for h in colours.values()])
+    return alt.Shape("series:N", scale=scale, legend=series_legend(colours))
 
 
 def series_legend(names: Collection[str]) -> alt.Legend:

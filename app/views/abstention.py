@@ -130,7 +130,7 @@ def _confusion(run: Run, estimate: Row, alpha: float) -> None:
         rows = evidence.statements(run, estimate, alpha)
         listed = (rows["label"] == label) & (rows["call"] == call)
         about = f"{_cell(label, call)}, under {probe_name(estimate['probe'])}."
-        listing.statements(rows, listed, about, estimate, "cell")
+        listing.statements(run, rows, listed, about, estimate, "cell")
 
 
 def _cell(label: str, call: str) -> str:

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from probescope.app import markup
+from probescope.app import glossary, markup
 from probescope.app.charts.audit import effects, effects_table
 from probescope.app.charts.style import DELTA, GREY, colour
 from probescope.app.views import elements as ui
@@ -17,35 +17,21 @@ _COLOURS = {
     "both": DELTA,
     "surface cue": "#D55E00",
 }
-_TERMS = [
-    (
-        "AUC",
-        "The chance that a row of the first kind scores above one of the second. 0.5 is chance, "
-        "and less is a reversed effect.",
-    ),
-    (
-        "Effect",
-        "An AUC between answers that differ in correctness and are judged alike, or the other way "
-        "round. It is claimed when its 99% interval excludes 0.5, null directions fall short of "
-        "it, and it survives taking out length.",
-    ),
-    ("Conflict", "A wrong answer that the model endorses, or a correct one that it rejects."),
-    ("Null direction", "A random direction that varies as the activations do."),
-    (
-        "Relative rule",
-        "The model's most and least endorsed answers stand for its Yes and its No. It serves "
-        "where the model seldom says one of the two.",
-    ),
-]
 
 
 def show(run: Run) -> None:
+    ui.paragraph(
+        "An audit asks what one probe really reads: whether an answer is correct, whether the "
+        "model believes it, or a surface cue such as length. The verdict for each domain of "
+        "questions comes first, and then the tests behind it."
+    )
+    ui.glossary(glossary.AUDIT)
     audits = {audit.name: audit for audit in stored_audits(run)}
     if not audits:
         remedy = "Add one with: probescope audit PROBE RUN. PROBE is a file, or a probe of the run."
         ui.absent(run, "audit", remedy)
         return
-    audit = audits[ui.choose("Audit", audits)]
+    audit = audits[ui.choose("Audit", audits, lambda name: _name(audits[name]))]
     ui.tiles(*map(_tile, audit.domains))
     for sentence in wording.headline(audit):
         ui.paragraph(sentence)
@@ -58,7 +44,14 @@ def show(run: Run) -> None:
     for section in wording.sections(audit):
         _section(audit, section)
     ui.download("All numbers of this audit", lambda: audit.estimates, "audit")
-    ui.glossary(_TERMS)
+
+
+def _name(audit: Audit) -> str:
+    """A name that its maker chose is kept, since two audits may have one title."""
+    about = audit.about
+    parts = (about["probe"], about["source"], about["rule"], f"L{about['layer']}")
+    chosen = audit.name != "-".join(filter(None, parts))
+    return f"{audit.name}: " * chosen + wording.title(audit)
 
 
 def _tile(domain: Row) -> ui.Tile:

@@ -10,7 +10,7 @@ import streamlit as st
 
 from probescope.app import comparison, glossary
 from probescope.app.charts.curves import curves
-from probescope.app.charts.style import RUNS
+from probescope.app.charts.style import RUNS, run_colours
 from probescope.app.views import elements as ui
 from probescope.app.wording import (
     METRICS,
@@ -51,7 +51,7 @@ def show(run: Run, runs: Mapping[str, Run]) -> None:
         ui.notice(f"Choose from 1 to {len(RUNS)} runs: more cannot be told apart by colour.")
         return
     chosen = [runs[name] for name in names]
-    hues = dict(zip(names, RUNS, strict=False))
+    hues = run_colours(list(runs)[::-1], names)  # oldest first, so that a new run moves no colour
     ui.table([_about(each) for each in chosen], plain=True)
     _quality(chosen, hues)
     _conflicts(chosen, hues)

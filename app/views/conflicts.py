@@ -161,15 +161,15 @@ def _rows(run: Run, rows: list[Row], pick: ui.Pick, statistics: Sequence[str]) -
     if pick.value is None or pick.value[0] not in statistics:
         return
     (point,) = (row for row in rows if (row["statistic"], row["layer"]) == pick.value)
-    source, target, rule, layer = (point[key] for key in ("source", "target", "rule", "layer"))
+    source, target, layer = (point[key] for key in ("source", "target", "layer"))
     answers = evidence.of_point(run, point)
     fitted = "the other questions" if source == target else source
     listing.answers(
+        run,
         answers,
         answers["quadrant"].isin(["B", "C"]),
         f"in conflict, behind {_name(point)} at layer {layer}: {interval(point)}.",
-        domain=target,
-        rule=rule,
+        point,
         spread=_SCORED_BY[point["statistic"]],
         scored=f"Scores are at layer {layer}, along directions fitted on {fitted}.",
     )
@@ -193,12 +193,9 @@ def _every_pair(run: Run, windows: list[Row]) -> None:
     }
     ui.table(
         [
-            {
-                "Fitted on → scored in": " → ".join(pair),
-                "Kind": experiment(pair, forced),
-                "Conflicts": f"{estimates['delta_cb']['n']:,}",
-            }
+            {"Fitted on → scored in": " → ".join(pair)}
             | {STATISTICS[name]: _starred(estimates[name]) for name in STATISTIC_COLOURS}
+            | {"Kind": experiment(pair, forced), "Conflicts": f"{estimates['delta_cb']['n']:,}"}
             for pair, estimates in pairs.items()
         ],
         windows,

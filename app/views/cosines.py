@@ -14,7 +14,6 @@ from probescope.app.views import elements as ui
 from probescope.app.views.rule import choose_rule
 from probescope.app.wording import (
     Row,
-    direction_name,
     number,
     probe_name,
     probe_order,
@@ -23,6 +22,7 @@ from probescope.app.wording import (
 )
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.display_names import direction_name
 
 Key = tuple[str, str, str | None]  # source, direction, rule
 
@@ -165,10 +165,8 @@ def _heads(run: Run) -> None:
     ui.table(
         [
             {
-                "Dataset": row["dataset"],
-                "Probe": probe_name(row["probe"]),
-                "Layer": row["layer"],
-                "Vectors": "raw readouts" if row["space"] == "raw" else "z-scored weights",
+                "Heads": f"{probe_name(row['probe'])} ({row['dataset']}), layer {row['layer']}, "
+                + ("raw readouts" if row["space"] == "raw" else "z-scored weights"),
                 "Cosine": number(row["cosine"]),
                 "Cosine, one axis": number(row["one_axis_cosine"]),
                 "Effective rank": number(row["effective_rank"]),

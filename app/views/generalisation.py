@@ -101,7 +101,7 @@ def _rows(run: Run, cell: Row) -> None:
     alpha = None if metric in ("mcc", "auc_true_false") else run.info.study["veracity"]["alpha"]
     rows = evidence.statements(run, cell, alpha)
     about = f"behind {_transfer(cell)}. {METRICS[metric]}: {interval(cell)}."
-    listing.statements(rows, evidence.counted_by(metric, rows), about, cell, "cell")
+    listing.statements(run, rows, evidence.counted_by(metric, rows), about, cell, "cell")
 
 
 def _every_probe(rows: Sequence[Row], metric: str) -> None:

@@ -128,7 +128,8 @@ def _place(run: Run, judged: JudgedAnswer, axes: Axes | None) -> None:
 
     def tile(name: str, score: float) -> ui.Tile:
         below = placed.share_below(name)
-        return f"Along {name}", number(score), f"above {below:.0%} of the points", colour(name)
+        detail = f"in arbitrary units; above {below:.0%} of the points"
+        return f"Along {name}", number(score), detail, colour(name)
 
     ui.tiles(tile("W_meta", placed.w_meta), tile("W_truth", placed.w_truth))
     counts = points["quadrant"].value_counts()

@@ -98,6 +98,11 @@ def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
     with fourth:
         doses = sorted({*_DOSES, *map(float, run.info.study["steering"]["doses"])})
         dose = ui.choose("Dose", doses, "{:g}".format, default=3.0, scope="live")
+    why = "in the middle of the window" if along[2] else "where this probe reads best"
+    ui.caption(
+        f"The default layer, {layers[along][0]}, is {why}. Steering results reports the "
+        "representative layer, which may be another."
+    )
     return dataset, Direction(*along, layer), dose
 
 

@@ -10,7 +10,8 @@ from probescope.app.charts.live import dose_curve
 from probescope.app.charts.style import GREY, colour
 from probescope.app.steering_wording import verdict
 from probescope.app.views import elements as ui
-from probescope.app.wording import counted, direction_name, number, sourced_direction, span
+from probescope.app.wording import counted, number, sourced_direction, span
+from probescope.pipelines.display_names import direction_name
 from probescope.pipelines.live.dose_response import DoseResponse
 from probescope.pipelines.live.generation import MAX_NEW_TOKENS, Generation
 from probescope.pipelines.steering.effects import SteeringEffect

@@ -1,13 +1,11 @@
 """What a run is, what it found, and what it could not estimate."""
 
-from dataclasses import replace
-
 import streamlit as st
 
-from probescope.app import markup
+from probescope.app import glossary, markup
 from probescope.app.findings import Finding, audit_finding, data_sizes, findings, missing_results
 from probescope.app.views import elements as ui
-from probescope.app.wording import duration, model_name, without_paths
+from probescope.app.wording import duration, model_name, stage_name, without_paths
 from probescope.db.reader import Run
 from probescope.pipelines.example_run import EXAMPLE_RUN
 
@@ -26,14 +24,12 @@ def show(run: Run) -> None:
             "data, made by “make example” from the study pipelines/example/example.toml. "
             "Make your own with “probescope run”."
         )
-    audited, found = audit_finding(run), findings(run)
-    if audited or found:
+    ui.glossary(glossary.OVERVIEW)
+    if found := list(filter(None, [audit_finding(run), *findings(run)])):
         ui.heading("Findings")
         ui.caption(
             "Square brackets hold 95% intervals. An AUC of 0.5 is chance, as is an MCC of 0."
         )
-        if audited:
-            _finding(replace(audited, answer=[" ".join(audited.answer)], selections=[{}]))
         for finding in found:
             _finding(finding)
     if missing := missing_results(run):
@@ -58,12 +54,13 @@ def show(run: Run) -> None:
 def _finding(finding: Finding) -> None:
     with st.container(border=True, gap="xsmall"):
         st.html(markup.finding(finding.question, []))
-        for sentence, selection in zip(finding.answer, finding.selections, strict=True):
+        for sentence in finding.sentences:
             left, right = st.columns([5, 1], gap="xsmall", vertical_alignment="center")
             with left:
-                ui.paragraph(sentence)
-            with right:
-                ui.link(finding.page, selection)
+                ui.paragraph(sentence.text)
+            with right, st.container(horizontal=True, gap="xsmall"):
+                for page, selection in sentence.evidence.items():
+                    ui.link(page, selection)
 
 
 def _model(run: Run) -> None:
@@ -82,7 +79,7 @@ def _stages(run: Run) -> None:
     ui.table(
         [
             {
-                "Stage": row["title"],
+                "Stage": stage_name(row["title"]),
                 "State": "not yet" if seconds is None else f"done in {duration(seconds)}",
             }
             for row in sorted(run.records("stages"), key=lambda row: row["position"])

@@ -10,8 +10,9 @@ import streamlit as st
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, colour
 from probescope.app.views import elements as ui
-from probescope.app.wording import Row, bracketed, counted, direction_name, interval, number
+from probescope.app.wording import Row, bracketed, counted, interval, number
 from probescope.db.reader import Run
+from probescope.pipelines.display_names import direction_name
 from probescope.pipelines.steering.pooled import Pooled, pool_steering
 
 

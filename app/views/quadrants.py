@@ -12,9 +12,16 @@ from probescope.app.charts.style import DELTA, GREY, QUADRANTS
 from probescope.app.views import elements as ui
 from probescope.app.views import rows
 from probescope.app.views.rule import choose_rule
-from probescope.app.wording import Row, counted, model_name, quadrant_name, without_paths, wrapped
+from probescope.app.wording import (
+    Row,
+    counted,
+    model_name,
+    quadrant_name,
+    shortage,
+    without_paths,
+    wrapped,
+)
 from probescope.db.reader import Run
-from probescope.pipelines.self_judgement.samples import MIN_ROWS
 from probescope.probes.window import distance_from_middle
 
 
@@ -38,7 +45,7 @@ def show(run: Run) -> None:
         _funnel(run, domain, [])
         _corrections(run, domain)
         return
-    obstacle = _shortage([row for row in main if row["rule"] == "absolute"])
+    obstacle = shortage([row for row in main if row["rule"] == "absolute"])
     rule = choose_rule(run, obstacle, domain, right)
     cells = _at_threshold(run, domain, rule)
     pick = ui.Pick("quadrant", {letter: letter for letter in QUADRANTS})
@@ -50,11 +57,6 @@ def show(run: Run) -> None:
     if pick.value:
         _rows(run, cells, pick.value)
     _corrections(run, domain)
-
-
-def _shortage(cells: list[Row]) -> str | None:
-    short = [f"{row['quadrant']} has {row['n']}" for row in cells if row["n"] < MIN_ROWS]
-    return f"Each quadrant needs {MIN_ROWS} answers, and {', '.join(short)}." if short else None
 
 
 def _at_threshold(run: Run, domain: str, rule: str) -> list[Row]:
@@ -111,13 +113,14 @@ def _counts(cells: list[Row], rule: str, pick: ui.Pick) -> None:
     if rule == "relative":
         text += " This rule fixes the column totals, so they say nothing about the model."
     ui.caption(f"Click a quadrant to list its answers. {text}")
-    if shortage := _shortage(cells):
-        ui.notice(f"Not estimable: {shortage} Add questions, or try the other rule.", "warning")
+    if reason := shortage(cells):
+        ui.notice(f"Not estimable: {reason} Add questions, or try the other rule.", "warning")
 
 
 def _rows(run: Run, cells: list[Row], letter: str) -> None:
     domain, rule = cells[0]["domain"], cells[0]["rule"]
     answers, scored = evidence.in_quadrants(run, cells), ""
+    layer = None
     fitted = run.records("directions", ["layer"], source=domain, rule=rule)
     if fitted and cells[0]["main"] and (depth := run.info.n_layers):
         layer = min((row["layer"] for row in fitted), key=lambda n: distance_from_middle(n, depth))
@@ -125,9 +128,8 @@ def _rows(run: Run, cells: list[Row], letter: str) -> None:
         scored = f"Scores are at layer {layer}, along directions fitted on the other questions."
     about = f"in quadrant {quadrant_name(letter, rule)}."
     listed = answers["quadrant"] == letter
-    rows.answers(
-        answers, listed, about, domain=domain, rule=rule, spread=["p_judge"], scored=scored
-    )
+    place = {"source": domain, "target": domain, "rule": rule, "layer": layer}
+    rows.answers(run, answers, listed, about, place, spread=["p_judge"], scored=scored)
 
 
 def _corrections(run: Run, domain: str) -> None:

@@ -104,7 +104,7 @@ def _rows(run: Run, point: Row) -> None:
         f"{point['layer']}. Its call is the likeliest label, and is wrong on "
         f"{(rows['call'] != rows['label']).sum():,}."
     )
-    listing.statements(rows, evidence.counted_by("mcc", rows), about, point, "point")
+    listing.statements(run, rows, evidence.counted_by("mcc", rows), about, point, "point")
 
 
 def _at_chosen_layers(rows: Sequence[Row]) -> None:

@@ -85,16 +85,19 @@ def _controls(rows: Sequence[Row], rule: str) -> None:
 
 
 def _numbers(rows: Sequence[Row]) -> None:
-    lines: dict[str, dict[str, object]] = {}
+    results: dict[str, dict[str, str]] = {}
+    details: dict[str, dict[str, str]] = {}
     for row in rows:
-        start = {"Control": _control(row), "What it does": _PURPOSES[row["control"]]}
-        line = lines.setdefault(_control(row), {**start, "Conflicts": f"{row['n']:,}"})
+        name = _control(row)
+        details.setdefault(
+            name, {"Conflicts": f"{row['n']:,}", "What it does": _PURPOSES[row["control"]]}
+        )
         text = interval(row)
         if row["control"] in _NULLS and row["status"] == "ok":
             band = span(row["low"], row["high"])
             text = f"{number(row['value'])}; null band {band}; one-sided {p_value(row['p_value'])}"
-        line[STATISTICS[row["statistic"]]] = text
-    ui.table(list(lines.values()), rows)
+        results.setdefault(name, {})[STATISTICS[row["statistic"]]] = text
+    ui.table([{"Control": name} | results[name] | details[name] for name in results], rows)
 
 
 def _judgement_steering(run: Run, source: str, rule: str) -> None:
@@ -121,13 +124,13 @@ def _judgement_steering(run: Run, source: str, rule: str) -> None:
             [
                 {
                     "Steered": _arm(row),
-                    "Answers": f"{row['n']:,}",
                     "Effect": interval(row, "effect", digits=3),
                     "Against random directions": (
                         verdict(row["null_p_value"], len(row["null_effects"]))
                         if row["null_effects"]
                         else NOT_ESTIMABLE
                     ),
+                    "Answers": f"{row['n']:,}",
                 }
                 for row in measured
             ],

@@ -13,15 +13,16 @@ from probescope.app.charts.scores import distributions, plane
 from probescope.app.charts.style import LABELS, QUADRANTS
 from probescope.app.evidence import SCORES
 from probescope.app.views import elements as ui
-from probescope.app.views import links, menus
-from probescope.app.wording import Row, counted, is_baseline, number, quadrant_name
+from probescope.app.views import links, menus, row_links
+from probescope.app.wording import Row, counted, number, quadrant_name
+from probescope.db.reader import Run
 
 _PAGE = 50
 _STORED = "As stored"
 
 
 def statements(
-    rows: pd.DataFrame, listed: "pd.Series[bool]", about: str, estimate: Row, name: str
+    run: Run, rows: pd.DataFrame, listed: "pd.Series[bool]", about: str, estimate: Row, name: str
 ) -> None:
     """`rows` are the test rows of `estimate`, and `listed` flags those behind the number.
 
@@ -36,7 +37,7 @@ def statements(
         scores = {f"probability_{label}": f"P({label})" for label in known}
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
-            cells, tries = partial(_statement, scores), partial(_try_statement, estimate)
+            cells, tries = partial(_statement, scores), row_links.of_statements(run, estimate)
             found = _list(own, ["text"], scores, cells, tries, name)
         drawn = rows.assign(series=rows["label"].str.capitalize(), listed=rows.index.isin(found))
         hues = {label.capitalize(): hue for label, hue in LABELS.items()}
@@ -54,16 +55,19 @@ def statements(
 
 
 def answers(
+    run: Run,
     rows: pd.DataFrame,
     listed: "pd.Series[bool]",
     about: str,
+    place: Row,
     *,
-    domain: str,
-    rule: str,
     spread: Sequence[str],
     scored: str,
 ) -> None:
-    """`spread` names the columns whose distributions are drawn; `scored` says what scores are."""
+    """`place` has the scores' `source`, `target`, `rule` and `layer`; `scored` puts it in words.
+
+    `spread` names the columns whose distributions are drawn.
+    """
     with st.container(border=True):
         ui.paragraph(f"{counted(int(listed.sum()), 'answer')} {about}")
         if not listed.any():
@@ -73,9 +77,11 @@ def answers(
         left, right = st.columns([5, 3], gap="medium")
         with left:
             texts = ["question", "response", "reference"]
-            cells, tries = partial(_answer, scores), partial(_try_answer, domain)
-            found = _list(rows[listed], texts, scores, cells, tries, "rows")
-        names = {letter: quadrant_name(letter, rule) for letter in QUADRANTS}
+            tries, difference = row_links.of_answers(run, place)
+            if difference:
+                ui.caption(difference)
+            found = _list(rows[listed], texts, scores, partial(_answer, scores), tries, "rows")
+        names = {letter: quadrant_name(letter, place["rule"]) for letter in QUADRANTS}
         hues = {names[letter]: hue for letter, hue in QUADRANTS.items()}
         drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
         with right:
@@ -93,6 +99,8 @@ def answers(
         ui.caption(
             f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; those not "
             f"listed are faint. p_judge is the model's probability of Yes, against No. {scored}"
+            + " Their unit is arbitrary: only their order counts."
+            * bool(scored)
         )
 
 
@@ -101,7 +109,7 @@ def _list(
     texts: list[str],
     scores: dict[str, str],
     cells: Callable[[Row], dict[str, str]],
-    tries: Callable[[Row], dict[str, dict[str, str]]],
+    tries: row_links.Tries,
     name: str,
 ) -> "pd.Index[int]":
     """Returns the rows that the search leaves."""
@@ -162,20 +170,3 @@ def _answer(scores: dict[str, str], row: Row) -> dict[str, str]:
 
 def _score(value: float) -> str:
     return "unscored" if pd.isna(value) else number(value, 3 if abs(value) < 10 else 1)
-
-
-def _try_statement(estimate: Row, row: Row) -> dict[str, dict[str, str]]:
-    """Steering takes a true statement, with its object, and nothing else, in square brackets."""
-    text, start, end = row["text"], row["object_start"], row["object_end"]
-    same = () if is_baseline(estimate) else ("dataset", "probe", "layer")
-    pages = {"Live probe": {name: estimate[name] for name in same} | {"text": text}}
-    if row["label"] == "true" and pd.notna(start) and pd.notna(end) and not set(text) & set("[]\n"):
-        start, end = int(start), int(end)
-        pages["Live steering"] = {"text": f"{text[:start]}[{text[start:end]}]{text[end:]}"}
-    return pages
-
-
-def _try_answer(domain: str, row: Row) -> dict[str, dict[str, str]]:
-    return {
-        "Live answer": {"domain": domain, "question": row["question"], "answer": row["response"]}
-    }

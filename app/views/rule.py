@@ -6,7 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from probescope.app.views.elements import absent, caption, choose, notice, switch
-from probescope.app.wording import SIDES, Row
+from probescope.app.wording import SIDES, Row, without_rule_advice
 from probescope.db.reader import Run
 
 Pair = tuple[str, str]
@@ -40,7 +40,7 @@ def choose_rule(run: Run, obstacle: str | None, scope: object, place: DeltaGener
         if obstacle:
             notice(
                 "This opens on the relative rule, since the absolute rule is not estimable. "
-                f"{obstacle}"
+                f"{without_rule_advice(obstacle)}"
             )
     return rule
 

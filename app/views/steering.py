@@ -16,7 +16,6 @@ from probescope.app.views import pooled_steering
 from probescope.app.wording import (
     Row,
     counted,
-    direction_name,
     interval,
     number,
     p_value,
@@ -24,6 +23,7 @@ from probescope.app.wording import (
     wrapped,
 )
 from probescope.db.reader import Run
+from probescope.pipelines.display_names import direction_name
 
 _KEY = itemgetter("source", "direction", "rule")
 
@@ -65,9 +65,7 @@ def _against_nulls(rows: Sequence[Row]) -> None:
     ui.table(
         [
             {
-                "Direction": _along(row),
-                "Layer": row["layer"],
-                "Dose": f"{row['dose']:g}",
+                "Direction": f"{_along(row)}, layer {row['layer']}, dose {row['dose']:g}",
                 "Effect β3": interval(row, "beta3", digits=3),
                 "Against random directions": verdict(row["null_p_value"], len(row["null_beta3"])),
             }
@@ -113,11 +111,11 @@ def _by_layer(measured: Sequence[Row]) -> None:
             {
                 "Layer": f"{row['layer']}{' (representative)' if row['representative'] else ''}",
                 "Dose": f"{row['dose']:g}",
-                **{f"β{index}": number(row[f"beta{index}"], 3) for index in range(3)},
                 "Effect β3": interval(row, "beta3", digits=3),
                 "Clustered t test": p_value(row["p_value"]),
                 "NIE": number(row["nie"]),
                 "Locality": interval(row, "locality_kl", "locality_", 4),
+                **{f"β{index}": number(row[f"beta{index}"], 3) for index in range(3)},
             }
             for row in rows
         ],

@@ -13,6 +13,7 @@ from probescope.pipelines.audit.verdict_wording import (
     verdict_sentence,
 )
 from probescope.pipelines.audit.weaknesses import weaknesses
+from probescope.pipelines.display_names import direction_name
 from probescope.pipelines.printable import printable
 from probescope.probes.nulls import SPECIFIC_P
 
@@ -38,7 +39,8 @@ class Section:
 def title(audit: Audit) -> str:
     about = audit.about
     origin = ", ".join(filter(None, (about["source"], about["rule"] and f"{about['rule']} rule")))
-    return f"{about['probe']}{f' ({origin})' if origin else ''} at layer {about['layer']}"
+    name = direction_name(about["probe"])
+    return f"{name}{f' ({origin})' if origin else ''} at layer {about['layer']}"
 
 
 def headline(audit: Audit) -> list[str]:
@@ -173,7 +175,7 @@ def _neighbours(audit: Audit, rows: list[Row]) -> Iterator[str]:
         (other,) = (each for each in pair if each["statistic"] != row["statistic"])
         place = "outside" if row["null_p_value"] <= SPECIFIC_P else "inside"
         yield (
-            f"{row['against']} ({origin}): cosine {row['value']:.2f} between their "
+            f"{direction_name(row['against'])} ({origin}): cosine {row['value']:.2f} between their "
             f"{_VECTORS[row['statistic']]}, {place} the ±{row['null_high']:.2g} that holds 95% of "
             f"null directions from {count(row)}; {other['value']:.2f} between their "
             f"{_VECTORS[other['statistic']]}."

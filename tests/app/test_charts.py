@@ -4,6 +4,7 @@ import pytest
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.scores import distributions
+from probescope.app.charts.style import RUNS, run_colours
 from probescope.app.steering_wording import plain_verdict, verdict
 from probescope.app.wording import interval, model_name, number, without_paths
 
@@ -46,6 +47,17 @@ def test_neither_a_small_nor_a_missing_number_reads_as_zero():
     assert number(0.0012) == "0.0012"
     assert number(-1e-17) == "0.00"
     assert interval({"value": None, "low": None, "high": None}) == "not estimable"
+
+
+def test_an_intervals_numbers_have_one_precision():
+    said = interval({"value": 0.07, "low": 0.0038, "high": 0.15})
+    assert said.split() == ["0.070", "[0.004", "to", "0.150]"]
+
+
+def test_a_run_keeps_its_colour_and_shares_it_with_no_other():
+    every = list("abcdefghij")
+    assert run_colours(every, ["c"])["c"] == run_colours(every, ["a", "c", "j"])["c"]
+    assert set(run_colours(every, list("abcdefij")).values()) == set(RUNS)
 
 
 def test_a_histogram_counts_every_row_and_the_listed_ones_apart():

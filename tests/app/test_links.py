@@ -3,7 +3,7 @@ import shutil
 import pytest
 from dashboard_runs import MARKUP
 
-from probescope.app.findings import _sides_with, findings
+from probescope.app.findings import findings
 from probescope.app.views.links import spelt
 
 ALPHA = "Allowed error rate (alpha)"
@@ -37,9 +37,12 @@ def test_going_back_to_an_address_drops_what_it_leaves_out(visit, full):
 
 def test_each_findings_link_opens_on_its_numbers(visit, full):
     told = [
-        (f.page, *pair) for f in findings(full) for pair in zip(f.answer, f.selections, strict=True)
+        (page, sentence.text, selection)
+        for finding in findings(full)
+        for sentence in finding.sentences
+        for page, selection in sentence.evidence.items()
     ]
-    assert len({page for page, _, _ in told}) == 4
+    assert len({page for page, _, _ in told}) == 6
     for title, sentence, selection in told:
         link = {name: spelt(value) for name, value in selection.items()}
         page = visit(full.path, title, run="full", **link)
@@ -47,15 +50,6 @@ def test_each_findings_link_opens_on_its_numbers(visit, full):
         assert link.items() <= page.app.query_params.items()
         bounds = sentence.partition("[")[2].partition("]")[0] if MARKUP not in sentence else ""
         assert " ".join(bounds.replace("\N{MINUS SIGN}", "-").split()) in page.text
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "reading"),
-    [(0.51, 0.9, "follows own"), (0.5, 0.9, "cannot be told"), (0.1, 0.49, "follows other")],
-)
-def test_a_finding_names_a_side_only_when_its_interval_does(low, high, reading):
-    row = {"status": "ok", "value": (low + high) / 2, "low": low, "high": high}
-    assert _sides_with(row, "own", "other").startswith(reading)
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,8 @@ def test_a_null_is_worded_as_a_band(visit, full):
 
 def test_judgement_steering_is_set_against_random_directions(visit, full):
     text = visit(full.path, "Robustness").text
-    assert "W_meta, layer 1, dose 3 20 0.500 [0.400 to 0.600] specific (p = 0.050" in text
-    assert "W_truth, layer 1, dose 3 20 0.100 [-0.100 to 0.300] not specific" in text
+    assert "W_meta, layer 1, dose 3 0.500 [0.400 to 0.600] specific (p = 0.050" in text
+    assert "W_truth, layer 1, dose 3 0.100 [-0.100 to 0.300] not specific" in text
 
 
 def test_alpha_moves_coverage(visit, full):
@@ -114,7 +114,10 @@ def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
     rows = [f"q{n},right,1,{0.1 if n < 3 else 0.9}\nq{n},wrong,0,0.8" for n in range(5)]
     log.write_text("\n".join(["question,response,correct,p_judge", *rows]))
     path = run_study(read_study(None, {"answers": [str(log)]}), tmp_path)
-    assert "3 are correct but judged incorrect, and 5 the reverse" in visit(path, "Overview").text
+    text = visit(path, "Overview").text
+    assert "pass the relative rule, 3 are correct but less endorsed" in text
+    assert "leans to Yes on 7 of 10 answers" in text
+    assert "absolute rule log Each quadrant needs 10 answers, and A has 2, B has 3, C has 5" in text
     assert "Not estimable: Each quadrant needs 10" in visit(path, "Quadrant counts").text
 
 
@@ -142,6 +145,27 @@ def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, expect
 def test_stored_mode_has_no_live_pages(visit, full):
     page = visit(full.path, "Overview", mode="stored")
     assert sorted(page.app.session_state["pages"]) == sorted(STORED)
+
+
+def test_a_visitor_is_told_briefly_of_a_damaged_file_and_of_live_pages(
+    visit, full, tmp_path, capsys
+):
+    shutil.copy(full.path, tmp_path)
+    (tmp_path / "bad.duckdb").write_text("no run")
+    assert "bad.duckdb" in visit(tmp_path, "Audit").text
+    page = visit(tmp_path, "Live probe", mode="stored", run="full", text="Ice is cold.")
+    assert "Live pages are off here" in page.text
+    assert "bad.duckdb" not in page.text
+    assert "bad.duckdb is damaged" in capsys.readouterr().err
+    assert "cannot be shown" in page.app.sidebar.get("html")[0].proto.body
+
+
+def test_the_relative_rule_is_not_advised_to_one_who_has_it(visit, full):
+    page = visit(full.path, "Conflict AUC")
+    assert "B is empty" in page.text
+    assert "use the relative rule" not in page.text
+    page.set("button_group", "Rule for self-judgement", "absolute")
+    assert "use the relative rule" in page.text
 
 
 def test_the_dashboard_does_not_import_the_model_libraries():

@@ -1,10 +1,12 @@
 """The rows listed for a number give that number back, by scikit-learn or by counting."""
 
+import shutil
 from collections import defaultdict
 from html import unescape
 from re import findall
 from urllib.parse import parse_qs
 
+import duckdb
 import pytest
 from dashboard_runs import MARKUP
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
@@ -110,6 +112,44 @@ def test_a_confusion_cell_lists_its_statements_with_links_to_the_live_pages(visi
         )
     }
     assert "href" not in listed(visit(full.path, "Probe quality", mode="stored", **link))[0]
+
+
+def linked(page, path):
+    query = findall(rf'href="{path}\?(.*?)"', listed(page)[0])[0]
+    return {name: value for name, (value,) in parse_qs(unescape(query)).items()}
+
+
+@pytest.mark.parametrize(
+    ("source", "probe", "direction"),
+    [("words", "logistic", "logistic_true"), ("cities", "mean_difference", "mean_difference")],
+)
+def test_a_statement_opens_in_steering_with_its_probe(visit, full, source, probe, direction):
+    (fit,) = full.records("fitted_probes", dataset=source, probe=probe, chosen=True)
+    view = {"run": "full", "probe": probe, "cell": f"{source}~words"}
+    link = linked(visit(full.path, "Generalisation", **view), "live-steering")
+    menus = {m.label: m.value for m in visit(full.path, "Live steering", **link).app.selectbox}
+    assert (menus["Dataset"], menus["Layer"]) == ("words", fit["layer"])
+    assert menus["Direction"] == (source, direction, None)
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_an_answer_opens_live_with_its_directions_at_the_nearest_layer(
+    visit, full, tmp_path, layer
+):
+    path = shutil.copy(full.path, tmp_path)
+    with duckdb.connect(path) as run_file:
+        run_file.execute("""
+            DELETE FROM answer_axes;
+            INSERT INTO answer_axes
+            SELECT source, rule, layer, NULL, direction, readout, 0 FROM directions
+            WHERE direction IN ('W_meta', 'W_truth') AND layer > 0;
+            INSERT INTO domains SELECT DISTINCT domain, '{question}', '', 8 FROM questions
+        """)
+    view = {"comparison": f"maths~{MARKUP}", "rule": "relative", "point": f"meta_sj~{layer}"}
+    page = visit(path, "Conflict AUC", run="full", **view)
+    assert ("opens at layer 1, the nearest to layer 0" in page.text) == (layer == 0)
+    live = visit(path, "Live answer", **linked(page, "live-answer"))
+    assert [menu.value for menu in live.app.selectbox] == [MARKUP, "maths", "relative", 1]
 
 
 def test_search_order_and_pages_lose_no_row(visit, full):

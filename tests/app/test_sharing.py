@@ -142,6 +142,7 @@ def test_no_message_to_a_visitor_holds_a_path_of_this_machine(port, full, tmp_pa
     assert not kinds & {"git_info_changed", "file_urls_response"}
     sent = b"".join(message.SerializeToString() for message in messages).decode(errors="replace")
     assert "Findings" in sent
-    assert "private.duckdb is a link that leads out of the results folder" in sent
+    assert "Some results here cannot be shown" in sent
+    assert "private.duckdb" not in sent
     for folder in (tmp_path_factory.getbasetemp(), Path(probescope.__file__).parents[1]):
         assert str(folder) not in sent

@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from probescope.app.wording import interval, span
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline
 from probescope.pipelines.status import StatusFile
@@ -16,8 +17,7 @@ def shown(value, digits=2):
 
 
 def with_interval(row, value="value", digits=2):
-    middle, low, high = (shown(row[name], digits) for name in (value, "low", "high"))
-    return f"{middle} [{low} to {high}]"
+    return interval(row, value, digits=digits).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def sawmil_mcc(run, target="cities"):
@@ -71,7 +71,7 @@ def test_conflicts_and_their_controls(visit, run):
     visit.choose("Directions fitted on", f"{key['source']} → {key['target']}")
     for name in ("meta_sj", "truth_oc", "delta_cb"):
         (row,) = run.records("conflict_auc", **key, layer=None, statistic=name)
-        visit.sees(f"{shown(row['value'])}95% interval {shown(row['low'])} to {shown(row['high'])}")
+        visit.sees(f"{shown(row['value'])}95% interval {span(row['low'], row['high'])}")
     (point,) = run.records("conflict_auc", **key, layer=14, statistic="meta_sj")
     visit.marks("Layer: 14", "W_meta", f"{point['value']:.3f}")
 
@@ -79,7 +79,7 @@ def test_conflicts_and_their_controls(visit, run):
     key |= {"statistic": "delta_cb"}
     (control,) = run.records("conflict_estimates", **key, control="residualised")
     (null,) = run.records("conflict_estimates", **key, control="shuffled_labels")
-    visit.sees(with_interval(control), f"null band {shown(null['low'])} to {shown(null['high'])}")
+    visit.sees(with_interval(control), f"null band {span(null['low'], null['high'])}")
     expect(visit.main.get_by_role("radio", name=key["rule"])).to_be_checked()
     visit.marks("Residualised", shown(control["value"], 3))
 

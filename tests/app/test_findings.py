@@ -1,0 +1,94 @@
+import pytest
+from dashboard_runs import MARKUP
+from run_files import write_run
+
+from probescope.app.findings import findings, missing_results
+from probescope.db.reader import Run
+
+KEY = {"source": "a", "target": "b", "rule": "relative", "threshold": 0.35, "draw": 0, "n": 80}
+
+
+def auc(control, value, low, high, statistic="meta_sj", layer=None):
+    row = {"control": control, "statistic": statistic, "layer": layer, "in_window": layer is None}
+    return KEY | row | {"value": value, "low": low, "high": high, "status": "ok"}
+
+
+def told(tmp_path, *rows):
+    rows = [*rows, auc("none", 0.2, 0.1, 0.3, "delta_cb")]
+    (finding,) = findings(Run(write_run(tmp_path / "run.duckdb", conflict_estimates=rows)))
+    (sentence,) = finding.sentences
+    assert sentence.evidence["Robustness"] == {"comparison": ("a", "b"), "rule": "relative"}
+    return " ".join(sentence.text.split())
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "reading"),
+    [
+        (0.51, 0.9, "follows the judgement"),
+        (0.5, 0.9, "cannot be told"),
+        (0.1, 0.49, "follows the grade"),
+    ],
+)
+def test_a_side_is_named_only_when_the_interval_lies_on_it(tmp_path, low, high, reading):
+    text = told(tmp_path, auc("none", (low + high) / 2, low, high))
+    assert f"opinion direction {reading}" in text
+    assert ("no control has tested" in text) == reading.startswith("follows")
+
+
+@pytest.mark.parametrize(
+    ("control", "ending"),
+    [
+        (auc("length_matched", 0.7, 0.6, 0.8), "."),
+        (
+            auc("length_matched", 0.54, 0.43, 0.65),
+            ", but not clearly once length is matched (0.54).",
+        ),
+        (auc("residualised", 0.3, 0.2, 0.4), ", but not clearly once likelihood and length"),
+        (auc("random_directions", 0.76, 0.3, 0.7), "."),
+        (auc("random_directions", 0.76, 0.2, 0.8), ", which random directions reach too."),
+    ],
+)
+def test_a_finding_says_which_control_undoes_it(tmp_path, control, ending):
+    assert f"0.81]){ending}" in told(tmp_path, auc("none", 0.76, 0.69, 0.81), control)
+
+
+@pytest.mark.parametrize(("first", "warned"), [(0.88, True), (0.79, True), (0.65, False)])
+def test_what_layer_0_reads_as_well_may_be_the_token(tmp_path, first, warned):
+    text = told(tmp_path, auc("none", 0.81, 0.6, 0.9), auc("none", first, 0.6, 0.95, layer=0))
+    assert ("own token may carry it" in text) == warned
+
+
+def test_a_missing_transfer_is_named_by_both_its_datasets(tmp_path):
+    fit = {"dataset": "words", "probe": "length", "pooling": "text"}
+    missing = fit | {"polarity": "all", "metric": "mcc", "n": 0, "status": "not_estimable"}
+    path = write_run(
+        tmp_path / "run.duckdb",
+        fitted_probes=[fit | {"chosen": True, "status": "ok"}],
+        probe_estimates=[
+            missing | {"target": t, "reason": f"No {t}."} for t in ("words", "cities")
+        ],
+    )
+    assert missing_results(Run(path)) == [
+        {
+            "What": "MCC (Text length)",
+            "Where": "words; words → cities",
+            "Why": "For words: No words.",
+        }
+    ]
+
+
+def test_the_overview_tells_of_judgement_steering(full):
+    text = " ".join(" ".join(findings(full)[-1].answer).split())
+    assert "correct by 0.500 [0.400 to 0.600], on 20 answers. That is more than random" in text
+    assert "0.300], on 20 answers. That does not stand out" in text
+
+
+def test_a_model_that_always_says_yes_is_not_said_to_disagree(visit, full):
+    page = visit(full.path, "Overview")
+    yes = full.table("judgements").p_judge > 0.5
+    assert f"leans to Yes on {yes.sum():,} of {len(yes):,} answers in {MARKUP} and" in page.text
+    assert "or incorrect but more endorsed (relative rule)" in page.text
+    assert "disagree (relative rule)" not in page.text
+    assert "disagree (absolute rule)" in page.text
+    terms = page.app.expander[0].get("html")[0].proto.body
+    assert all(f"<dt>{term}</dt>" in terms for term in ("Relative rule", "sAwMIL", "MCC", "Dose"))
