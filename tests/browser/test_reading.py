@@ -39,7 +39,7 @@ def log_study(tmp_path):
 
 def test_a_finding_leads_to_a_point_and_its_conflicts(visit, planted):
     visit.open("Overview")
-    visit.main.get_by_role("link", name="Conflict AUC →").nth(1).click()  # within maths
+    visit.main.get_by_role("link", name="Conflict AUC →").first.click()  # the absolute rule leads
     visit.link("conflict-auc", "comparison=maths~maths", "rule=absolute")
     visit.marks("W_truth", "Layer: 1").click()
     visit.link("point=truth_oc~1")
