@@ -19,8 +19,17 @@ from unittest.mock import patch
 
 import numpy as np
 
-# The hidden size, and the layers at which statements are read. Answers are read at all 32.
-SHAPES = {"360M": (960, [6, 10, 13, 16, 19, 22, 25, 29]), "7B": (4096, [6, 13, 19, 25])}
+# The hidden size, and changes to the demo's study: in full, the wide one would take hours.
+SHAPES = {
+    "360M": (960, {}),
+    "7B": (
+        4096,
+        {
+            "veracity": {"layers": [6, 13, 19, 25], "probes": ["sawmil", "mean_difference"]},
+            "self_judgement": {"controls": []},
+        },
+    ),
+}
 DEMO = Path(__file__).parents[1] / "pipelines" / "demo.toml"
 OBJECTS = {
     "true": ["France", "Spain", "Italy", "Japan"],
@@ -77,7 +86,7 @@ class SimulatedModel:
         return Read(activations, index, log_probs)
 
 
-def measure(width, layers, factor):
+def measure(width, changes, factor):
     from probescope.pipelines import prepare
     from probescope.pipelines.model.checkpoint import Checkpoint
     from probescope.pipelines.run import run_study
@@ -102,7 +111,7 @@ def measure(width, layers, factor):
             ],
         }
         fixed_work = {"questions": [], "steering": {"directions": []}, "audit": {"steer": False}}
-        study = read_study(DEMO, files | fixed_work | {"veracity": {"layers": layers}})
+        study = read_study(DEMO, files | fixed_work | changes)
         idle, started = peak_bytes(), time.process_time()
         with (
             patch.object(prepare, "open_checkpoint", lambda *args, **kwargs: checkpoint),
@@ -112,7 +121,7 @@ def measure(width, layers, factor):
             run_study(study, folder)
         seconds = time.process_time() - started - model.seconds
         shards = {path: path.stat().st_size for path in folder.glob("shards/*/*")}
-    one = f"-{layers[0]}"
+    one = f"-{study.veracity.layers[0]}"
     layer = sum(size for path, size in shards.items() if path.stem.endswith(one))
     return seconds, peak_bytes() - idle, layer, sum(shards.values())
 

@@ -1,0 +1,18 @@
+import json
+
+import probescope
+from probescope.db.reader import Run
+from probescope.pipelines.example_run import EXAMPLE_RUN
+from probescope.pipelines.study import Study, read_study
+
+
+def test_it_is_small_and_was_made_by_the_study_beside_it():
+    assert EXAMPLE_RUN.stat().st_size < 15_000_000
+    stored = Study.model_validate_json(json.dumps(Run(EXAMPLE_RUN).info.study))
+    assert stored == read_study(EXAMPLE_RUN.with_suffix(".toml"), {})
+
+
+def test_it_is_finished_and_fills_every_table():
+    results = probescope.open(EXAMPLE_RUN)
+    assert results.table("stages")["seconds"].notna().all()
+    assert [table for table in results.tables if results.sql(f"FROM {table} LIMIT 1").empty] == []
