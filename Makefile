@@ -24,7 +24,7 @@ example: .venv/model-installed
 	$(BIN)/probescope run pipelines/example/example.toml --out build --replace
 	rm -f pipelines/example/example.duckdb
 	$(BIN)/python -c "import duckdb; duckdb.execute(\"ATTACH 'build/example.duckdb' AS made (READ_ONLY); \
-		ATTACH 'pipelines/example/example.duckdb' AS packed (BLOCK_SIZE 16384); \
+		ATTACH 'pipelines/example/example.duckdb' AS packed (STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384); \
 		COPY FROM DATABASE made TO packed; DETACH packed\")"
 
 # A Chromium on PATH, else Playwright's own, else the system's package.

@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-EXAMPLE_RUN = Path(__file__).with_name("example") / "example.duckdb"
+EXAMPLE_RUN = Path(__file__).resolve().with_name("example") / "example.duckdb"

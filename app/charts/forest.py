@@ -83,7 +83,7 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
             tooltip=alt.Tooltip("nulls:Q", title="A random direction", format=".3f"),
         )
     )
-    effects = forest(table, colours, title, row_height=52)
+    effects = forest(table, colours, title, row_height=62)
     return alt.layer(ticks, *effects.layer, height=effects.height)
 
 

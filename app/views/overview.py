@@ -87,3 +87,4 @@ def _stages(run: Run) -> None:
         ],
         plain=True,
     )
+    ui.caption("Time on the clock. Work that was already in the cache took none.")
