@@ -8,7 +8,7 @@ demo: .venv/model-installed
 	$(BIN)/probescope demo
 
 test: .venv/dev-installed browser
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

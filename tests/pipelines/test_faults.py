@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 from pkgutil import resolve_name
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -33,6 +34,8 @@ def start(tiny_llama, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+        # A child runs __main__ again, and Streamlit's tests leave the dashboard's script there.
+        patch.setitem(sys.modules, "__main__", ModuleType("__main__"))
         yield start
 
 
