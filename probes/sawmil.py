@@ -85,6 +85,7 @@ class SawMIL(ProbeEstimator):
         require_directions(weights)
         every_token = np.arange(len(bags.tokens))
         scores = np.column_stack([solver.scores(head.fit, every_token) for head in heads])
+        scores[:, [head.flat for head in heads]] = 0  # or z-scoring would blow up their rounding
         bias = np.array([head.fit.bias for head in heads])
         softmax = fit_softmax_head(bags.maximum(scores), codes)
         self._set_probe(scaler, weights, bias, softmax=softmax)

@@ -44,6 +44,7 @@ class MulticlassSVM(ProbeEstimator):
         weights = np.array([head.weights for head in heads])
         require_directions(weights)
         scores = np.column_stack([solver.scores(head, index) for head in heads])
+        scores[:, [head.flat for head in heads]] = 0  # or z-scoring would blow up their rounding
         bias = np.array([head.bias for head in heads])
         self._set_probe(scaler, weights, bias, softmax=fit_softmax_head(scores, codes))
         flat = {name: head.flat for name, head in zip(self.probe_.heads, heads, strict=True)}

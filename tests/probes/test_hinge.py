@@ -213,3 +213,4 @@ def test_a_head_with_no_direction_is_flagged():
     X = np.vstack([-side, middle, -middle, side])
     model = MulticlassSVM().fit(X, np.repeat(["false", "neither", "true"], [40, 20, 40]))
     assert model.settings_["flat"] == {"false": False, "neither": True, "true": False}
+    assert not model.probe_.softmax_weights[:, model.probe_.heads.index("neither")].any()
