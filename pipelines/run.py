@@ -52,7 +52,7 @@ def run_study(
         )
         stages = [stage for part in _PARTS for stage in part.stages(context)]
         published = set() if replace else _published_stages(context)
-        if published:
+        if 0 < len(published) < len(stages):
             on_resumed(len(published), len(stages))
         for stage in stages:
             if stage.name in published:

@@ -58,6 +58,8 @@ def run_with_progress(
 
     if workers and ray is None:
         raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
+    if ray is not None:
+        messages.print("Starting Ray workers, which can take a minute.")
     try:
         with progress_bar() as listen:
             return run_study(
