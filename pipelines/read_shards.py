@@ -83,7 +83,7 @@ class ReadPlan:
         # A repeated request finds its own shards, and so the same numbers to the last bit.
         left: list[Reading] = []
         for shard in self._cut(sorted(readings, key=lambda reading: reading.ids)):
-            if self._is_whole(shard.key):
+            if not shard.layers and shard.key in cache:
                 self._place(shard)
             else:
                 left += shard.readings
@@ -128,9 +128,6 @@ class ReadPlan:
     def _absent_layers(self, key: str) -> list[int]:
         return [layer for layer in self._layers if f"{key}-{layer}" not in self._cache]
 
-    def _is_whole(self, key: str) -> bool:
-        return key in self._cache and not self._absent_layers(key)
-
     def _place(self, shard: Shard) -> None:
         self._places |= zip(shard.readings, _places(shard.key, _ends(shard)), strict=True)
 
@@ -142,7 +139,9 @@ class ReadPlan:
                 continue
             key, members = name.removesuffix(_MEMBERS), self._cache[name]
             held = [fingerprint.tobytes() for fingerprint in members["fingerprints"]]
-            if not wanted.keys().isdisjoint(held) and self._is_whole(key):
+            if wanted.keys().isdisjoint(held) or key not in self._cache:
+                continue
+            if not self._absent_layers(key):
                 for fingerprint, place in zip(held, _places(key, members["ends"]), strict=True):
                     if fingerprint in wanted:
                         self._places.setdefault(wanted.pop(fingerprint), place)

@@ -5,28 +5,16 @@ import pytest
 from hooks import hooked_pass
 
 from probescope import ProbescopeError
-from probescope.db.reader import Run
 from probescope.pipelines.live.dose_response import dose_response
 from probescope.pipelines.live.generation import generate
 from probescope.pipelines.live.limits import SHARED
 from probescope.pipelines.live.steering import check_request, steer_live
-from probescope.pipelines.run_model import loaded_model
 from probescope.pipelines.steering.cases import typed_targets
 from probescope.pipelines.steering.effects import Direction, dose_of_one
 from probescope.probes.nulls import rank_p_value
 
 ALONG = Direction("places", "sawmil_true", None, 1)
 RIGA = "The city of Riga is located in [Latvia]."
-
-
-@pytest.fixture(scope="module")
-def run(tiny_run):
-    return Run(tiny_run)
-
-
-@pytest.fixture
-def model(run):
-    return loaded_model(run)
 
 
 def test_the_curve_arrives_in_steps_and_equals_each_dose_alone(run, model):

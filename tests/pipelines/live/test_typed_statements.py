@@ -15,16 +15,6 @@ from probescope.pipelines.run_model import loaded_model
 TEXTS = ["The city of Riga is located in Latvia.", "The city of Riga is not located in Peru."]
 
 
-@pytest.fixture(scope="module")
-def run(tiny_run):
-    return Run(tiny_run)
-
-
-@pytest.fixture
-def model(run):
-    return loaded_model(run)
-
-
 def test_one_pass_gives_every_probe_and_layer_of_two_statements(run, model, monkeypatch):
     passes, trace = [], Network.trace
     monkeypatch.setattr(Network, "trace", lambda *a, **k: passes.append(1) or trace(*a, **k))
