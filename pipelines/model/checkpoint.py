@@ -40,6 +40,7 @@ class Checkpoint:
         self._device_map = placement.read_device_map(device_map, device) if device_map else None
         self.device = placement.choose_device(device)
         self.dtype = placement.choose_dtype(dtype, self.device)
+        self.arithmetic = "float32" if self.dtype == "float32" else f"{self.dtype}-products"
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
