@@ -51,11 +51,17 @@ class Network:
 
     def __init__(self, model: Any) -> None:
         self.device = anatomy.input_device(model)
-        self.dtype: torch.dtype = model.dtype
+        # Of the residual stream, and of the narrowest weights, which decide how much is rounded.
+        with torch.inference_mode():
+            self.dtype: torch.dtype = model.get_input_embeddings()(self.tensor([0])).dtype
+        self.weights_dtype: torch.dtype = min(
+            (weights.dtype for weights in model.parameters() if weights.is_floating_point()),
+            key=lambda dtype: dtype.itemsize,
+        )
         self.n_layers: int = model.config.get_text_config().num_hidden_layers
         self.vocabulary_size: int = model.get_input_embeddings().num_embeddings
         self.takes_position_ids = anatomy.takes_position_ids(model)
-        self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * model.dtype.itemsize
+        self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * self.dtype.itemsize
         self.generation_inputs = model.prepare_inputs_for_generation
         self.packable_length = anatomy.packable_length(model)
         # The sizes of a pass and of a batch's keys and values. Both fall if memory runs out.
@@ -124,7 +130,7 @@ class Network:
         activations = downloads.finish()
         if logits.isnan().any() or not all(np.isfinite(state).all() for state in activations):
             raise ProbescopeError(
-                f"The model overflowed in {self.dtype}. Use dtype float32, or a lower dose."
+                f"The model overflowed in {self.weights_dtype}. Use dtype float32, or a lower dose."
             )
         return Traced(activations, logits, None if output is None else output.get("cache"))
 

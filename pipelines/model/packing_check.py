@@ -19,7 +19,7 @@ REJECTIONS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
 
 def tolerance(network: Network) -> float:
     """The relative change in an activation that rounding can explain."""
-    return 1e-4 if network.dtype == torch.float32 else 0.05
+    return 1e-4 if network.weights_dtype == torch.float32 else 0.05
 
 
 def packing_holds(network: Network) -> bool:
