@@ -5,7 +5,8 @@ stranger, which could show local paths or never end, so queries go through views
 own schema, and the file is never on the search path.
 """
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import duckdb
 
 from probescope.db.connection import FORMAT_VERSION, identifier, in_memory, literal, unreadable
+from probescope.db.migrations import STEPS
 from probescope.errors import ProbescopeError
 
 
@@ -41,6 +43,12 @@ def table_names() -> list[str]:
 def attach_read_only(files: Mapping[str, Path], **settings: str | int) -> duckdb.DuckDBPyConnection:
     """A connection with each run in the schema that its key names, and no other way to the disk."""
     connection = in_memory(**settings)
+    attach(connection, files)
+    return connection.execute("USE memory.main")
+
+
+def attach(connection: duckdb.DuckDBPyConnection, files: Mapping[str, Path]) -> dict[str, set[str]]:
+    """Show each run in today's format, and shut the disk. Gives each one's migrated tables."""
     for schema, path in files.items():
         file = path.resolve()
         # DuckDB would replay it while attaching. A published run never has one.
@@ -56,19 +64,46 @@ def attach_read_only(files: Mapping[str, Path], **settings: str | int) -> duckdb
         except duckdb.Error as error:
             raise unreadable(path) from error
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    migrated = {}
     for schema, path in files.items():
         try:
-            _expose(connection, schema, path)
-        except duckdb.Error as error:
+            migrated[schema] = _expose(connection, schema, path)
+        except (duckdb.Error, json.JSONDecodeError) as error:
             raise unreadable(path) from error
-    return connection.execute("USE memory.main")
+    return migrated
 
 
-def _expose(connection: duckdb.DuckDBPyConnection, schema: str, path: Path) -> None:
+def copy_migrated(
+    connection: duckdb.DuckDBPyConnection, schema: str, target: str, migrated: set[str]
+) -> None:
+    """Fill the empty database `target` with an attached run, and with all that its owner added."""
+    connection.execute(f"COPY FROM DATABASE {schema}_file TO {target}; USE {target}")
+    tables, views = _schema()
+    stored, script = _tables(connection, target), []
+    for name, columns in tables.items():
+        defined = {
+            key: f"{identifier(key)} {column.type}" + " NOT NULL" * column.required
+            for key, column in columns.items()
+        }
+        if name not in stored:
+            script.append(f"CREATE TABLE {name} ({', '.join(defined.values())})")
+            continue
+        script += [f"ALTER TABLE {name} ADD {defined[k]}" for k in columns if k not in stored[name]]
+        if name in migrated:
+            script.append(
+                f"DELETE FROM {name}; INSERT INTO {name} BY NAME FROM memory.{schema}.{name}"
+            )
+    script += [view.replace("CREATE", "CREATE OR REPLACE", 1) for view in views.values()]
+    connection.execute(
+        ";".join([*script, f"UPDATE run_info SET format_version = {FORMAT_VERSION}"])
+    )
+
+
+def _expose(connection: duckdb.DuckDBPyConnection, schema: str, path: Path) -> set[str]:
     tables, views = _schema()
     stored = _tables(connection, f"{schema}_file")
-    _check_format(connection, f"{schema}_file", stored, path)
-    script = [f"CREATE SCHEMA IF NOT EXISTS memory.{schema}", f"USE memory.{schema}"]
+    version = _format(connection, f"{schema}_file", stored, path)
+    queries = {}
     for name, columns in tables.items():
         # A table, or a column that may be NULL, is empty in a run made before it was added.
         found = stored.get(name, {})
@@ -79,8 +114,21 @@ def _expose(connection: duckdb.DuckDBPyConnection, schema: str, path: Path) -> N
             for key, column in columns.items()
         )
         source = f"FROM {schema}_file.main.{name}" if found else "WHERE false"
-        script.append(f"CREATE VIEW {name} AS SELECT {selected} {source}")
-    connection.execute(";".join([*script, *views.values()]))
+        queries[name] = f"SELECT {selected} {source}"
+
+    def show(names: Iterable[str]) -> None:
+        connection.execute(";".join(f"CREATE OR REPLACE VIEW {n} AS {queries[n]}" for n in names))
+
+    connection.execute(f"CREATE SCHEMA IF NOT EXISTS memory.{schema}; USE memory.{schema}")
+    show(tables)
+    migrated: set[str] = set()
+    for earlier in range(version, FORMAT_VERSION):
+        changes = STEPS[earlier](connection)
+        queries |= {n: f"WITH {n} AS ({queries[n]}) {query}" for n, query in changes.items()}
+        show(changes)
+        migrated.update(changes)
+    connection.execute(";".join(views.values()))
+    return migrated
 
 
 def _fits(found: _Column | None, expected: _Column) -> bool:
@@ -89,20 +137,21 @@ def _fits(found: _Column | None, expected: _Column) -> bool:
     return found in (expected, expected._replace(required=True))
 
 
-def _check_format(
+def _format(
     connection: duckdb.DuckDBPyConnection, database: str, stored: _Tables, path: Path
-) -> None:
+) -> int:
     expected = _schema()[0]["run_info"]["format_version"]
     if stored.get("run_info", {}).get("format_version") != expected:
         raise unreadable(path)
     rows = connection.execute(f"SELECT format_version FROM {database}.main.run_info LIMIT 2")
-    if len(versions := rows.fetchall()) != 1:
+    if len(versions := rows.fetchall()) != 1 or (version := int(versions[0][0])) < 1:
         raise unreadable(path)
-    if versions[0][0] > FORMAT_VERSION:
+    if version > FORMAT_VERSION:
         raise ProbescopeError(
-            f"{path.name} has format version {versions[0][0]}, and this probescope reads up to "
+            f"{path.name} has format version {version}, and this probescope reads up to "
             f"{FORMAT_VERSION}. Upgrade probescope."
         )
+    return version
 
 
 @cache

@@ -1,13 +1,13 @@
 """What the readers and the writer share: connections, quoting and the format's version."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import duckdb
 
 from probescope.errors import ProbescopeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".duckdb"
 
 
@@ -18,6 +18,12 @@ def identifier(name: str) -> str:
 def literal(text: str) -> str:
     """For the few statements, such as ATTACH, that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def model_name(model: str) -> str:
+    """A run records a folder by its whole path, of which only the last name is ever shown."""
+    path = PureWindowsPath(model)  # which knows both separators
+    return path.name if path.anchor else model
 
 
 def in_memory(**settings: str | int) -> duckdb.DuckDBPyConnection:

@@ -16,8 +16,9 @@ import duckdb
 import pandas as pd
 from pydantic import BaseModel, Json, ValidationError
 
+from probescope import files
 from probescope.db.catalogue import attach_read_only
-from probescope.db.connection import fetch_records, identifier, unreadable
+from probescope.db.connection import fetch_records, identifier, model_name, unreadable
 from probescope.errors import ProbescopeError
 
 # An open file keeps the blocks that it has read, so only a few stay open. Each run remembers its
@@ -40,6 +41,13 @@ class RunInfo(BaseModel, frozen=True):
     device: str | None
     libraries: Json[dict[str, str]]
     created_at: datetime
+    arithmetic: str | None
+    model_type: str | None
+
+    @property
+    def model_name(self) -> str | None:
+        """The model as it may be shown."""
+        return self.model and model_name(self.model)
 
 
 class _Settings(dict[str, Any]):
@@ -134,7 +142,8 @@ class Run:
             connection = published.connection or attach_read_only(
                 {"main": self.path}, **_OPEN_SETTINGS
             )
-            _keep_open(published, connection)
+            if not files.OPEN_FILES_BLOCK:  # or no stage could be published meanwhile
+                _keep_open(published, connection)
         try:
             # Threads that share a connection get each other's rows.
             with connection.cursor() as cursor:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -49,10 +51,11 @@ def run_info(context: Context) -> pd.DataFrame:
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             libraries[name] = metadata.version(name)
+    study = json.loads(context.study.model_dump_json(), object_hook=_without_folders)
     row: dict[str, object] = {
         "name": context.study.name,
         "format_version": FORMAT_VERSION,
-        "study": context.study.model_dump_json(),
+        "study": json.dumps(study, ensure_ascii=False),
         "study_hash": study_hash(context),
         "libraries": json.dumps(libraries),
         "created_at": datetime.now(UTC).replace(tzinfo=None),
@@ -65,6 +68,16 @@ def run_info(context: Context) -> pd.DataFrame:
             "n_layers": checkpoint.n_layers,
             "hidden_size": checkpoint.hidden_size,
             "dtype": checkpoint.dtype,
+            "arithmetic": checkpoint.arithmetic,
+            "model_type": checkpoint._config.model_type,
             "device": checkpoint.device,
         }
     return pd.DataFrame([row])
+
+
+def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
+    """Pages show the study. Only here is it known whether `a/b` is a path or a hub's name."""
+    for key in ("model", "data", "pilot_model"):
+        if settings.get(key) and (path := Path(settings[key]).expanduser()).exists():
+            settings[key] = path.name or path.resolve().name
+    return settings

@@ -4,23 +4,27 @@
 CREATE TABLE run_info (
     name VARCHAR NOT NULL,
     format_version INTEGER NOT NULL,
-    study VARCHAR NOT NULL,      -- JSON with every default filled in, prompts included
+    study VARCHAR NOT NULL,      -- JSON with every default filled in, prompts included, and no folder
     study_hash VARCHAR NOT NULL, -- of the settings, the rows and the weights
-    model VARCHAR,               -- NULL in a run made from an answer log alone
+    model VARCHAR,               -- a hub's name or a folder's whole path; NULL with no model
     model_revision VARCHAR,      -- the hub commit, or a digest of a folder's files
     n_layers INTEGER,
     hidden_size INTEGER,
     dtype VARCHAR,
     device VARCHAR,
     libraries VARCHAR NOT NULL,  -- JSON, name to version
-    created_at TIMESTAMP NOT NULL -- UTC
+    created_at TIMESTAMP NOT NULL, -- UTC
+    arithmetic VARCHAR,          -- how products were rounded; NULL where all was in dtype
+    model_type VARCHAR,          -- the family, as transformers names it
+    study_with_paths VARCHAR     -- never shown: a format-1 study, where it named folders
 );
 
 CREATE TABLE stages (
     position INTEGER NOT NULL,
     stage VARCHAR NOT NULL,
     title VARCHAR NOT NULL,
-    seconds DOUBLE -- NULL until the stage is published
+    seconds DOUBLE,        -- NULL until the stage is published
+    format_version INTEGER -- of the release that computed it
 );
 
 -- What a reader should know about how a stage treated a dataset or domain.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.disk import drafted
+from probescope.files import drafted
 
 
 @contextmanager

@@ -1,4 +1,6 @@
+import os
 import shutil
+import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from run_files import write_run
 
 import probescope
-from probescope import ProbescopeError
+from probescope import ProbescopeError, files
 from probescope.db.reader import Run
 from probescope.db.writer import exclusive, publish
 
@@ -38,7 +40,7 @@ def test_a_failed_stage_leaves_the_published_file_as_it_was(tmp_path):
     with pytest.raises(duckdb.ConstraintException):
         publish(path, {"notes": notes("second", None)}, "", 0, fresh=False)
     assert path.read_bytes() == before
-    assert list(tmp_path.iterdir()) == [path]
+    assert [file for file in tmp_path.iterdir() if file.suffix != ".lock"] == [path]
 
 
 def test_a_folder_is_the_union_of_its_runs_under_their_file_names(tmp_path):
@@ -100,3 +102,57 @@ def test_one_writer_at_a_time_for_each_run(tmp_path):
         exclusive(tmp_path / "a.duckdb"),
     ):
         pass
+
+
+def test_writers_at_once_lose_nothing(tmp_path):
+    path = write_run(tmp_path / "a.duckdb")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda text: publish(path, {"notes": notes(text)}, fresh=False), "abcd"))
+    assert sorted(Run(path).table("notes")["note"]) == list("abcd")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_publishing_keeps_the_mode_the_owner_and_a_link(tmp_path, mode):
+    path, link = write_run(tmp_path / "a.duckdb"), tmp_path / "link.duckdb"
+    path.chmod(mode)
+    link.symlink_to(path)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 1234)
+    owner = path.stat().st_uid, path.stat().st_gid
+    publish(link, {"notes": notes("new")}, fresh=False)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert (path.stat().st_uid, path.stat().st_gid) == owner
+    assert link.is_symlink()
+    assert len(Run(path).table("notes")) == 1
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_read_only_file_is_not_replaced(tmp_path, fresh):
+    path = write_run(tmp_path / "a.duckdb")
+    path.chmod(0o444)
+    before = path.read_bytes()
+    with pytest.raises(ProbescopeError, match="read-only"):
+        publish(path, {"notes": notes("new")}, fresh=fresh)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs Linux")
+def test_publishing_where_an_open_file_cannot_be_replaced(tmp_path, monkeypatch, caplog):
+    def as_on_windows(draft, path):
+        if path in {link.resolve() for link in Path("/proc/self/fd").iterdir()}:
+            raise PermissionError
+        draft.rename(path)
+
+    run = Run(write_run(tmp_path / "a.duckdb"))
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr(files, "OPEN_FILES_BLOCK", True)
+    monkeypatch.setattr(files, "_QUIET_TRIES", 0)
+    assert run.records("notes") == []
+    publish(run.path, {"notes": notes("beside a reader")}, fresh=False)
+    assert not caplog.records
+
+    with run.path.open("rb") as held:
+        monkeypatch.setattr(files.time, "sleep", lambda seconds: held.close())
+        publish(run.path, {"notes": notes("after a wait")}, fresh=False)
+    assert "Waiting" in caplog.text
+    assert len(run.records("notes")) == 2

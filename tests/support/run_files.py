@@ -5,13 +5,14 @@ from datetime import datetime
 
 import pandas as pd
 
+from probescope.db.connection import FORMAT_VERSION
 from probescope.db.writer import publish
 
 
 def write_run(path, info=(), **tables):
     row = {
         "name": path.stem,
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "study": json.dumps({"veracity": {"format": "plain"}}),
         "study_hash": "0",
         "libraries": "{}",

@@ -60,7 +60,14 @@ class PlantedModel:
 
     def __init__(self, datasets, enlarged=()):
         self.checkpoint = SimpleNamespace(
-            name="planted", revision="0", dtype="float32", device="cpu", **vars(PlantedModel)
+            name="planted",
+            revision="0",
+            dtype="float32",
+            arithmetic="float32",
+            device="cpu",
+            model_type="planted",
+            _config=SimpleNamespace(model_type="planted"),
+            **vars(PlantedModel),
         )
         self.tokens = SimpleNamespace(statement=self._statement, has_template=False)
         self._labels = {s.text: s.label for dataset in datasets for s in dataset.statements}
