@@ -9,13 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import platformdirs
+import xxhash
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.disk import check_room, drafted
+from probescope.files import drafted
+from probescope.pipelines.disk import check_room
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -55,35 +58,35 @@ class DiskCache:
         self.folder = (folder or cache_folder() / "shards").absolute()
 
     def __contains__(self, key: str) -> bool:
-        """Opening checks the header against the file's size, so a truncated shard is a miss."""
-        try:
-            with safe_open(self._path(key), "numpy"):
-                return True
-        except FileNotFoundError:
+        """A damaged shard is a miss."""
+        path = self._path(key)
+        if not path.exists():
             return False
-        except SafetensorError:
-            logging.getLogger(__name__).warning(
-                "The cache shard %s is damaged, and will be made again.", self._path(key).name
-            )
-            with suppress(OSError):
-                self._path(key).unlink()
-            return False
+        if self._load(key) is not None:
+            return True
+        logging.getLogger(__name__).warning(
+            "The cache shard %s is damaged, and will be made again.", path.name
+        )
+        with suppress(OSError):
+            path.unlink()
+        return False
 
     def __getitem__(self, key: str) -> Arrays:
-        try:
-            return load_file(self._path(key))
-        except (FileNotFoundError, SafetensorError):
+        if (arrays := self._load(key)) is None:
             raise ProbescopeError(
                 f"The cache shard {key} was deleted or damaged while in use. "
                 "Repeat the command, which makes it again; published results are intact."
-            ) from None
+            )
+        return arrays
 
     def __setitem__(self, key: str, arrays: Arrays) -> None:
         path = self._path(key)
+        # safetensors writes an array's memory as it lies.
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with drafted(path) as draft:
-                draft.write_bytes(save(arrays))
+                draft.write_bytes(save(arrays, {"checksum": _checksum(key, arrays)}))
         except OSError as error:
             raise ProbescopeError(
                 f"Could not write to the cache in {self.folder}: {error.strerror}. {_MORE_ROOM}"
@@ -97,5 +100,23 @@ class DiskCache:
     def check_room(self, size: int, purpose: str) -> None:
         check_room(self.folder, size, purpose, f"Choose fewer --layers or rows. Or: {_MORE_ROOM}")
 
+    def _load(self, key: str) -> Arrays | None:
+        try:
+            with safe_open(self._path(key), "numpy") as file:
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                stored = (file.metadata() or {}).get("checksum")
+        except (FileNotFoundError, SafetensorError):
+            return None
+        return arrays if stored == _checksum(key, arrays) else None
+
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}{SHARD_SUFFIX}"
+
+
+def _checksum(key: str, arrays: Arrays) -> str:
+    """It covers the key too, so that no shard passes for another."""
+    checksum = xxhash.xxh3_128(key.encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(f"{name} {array.dtype} {array.shape}".encode())
+        checksum.update(array.reshape(-1).data)
+    return checksum.hexdigest()

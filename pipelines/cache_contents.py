@@ -6,9 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from probescope.pipelines.cache import SHARD_SUFFIX, DiskCache, digest
 
+if TYPE_CHECKING:
+    from probescope.pipelines.model.checkpoint import Checkpoint
+
+_VERSION = 2  # Raise it when a shard's layout, or what the model gives for a request, changes.
 _LABEL = "model.json"  # rewritten on each use, so that its time is that of the last one
 
 
@@ -25,15 +30,16 @@ class Shelf:
     folder: Path
 
 
-def shelf_key(revision: str, dtype: str) -> str:
-    return digest(revision, dtype)
+def shelf_key(checkpoint: "Checkpoint") -> str:
+    return digest(_VERSION, checkpoint.revision, checkpoint.dtype, checkpoint.arithmetic)
 
 
-def label_shelf(cache: DiskCache, model: str, revision: str, dtype: str) -> None:
-    folder = cache.folder / shelf_key(revision, dtype)
+def label_shelf(cache: DiskCache, checkpoint: "Checkpoint") -> None:
+    folder = cache.folder / shelf_key(checkpoint)
+    label = [checkpoint.name, checkpoint.revision, checkpoint.dtype]
     with suppress(OSError):  # A full or read-only cache can still be read.
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _LABEL).write_text(json.dumps([model, revision, dtype]), encoding="utf-8")
+        (folder / _LABEL).write_text(json.dumps(label), encoding="utf-8")
 
 
 def shelves(cache: DiskCache) -> list[Shelf]:

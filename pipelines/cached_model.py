@@ -62,7 +62,7 @@ class CachedModel:
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
         self._progress = progress
         if isinstance(cache, DiskCache):
-            label_shelf(cache, checkpoint.name, checkpoint.revision, checkpoint.dtype)
+            label_shelf(cache, checkpoint)
 
     def check_layers(self, layers: Sequence[int]) -> None:
         if outside := [layer for layer in layers if not 0 <= layer < self.n_layers]:
@@ -136,8 +136,7 @@ class CachedModel:
         )
 
     def _key(self, *request: object) -> str:
-        weights = self.checkpoint.revision, self.checkpoint.dtype
-        return f"{shelf_key(*weights)}/{digest(*weights, request)}"
+        return f"{shelf_key(self.checkpoint)}/{digest(request)}"
 
     def _compute(
         self,

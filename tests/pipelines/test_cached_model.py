@@ -57,12 +57,30 @@ def test_new_weights_or_a_new_text_miss_the_cache(tmp_path):
     assert not np.allclose(read(load(tmp_path)), first)
 
 
-def test_a_truncated_shard_is_computed_again(tmp_path):
+def zeroed(shard):
+    """Only the numbers, so that the header still fits the file."""
+    stored = shard.read_bytes()
+    header = 8 + int.from_bytes(stored[:8], "little")
+    return stored[:header] + bytes(len(stored) - header)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda shard: shard.read_bytes()[:-4],
+        lambda shard: bytes(shard.stat().st_size),
+        zeroed,
+        lambda shard: max(set(shard.parent.glob("*-?.safetensors")) - {shard}).read_bytes(),
+    ],
+    ids=["cut short", "all zeros", "zeroed numbers", "another shard"],
+)
+def test_a_damaged_shard_is_computed_again(tmp_path, damage):
     save_tiny_model(tmp_path / "model")
     model = load(tmp_path)
     first = read(model)
-    for shard in (tmp_path / "cache").rglob("*.safetensors"):
-        shard.write_bytes(shard.read_bytes()[:-4])
+    model.read([Reading((5, 6, 7), range(3))], [0], "Another")
+    for shard in list((tmp_path / "cache").rglob("*.safetensors")):
+        shard.write_bytes(damage(shard))
         np.testing.assert_array_equal(read(model), first)
 
 
