@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from probescope.db.reader import Run
 from probescope.db.results import only_run
-from probescope.db.writer import exclusive, publish
+from probescope.db.writer import publish, publishing
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit.audited import Audited, own_direction
 from probescope.pipelines.audit.examination import examine
@@ -67,14 +67,12 @@ def audit_probe(
     model, made = CachedModel(checkpoint, DiskCache(), progress), run.info.study_hash
     audit = examine(Inquiry(run, model, audited, settings), name)
     try:
-        with exclusive(run.path):
+        with publishing(run.path):
             if run.info.study_hash != made:
                 raise ProbescopeError("The run was replaced meanwhile. Audit it again.")
             if not replace:
                 _refuse_another_probe(run, name, audited.fingerprint)
-            tables = audit.tables()
-            earlier = {table: {"audit": name} for table in tables}
-            publish(run.path, tables, "", 0, fresh=False, replacing=earlier)
+            publish(run.path, audit.tables(), fresh=False)
     except ProbescopeError as error:
         return dataclasses.replace(audit, not_stored=str(error))
     except OSError as error:

@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from unittest.mock import patch
 
@@ -239,15 +240,24 @@ def test_the_command_replaces_only_its_own_audit_and_keeps_the_terminal_safe(
 
 
 def test_an_audit_that_cannot_be_stored_is_still_given(run):
-    with exclusive(run.path):
-        busy = audit_probe(VECTOR, run.path, layer=1, **QUICK)
-    with patch.object(command, "exclusive", side_effect=OSError(errno.EROFS, "Read-only")):
-        read_only = audit_probe(VECTOR, run.path, layer=1, **QUICK)
-    for audit in (busy, read_only):
+    before = run.path.read_bytes()
+    with patch.object(command, "publishing", side_effect=OSError(errno.EROFS, "Read-only")):
+        in_a_read_only_folder = audit_probe(VECTOR, run.path, layer=1, **QUICK)
+    run.path.chmod(0o400)
+    for audit in (in_a_read_only_folder, audit_probe(VECTOR, run.path, layer=1, **QUICK)):
         assert not audit.stored
         assert audit.verdicts
-        assert "This audit was not stored" in str(audit)
-    assert len(stored_audits(run)) == 1
+        assert "not stored" in str(audit)
+    assert run.path.read_bytes() == before
+
+
+def test_audits_at_once_are_all_stored(run):
+    def audit(name):
+        return audit_probe(VECTOR, run.path, layer=1, name=name, **QUICK).stored
+
+    with exclusive(run.path), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(audit, "ab")) == [True, True]
+    assert {row["audit"] for row in run.records("audits")} > {"a", "b"}
 
 
 @pytest.mark.parametrize(
