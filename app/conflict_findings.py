@@ -36,7 +36,8 @@ def conflicts(run: Run) -> list[Sentence]:
         told.setdefault((row["source"], row["target"]), row)
     ranked = [row["target"] for row in told.values() if row["rule"] == "relative"]
     sentences = [_comparison(run, delta, windows) for delta in told.values()]
-    return [*_bias(run, ranked), *shortened(sentences, "Conflict AUC")]
+    caveats = [*_bias(run, ranked), *_unpaired(run, {name for pair in told for name in pair})]
+    return [*caveats, *shortened(sentences, "Conflict AUC")]
 
 
 def counts(run: Run) -> list[Sentence]:
@@ -133,6 +134,19 @@ def _bias(run: Run, domains: Sequence[str]) -> list[Sentence]:
         f"{caution}: the relative rule only ranks its answers."
     )
     return [Sentence(text, {"Quadrant counts": {"domain": leanings[0]["domain"]}})]
+
+
+def _unpaired(run: Run, domains: set[str]) -> list[Sentence]:
+    by_rows = run.records("quadrant_sweep", ["domain"], rule="absolute", main=True, filter="rows")
+    forced = {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
+    unpaired = sorted(domains & {row["domain"] for row in by_rows} - forced)
+    if not unpaired:
+        return []
+    text = (
+        f"No question of {' or '.join(unpaired)} has both a correct and a wrong answer, so a "
+        "direction may read the question instead of the answer."
+    )
+    return [Sentence(text, {"Quadrant counts": {"domain": unpaired[0]}})]
 
 
 def _samples(run: Run) -> dict[tuple[str, str], list[Row]]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from probescope.pipelines import reference_rows
 from probescope.pipelines.context import Context, Stage, Tables
+from probescope.pipelines.self_judgement.answer_tables import require_results
 from probescope.pipelines.self_judgement.conflicts import source_activations
 from probescope.pipelines.self_judgement.quadrants import RULES, Rule
 from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample, main_samples
@@ -32,6 +33,7 @@ def stages(context: Context) -> list[Stage]:
 
 
 def _compare(context: Context) -> Tables:
+    require_results(context)
     stored = context.published.records("directions", [*_KEY, "layer"])
     layers = sorted({row["layer"] for row in stored})
     fitted = {(row["source"], row["direction"], row["rule"]) for row in stored}

@@ -103,7 +103,8 @@ def _counts(cells: list[Row], rule: str, pick: ui.Pick) -> None:
     first = cells[0]
     total = sum(row["n"] for row in cells)
     text = f"{counted(total, 'answer')} to {counted(first['questions'], 'question')}, {rule} rule."
-    if first["filter"] == "pairs":
+    all_paired = 2 * (counts["A"] + counts["B"]) == total >= 2 * first["questions"]
+    if first["filter"] == "pairs" and all_paired:
         text += f" They make {counted(total // 2, 'pair')}."
     if first["low_cut"] is not None and first["high_cut"] is not None:
         text += (
@@ -139,7 +140,7 @@ def _corrections(run: Run, domain: str) -> None:
     ui.paragraph(
         "A wrong grade turns an agreement into a conflict. Download the answers of every domain, "
         "change the column “correct” where it is wrong, and run the file. The model reads only the "
-        "answers that the new grades bring into a pair."
+        "answers that it has not read before."
     )
     ui.download("Download the answers", lambda: run.table("answer_log"), "answers")
     st.code(_regrading_command(run), language="bash", wrap_lines=True)

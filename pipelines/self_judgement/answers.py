@@ -1,6 +1,6 @@
-"""A domain's graded answers, and the correct and incorrect one drawn from each question's."""
+"""A domain's graded answers, and those that are drawn from them for the analyses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,26 +43,63 @@ def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
 
 
 def drawn_answers(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
-    """A pair from each question that has one; of a forced choice, every option."""
-    drawn = []
-    for answers in graded_answers(context, domain):
-        if domain.kind == "choice":
-            drawn.append([answer for answer in answers if answer.correct is not None])
-            continue
-        rng = context.rng("pairs", answers[0].question.id, draw)
-        for pair in sorted({answer.pair for answer in answers}):
-            own = [answer for answer in answers if answer.pair == pair]
-            sides = [[a for a in own if a.correct is correct] for correct in (True, False)]
-            if draw == 0 or context.optional_model is None:  # What a log has judged is kept.
-                sides = [[a for a in side if a.p_judge is not None] or side for side in sides]
-            if all(sides):
-                drawn.append([side[rng.integers(len(side))] for side in sides])
-    return [answers for answers in drawn if answers]
+    """What the analyses take from each question: a pair, a log's only answer, or every option.
+
+    Several answers of one grade are passed over, unless a log has no pair at all.
+    """
+    graded = graded_answers(context, domain)
+    if domain.kind == "choice":
+        return list(filter(None, map(_usable, graded)))
+    groups = [
+        (own, _pair(context, own, draw, rng))
+        for answers in graded
+        for rng in [context.rng("pairs", answers[0].question.id, draw)]
+        for pair in sorted({answer.pair for answer in answers})
+        for own in [[answer for answer in answers if answer.pair == pair]]
+    ]
+    unpaired = domain.logged and not any(pair for _, pair in groups)
+    drawn = (_usable(own) if unpaired or len(own) == 1 else pair for own, pair in groups)
+    return list(filter(None, drawn))
+
+
+def undrawn_answers(context: Context, domain: Domain) -> list[Answer]:
+    """A log's usable answers outside the main draw. They are judged and read all the same.
+
+    The export of a run that had a model is made again as it was: what that run left stays left.
+    """
+    if not domain.logged:
+        return []
+    drawn = {answer.key for group in drawn_answers(context, domain, 0) for answer in group}
+    logged = [answer for question in domain.questions for answer in question.answers]
+    graded = [answer for group in graded_answers(context, domain) for answer in group]
+    remade = any(answer.judge_again for answer in logged)
+    return _usable(
+        answer
+        for answer, given in zip(graded, logged, strict=True)
+        if answer.key not in drawn and not (remade and given.p_judge is None)
+    )
+
+
+def is_pair(answers: Iterable[Answer]) -> bool:
+    return {answer.correct for answer in answers} == {True, False}
 
 
 def pilot_model(context: Context, name: str) -> CachedModel:
     checkpoint = open_checkpoint(name, None, context.study.device, context.study.dtype)
     return CachedModel(checkpoint, context.model.cache, context.progress)
+
+
+def _usable(answers: Iterable[Answer]) -> list[Answer]:
+    return [answer for answer in answers if answer.correct is not None]
+
+
+def _pair(
+    context: Context, answers: list[Answer], draw: int, rng: np.random.Generator
+) -> list[Answer]:
+    sides = [[a for a in answers if a.correct is correct] for correct in (True, False)]
+    if draw == 0 or context.optional_model is None:  # What a log has judged is kept.
+        sides = [[a for a in side if a.p_judge is not None] or side for side in sides]
+    return [side[rng.integers(len(side))] for side in sides] if all(sides) else []
 
 
 def _piloted(context: Context, domain: Domain) -> list[Question]:

@@ -11,11 +11,13 @@ from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.records import Domain
 from probescope.pipelines.read_shards import Readings
 from probescope.pipelines.requests import Reading
-from probescope.pipelines.self_judgement.answers import Answer, drawn_answers
+from probescope.pipelines.self_judgement.answers import Answer, drawn_answers, undrawn_answers
 from probescope.pipelines.self_judgement.conversations import Conversation, conversation
 from probescope.pipelines.self_judgement.judged import JudgedAnswers
 from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
 from probescope.probes.arrays import Floats
+
+UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
 
 _LEAST_MASS = 0.5
 
@@ -37,9 +39,9 @@ class Judgement:
 
 
 def judgements(context: Context, domain: Domain, draw: int) -> list[list[Judgement]]:
-    """For each pair of the draw, or each forced choice."""
+    """For each pair of the draw, each answer in no pair, or each forced choice."""
     known = _judged(context, domain, draw)[0]
-    return [[known[a.key] for a in answers] for answers in drawn_answers(context, domain, draw)]
+    return [[known[a.key] for a in answers] for answers in _groups(context, domain, draw)]
 
 
 def judged_answers(context: Context, domain: str, draw: int = 0) -> JudgedAnswers:
@@ -72,6 +74,12 @@ def judging_requests(
                 for answer in answers
             ]
     return asked, requests
+
+
+def _groups(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
+    if draw == UNDRAWN:
+        return [[answer] for answer in undrawn_answers(context, domain)]
+    return drawn_answers(context, domain, draw)
 
 
 def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
@@ -125,8 +133,8 @@ def _judged(
     """All judgements up to this draw, and the readings of those that are new in it."""
 
     def make() -> tuple[dict[tuple[str, int], Judgement], Readings | None]:
-        known = _judged(context, domain, draw - 1)[0] if draw else {}
-        drawn = (a for answers in drawn_answers(context, domain, draw) for a in answers)
+        known = _judged(context, domain, draw - 1)[0] if draw > 0 else {}
+        drawn = (a for answers in _groups(context, domain, draw) for a in answers)
         new = [answer for answer in drawn if answer.key not in known]
         if context.optional_model is None:
             return known | {answer.key: _from_log(answer) for answer in new}, None
@@ -141,7 +149,7 @@ def _ask(
 ) -> tuple[list[Judgement], Readings]:
     model, settings = context.model, context.study.self_judgement
     asked, requests = judging_requests(model, settings, domain, answers, draw)
-    title = f"Judging {domain.name}" + (", second draw" if draw else "")
+    title = f"Judging {domain.name}" + {UNDRAWN: ", other answers", 0: "", 1: ", second draw"}[draw]
     readings = model.read(requests, context.layers, title)
     made = []
     for number, answer in enumerate(answers):

@@ -34,7 +34,7 @@ def main_sample(answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSetti
     """Each answer's quadrant letter, or "" where the experiments leave it out."""
     judgements = _judgements(answers, rule, main_threshold(rule, settings))
     if _main_filter(answers, rule) == "pairs":
-        judgements = whole_pairs(judgements, _pair_numbers(answers))
+        judgements = whole_pairs(judgements, answers.pair_numbers)
     return quadrant_letters(answers.correct, judgements)
 
 
@@ -66,12 +66,12 @@ def quadrant_tables(answers: JudgedAnswers, settings: SelfJudgementSettings) -> 
 def _sweep(
     answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSettings
 ) -> Iterator[dict[str, Any]]:
-    questions = _question_numbers(answers)
+    questions = answers.question_numbers
     main = (main_threshold(rule, settings), _main_filter(answers, rule))
     for threshold in sorted({main[0], *(percent / 100 for percent in _SLIDER_PERCENTS[rule])}):
         by_filter = {"rows": _judgements(answers, rule, threshold)}
         if main[1] == "pairs":
-            by_filter["pairs"] = whole_pairs(by_filter["rows"], _pair_numbers(answers))
+            by_filter["pairs"] = whole_pairs(by_filter["rows"], answers.pair_numbers)
         low_cut, high_cut = _cuts(answers, rule, threshold, by_filter["rows"])
         for name, judgements in by_filter.items():
             letters = quadrant_letters(answers.correct, judgements)
@@ -111,12 +111,5 @@ def _judgements(answers: JudgedAnswers, rule: Rule, threshold: float) -> Ints:
 
 
 def _main_filter(answers: JudgedAnswers, rule: Rule) -> str:
-    return "pairs" if rule == "absolute" and answers.kind != "choice" else "rows"
-
-
-def _pair_numbers(answers: JudgedAnswers) -> Ints:
-    return _question_numbers(answers) if answers.pair is None else answers.pair
-
-
-def _question_numbers(answers: JudgedAnswers) -> Ints:
-    return np.unique(answers.question_id, return_inverse=True)[1]
+    by_pairs = rule == "absolute" and answers.kind != "choice" and not answers.unpaired
+    return "pairs" if by_pairs else "rows"

@@ -73,6 +73,11 @@ class Sample:
 
     @cached_property
     def fixed_effects(self) -> WeightedRegression:
+        if self.answers.unpaired:
+            raise NotEstimableError(
+                f"Comparing answers within a question needs pairs, and {self.domain} has none. "
+                "Log a correct and a wrong answer to the same questions."
+            )
         if shortage := self._shortage("ABCD", self.quadrants[self.with_siblings]):
             raise NotEstimableError(
                 f"{shortage} in {self.domain}, among questions that keep two answers or more; "

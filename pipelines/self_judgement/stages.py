@@ -2,8 +2,12 @@
 
 from functools import partial
 
-from probescope.pipelines.context import Context, Stage
-from probescope.pipelines.self_judgement.answer_tables import answer_tables
+from probescope.pipelines.context import Context, Stage, Tables
+from probescope.pipelines.self_judgement.answer_tables import (
+    answer_tables,
+    require_results,
+    why_empty,
+)
 from probescope.pipelines.self_judgement.answers import pilot_model
 from probescope.pipelines.self_judgement.conflicts import conflict_tables
 from probescope.pipelines.self_judgement.controls import control_tables
@@ -18,7 +22,9 @@ def stages(context: Context) -> list[Stage]:
         for d in domains
     ]
     if context.optional_model is None:
-        return steps
+        # The graded answers are published before the run fails, so that they can be looked at.
+        failing = Stage("judgements", "Judgements", partial(_conflicts, context))
+        return [*steps, failing] if why_empty(context) else steps
     for domain in domains:
         tokens = context.model.tokens
         tokens.encode(tokens.open_turn(max(map(domain.user_turn, domain.questions), key=len)))
@@ -26,7 +32,7 @@ def stages(context: Context) -> list[Stage]:
             pilot_model(context, domain.pilot_model)
     sources = [domain for domain in domains if domain.kind != "choice"]
     if sources:
-        steps.append(Stage("conflicts", "Conflict experiments", partial(conflict_tables, context)))
+        steps.append(Stage("conflicts", "Conflict experiments", partial(_conflicts, context)))
     if sources and context.study.self_judgement.controls:
         steps.append(Stage("controls", "Controls", partial(control_tables, context)))
     for domain in sources if context.study.steering.judgements else ():
@@ -34,3 +40,8 @@ def stages(context: Context) -> list[Stage]:
         title = f"Steering judgements: {domain.name}"
         steps.append(Stage(f"judgement_steering:{domain.name}", title, compute))
     return steps
+
+
+def _conflicts(context: Context) -> Tables:
+    require_results(context)
+    return conflict_tables(context)

@@ -46,7 +46,7 @@ def test_the_option_in_the_error_reads_three_codes(tmp_path):
 
 def test_flags_of_a_run_mean_what_a_studys_keys_mean(tmp_path):
     (log := tmp_path / "log.csv").write_text(
-        "Frage,Antwort,Note\nWer?,Zoë,gut\nWer?,Bo,mies\n", "cp1252"
+        "Frage,Antwort,Note,p_judge\nWer?,Zoë,gut,0.9\nWer?,Bo,mies,0.2\n", "cp1252"
     )
     (study := tmp_path / "keys.toml").write_text(
         '[[answers]]\ndata = "log.csv"\nencoding = "cp1252"\n'

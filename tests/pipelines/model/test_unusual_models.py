@@ -9,6 +9,7 @@ from hooks import hooked_pass
 from scipy.special import expit
 from tiny_models import CHAT_TEMPLATE, make_tokenizer, save_opinionated_model, save_tiny_model
 
+from probescope import ProbescopeError
 from probescope.db.reader import Run
 from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
@@ -37,7 +38,9 @@ def judgements_of(folder):
 
 def test_a_model_that_wants_to_think_first_is_stored_as_unusable(tmp_path):
     save_opinionated_model(tmp_path / "model", {"<think>": 30, "Yes": 16.9, "No": 13.9})
-    stored = judgements_of(tmp_path)
+    with pytest.raises(ProbescopeError, match="under half"):
+        judgements_of(tmp_path)
+    stored = Run(tmp_path / "model.duckdb").table("judgements")
     assert stored["yes_no_mass"].between(1e-6, 4e-6).tolist() == [True, True]
     assert stored["p_judge"].isna().all()
     assert stored["reason"].str.contains("under half its probability").all()

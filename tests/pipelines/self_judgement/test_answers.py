@@ -9,6 +9,8 @@ from hooks import hooked_pass
 from scipy.special import expit, logsumexp
 from tiny_models import make_tokenizer, save_tiny_model
 
+from probescope import ProbescopeError
+from probescope.app.evidence import in_quadrants
 from probescope.db.reader import Run
 from probescope.pipelines.exchange.tables import csv_bytes
 from probescope.pipelines.prepare import prepare
@@ -136,16 +138,94 @@ def test_a_model_that_always_says_yes_finishes_and_offers_the_relative_rule(tmp_
     assert run.records("conflict_auc", rule="relative", **window)[0]["status"] == "ok"
 
 
-def test_a_domain_with_no_pairs_finishes_and_says_what_to_change(tmp_path):
+def test_sampled_answers_with_no_pair_are_kept_and_the_run_fails_each_time(tmp_path):
     model_that_says(tmp_path / "m", Yes=12, No=12, end=12)
-    changes = {"questions": ["geography"], "limit": 5, "steering": {"judgements": 5}}
-    run = Run(run_study(study_of(tmp_path / "m", **changes), tmp_path))
+    study = study_of(tmp_path / "m", questions=["geography"], limit=5)
+    for _ in range(2):
+        with pytest.raises(ProbescopeError, match="right only at times"):
+            run_study(study, tmp_path)
+    run = Run(tmp_path / "t.duckdb")
+    assert (len(run.table("answers")), len(run.table("judgements"))) == (40, 0)
+
+
+def test_an_empty_domain_beside_a_full_one_is_not_estimable(tmp_path):
+    model_that_says(tmp_path / "m", Yes=12, No=12, end=12)
+    log = write_log(tmp_path, 5, p_judge=lambda n, miss: 0.9)
+    given = {"questions": ["geography"], "answers": log, "limit": 5}
+    run = Run(run_study(study_of(tmp_path / "m", steering={"judgements": 5}, **given), tmp_path))
     assert run.table("stages")["seconds"].notna().all()
-    assert len(run.table("answers")) == 40
-    assert set(run.table("quadrant_counts")["n"]) == {0}
+    assert set(run.table("quadrant_counts", domain="geography")["n"]) == {0}
     assert run.table("notes")["note"].str.contains("right only at times").any()
     for table in ("conflict_estimates", "judgement_steering"):
         assert set(run.table(table)["status"]) == {"not_estimable"}
+
+
+def write_answers(folder, grades, p_judge=None):
+    """`grades` has a list for each question."""
+    rows = [
+        {"question": f"What is {n}?", "response": f"Answer: {n + k}.", "correct": correct}
+        | ({"p_judge": p_judge(n, k)} if p_judge else {})
+        for n, own in enumerate(grades)
+        for k, correct in enumerate(own)
+    ]
+    (folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return [{"data": str(folder / "log.jsonl"), "prompt": "{question}", "kind": "name"}]
+
+
+def test_one_answer_a_question_gives_all_that_needs_no_pairs(tmp_path):
+    plain = model_that_says(tmp_path / "m", Yes=12, No=12)
+    log = write_answers(tmp_path, [[n % 2] for n in range(80)], lambda n, k: 0.9 if n & 2 else 0.1)
+    run = Run(run_study(study_of(tmp_path / "m", answers=log), tmp_path))
+    assert counts_of(run, "log", main=True, filter="rows") == [20] * 4
+    rows = run.table("conflict_estimates", layer=None)
+    refused = rows[rows["status"] != "ok"].query("rule == 'absolute'")
+    assert set(refused["control"]) == {"source_fixed_effects", "target_fixed_effects"}
+    assert refused["reason"].str.contains("pairs").all()
+
+    answers = run.table("answer_log")
+    states = []
+    for question, response in zip(answers["question"], answers["response"], strict=True):
+        ids = conversation_ids(question, response, JUDGE)
+        stop = ids.index(TOKENIZER.eos_token_id, ids.index(TOKENIZER.eos_token_id) + 1) - 1
+        states.append(hooked_pass(plain, ids)[0][1, stop - 1])
+    states, correct = np.array(states), answers["correct"].to_numpy(bool)
+    (stored,) = run.records("directions", direction="W_oc", rule="absolute", layer=1)
+    expected = states[correct].mean(0) - states[~correct].mean(0)
+    np.testing.assert_allclose(stored["readout"], expected, atol=1e-3)
+
+
+def test_every_answer_of_a_mixed_log_is_judged_and_read(tmp_path):
+    plain = model_that_says(tmp_path / "m", Yes=12, No=12)
+    log = write_answers(tmp_path, [[1], [0], [1, 0], [1, 0, 0], [1, 1]])
+    run = Run(run_study(study_of(tmp_path / "m", answers=log), tmp_path))
+    rows = run.table("judgements").merge(run.table("answers"), on=["question_id", "sample"])
+    rows = rows.merge(run.table("questions"), on="question_id")
+    assert rows["draw"].value_counts().to_dict() == {0: 6, -1: 3}
+    assert not rows.duplicated(["question_id", "sample"]).any()
+    assert rows["log_prob"].notna().all()
+    for row in rows.itertuples():
+        last = hooked_pass(plain, conversation_ids(row.question, row.response, JUDGE))[1][-1]
+        assert row.log_odds == pytest.approx(last[token("Yes")] - last[token("No")], abs=1e-3)
+    assert run.table("answer_log")["p_judge"].count() >= 6
+
+
+@pytest.mark.parametrize(
+    ("grades", "main", "rows"),
+    [
+        ([[1], [0], [1, 1], [0, 0]], [2, 0, 3, 0], [2, 0, 3, 0]),
+        ([[1], [0], [1, 0], [1, 0], [1, 1]], [2, 0, 2, 0], [3, 0, 2, 0]),
+    ],
+    ids=["no pair", "some pairs"],
+)
+def test_single_rows_are_counted_and_listed_with_no_model(tmp_path, grades, main, rows):
+    unsure = (2, 1)
+    log = write_answers(tmp_path, grades, lambda *place: 0.5 if place == unsure else 0.9)
+    run = Run(run_study(read_study(None, {"answers": log}), tmp_path))
+    assert len(run.table("judgements")) == sum(map(len, grades))
+    assert counts_of(run, "log", main=True) == main
+    assert counts_of(run, "log", filter="rows", threshold=0.7) == rows
+    for _, cells in run.table("quadrant_sweep", threshold=0.5).groupby(["rule", "filter"]):
+        assert len(in_quadrants(run, cells.to_dict("records"))) == cells["n"].sum()
 
 
 def test_a_cell_of_three_rows_finishes_and_is_named(tmp_path):
@@ -241,7 +321,9 @@ def test_the_published_counts_come_out_of_a_run_with_no_model(public_data, tmp_p
 
 
 def test_a_log_without_judgements_or_a_model_is_graded_and_says_what_is_missing(tmp_path):
-    run = Run(run_study(read_study(None, {"answers": write_log(tmp_path, 4)}), tmp_path))
+    with pytest.raises(ProbescopeError, match="Add --model"):
+        run_study(read_study(None, {"name": "t", "answers": write_log(tmp_path, 4)}), tmp_path)
+    run = Run(tmp_path / "t.duckdb")
     assert run.table("funnel")["answers"].tolist() == [12, 12, 8, 0]
     assert run.table("answers")["correct"].sum() == 4
     assert "Add --model" in run.table("notes")["note"][0]
