@@ -33,7 +33,13 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         raise ProbescopeError(
             "--ray needs Ray. In the clone, run: pip install '.[model,ray]'"
         ) from error
-    # With dashboard and statistics off, that server only asks cloud metadata addresses where it is.
+    # A head's API server asks cloud metadata addresses where it runs, even with the dashboard and
+    # the statistics off, and has no other work then. Ray has no option against it, so this private
+    # method is replaced, and pyproject.toml allows only the versions in which that was checked.
+    if not hasattr(Node, "start_api_server"):
+        raise ProbescopeError(
+            f"--ray cannot use Ray {ray.__version__}. In the clone, run: pip install '.[model,ray]'"
+        )
     Node.start_api_server = lambda *args, **kwargs: None
     try:
         ray.init(

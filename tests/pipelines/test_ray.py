@@ -17,11 +17,11 @@ import probescope
 from probescope import ProbescopeError
 from probescope.cli import app
 from probescope.pipelines import run
-from probescope.pipelines.ray_cluster import Cluster, worker_resources
+from probescope.pipelines.ray_cluster import Cluster, connected, worker_resources
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
-pytest.importorskip("ray")
+ray = pytest.importorskip("ray")
 
 HEAD = """
 import sys
@@ -122,6 +122,14 @@ def test_the_address_may_be_left_out(words, expected, tmp_path, monkeypatch):
     words = words.replace("STUDY", str(tmp_path / "study.toml")).split()
     result = CliRunner().invoke(app, ["run", "--model", "m", "--statements", "cities", *words])
     assert result.exception.args == (expected,)
+
+
+def test_a_ray_whose_api_server_cannot_be_held_back_is_never_started(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr(ray, "init", lambda *a, **k: pytest.fail("Ray was started"))
+    with pytest.raises(ProbescopeError, match="pip install"), connected(Cluster()):
+        pass
 
 
 def test_workers_divide_the_cluster():
