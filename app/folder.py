@@ -23,8 +23,6 @@ class Folder:
 
 
 def read_folder(path: Path) -> Folder:
-    if not path.exists():
-        return Folder({}, ["The results have been moved or deleted. Serve them from their place."])
     dated, faults = [], []
     for file in _files(path):
         try:
@@ -53,7 +51,7 @@ def activity(path: Path) -> list[Status]:
 
 def _files(path: Path) -> list[Path]:
     """A run of the user's own with the example's name takes its place."""
-    own = run_files(path)
+    own = run_files(path) if path.exists() else []
     beside = serving().example and all(file.stem != EXAMPLE_RUN.stem for file in own)
     return [*own, EXAMPLE_RUN] if beside else own
 

@@ -15,6 +15,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from probescope.app.serving import VARIABLE, Serving
+from probescope.db.connection import SUFFIX
 from probescope.db.reader import Run
 from probescope.db.results import run_files
 from probescope.errors import ProbescopeError
@@ -71,11 +72,11 @@ def dashboard(
     public_host: str | None = None,
     trusted_model: str | None = None,
 ) -> Iterator[Dashboard]:
-    """Serve a results folder, which may be empty, or one run file.
+    """Serve a results folder, which may be empty or not yet made, or one run file.
 
     Whatever other machines can reach is read-only, and then has the live pages only if `live`.
     """
-    if run_files(path) == [path]:
+    if (path.exists() or path.suffix == SUFFIX) and run_files(path) == [path]:
         Run(path).info  # noqa: B018  # A damaged file is refused here, not in the browser.
     prefix = _prefix(base_path)
     public = [] if public_host is None else [_host_name(public_host)]

@@ -15,6 +15,7 @@ from probescope.app.findings import audit_finding, data_sizes, findings, missing
 from probescope.app.report_sections import SECTIONS, Block
 from probescope.app.wording import model_name, stage_name, without_paths
 from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -45,14 +46,31 @@ _PATH_SETTINGS = ("model", "data", "pilot_model")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def report(runs: Sequence[Run]) -> str:
-    title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
-    names = {f"run-{number}": run for number, run in enumerate(runs)}
+def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why: None) -> str:
+    """A run that cannot be read is named and left out, unless that would leave none."""
+    names: dict[str, str] = {}
+    bodies, faults = [], []
+    for number, run in enumerate(runs):
+        anchor = f"run-{number}"
+        try:
+            bodies.append(_run(run, anchor))
+            names[anchor] = run.name
+        except ProbescopeError as error:
+            faults.append((run.name, str(error)))
+    if not bodies:
+        raise ProbescopeError(" ".join(why for _, why in faults))
+    for _, why in faults:
+        on_left_out(why)
+    title = next(iter(names.values())) if len(names) == 1 else f"{len(names)} runs"
     terms = dict([*glossary.PROBES, *glossary.CONFLICTS, *glossary.STEERING])
     parts = [
         OPENING + _HEAD + markup.STYLE + f"<title>probescope: {escape(title)}</title>",
-        _links((anchor, run.name) for anchor, run in names.items()) if len(runs) > 1 else "",
-        *(_run(run, anchor) for anchor, run in names.items()),
+        *(
+            markup.notice(f"The run {name} could not be read, and is left out.", "warning")
+            for name, _ in faults
+        ),
+        _links(names.items()) if len(names) > 1 else "",
+        *bodies,
         _section("terms", "Terms", [markup.glossary(terms.items())]),
         f"<p>Written by probescope {metadata.version('probescope')}. For the rows behind each "
         "number, open the run file with <code>probescope serve</code>.</p></html>",

@@ -18,6 +18,7 @@ from probescope.cli.running import OptionalRayAddress
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
 from probescope.pipelines.printable import printable
+from probescope.pipelines.stopping import prompt_stop
 
 app = typer.Typer(
     help="Find out what a truth probe of a language model reads.",
@@ -46,7 +47,8 @@ app.add_typer(cache, name="cache")
 
 def main() -> None:
     try:
-        app(prog_name="probescope")
+        with prompt_stop():
+            app(prog_name="probescope")
     except ProbescopeError as error:
         sys.exit(f"Error: {printable(' '.join(str(error).splitlines()))}")
     except OSError as error:

@@ -26,7 +26,6 @@ def demo(
         path = run_with_progress(study, out, replace)
         print(f"{path} is complete. See it with: probescope serve {out}")
         return
-    out.mkdir(parents=True, exist_ok=True)
     with dashboard(out, port=port, example=True) as server:
         print(
             f"The dashboard is at {server.url}. It shows the example run now, "

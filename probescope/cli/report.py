@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from probescope.cli.terminal import messages
 from probescope.errors import ProbescopeError
+from probescope.pipelines.printable import printable
 
 
 def report(
@@ -13,7 +15,7 @@ def report(
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE",
+            metavar="FILE.html",
             help="Default: NAME-report.html, here. Only an earlier report is ever overwritten.",
         ),
     ] = None,
@@ -25,10 +27,15 @@ def report(
 
     runs = some_runs(path)
     out = out or Path(f"{path.resolve().name if path.is_dir() else path.stem}-report.html")
+    if out.suffix.casefold() != ".html":
+        raise ProbescopeError(
+            f"A report is written as HTML. End {out} with .html; a browser can print it as a PDF."
+        )
     if out.exists() and not _begins_with(out, page.OPENING.encode()):
         raise ProbescopeError(f"{out} exists, and is not a probescope report. Give another --out.")
     with new_file(out, replace=True) as draft:
-        draft.write_text(page.report(runs), encoding="utf-8")
+        html = page.report(runs, lambda why: messages.print(f"Left out: {printable(why)}"))
+        draft.write_text(html, encoding="utf-8")
     print(f"Wrote {out}.")
 
 

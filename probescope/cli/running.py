@@ -1,5 +1,6 @@
 """What `run` and `demo` share."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,13 +10,24 @@ from typer.core import TyperCommand
 from probescope.cli.terminal import messages, progress_bar
 from probescope.errors import ProbescopeError
 from probescope.pipelines.ray_cluster import LOCAL, Cluster
+from probescope.pipelines.stopping import if_cut_short
 
 if TYPE_CHECKING:
     from probescope.pipelines.study import Study
 
 _NAMED = ("auto", LOCAL)  # the addresses that are not HOST:PORT
 
-Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR")]
+
+def _folder(out: Path) -> Path:
+    if out.suffix.casefold() == ".duckdb" and not out.is_dir():
+        raise ProbescopeError(
+            f"--out is the results folder, and not the run file. Give --out {out.parent}, and "
+            "name the run with --name."
+        )
+    return out
+
+
+Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR", callback=_folder)]
 Replace = Annotated[bool, typer.Option("--replace", help="Overwrite a run of the same name.")]
 Ray = Annotated[
     str | None,
@@ -60,8 +72,11 @@ def run_with_progress(
         raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
     if ray is not None:
         messages.print("Starting Ray workers, which can take a minute.")
+    say_stopped = partial(
+        messages.print, "Stopped. Published stages are kept; repeat the command to resume."
+    )
     try:
-        with progress_bar() as listen:
+        with if_cut_short(say_stopped), progress_bar() as listen:
             return run_study(
                 study,
                 out,
@@ -77,5 +92,5 @@ def run_with_progress(
                 ),
             )
     except KeyboardInterrupt:
-        messages.print("Stopped. Published stages are kept; repeat the command to resume.")
+        say_stopped()
         raise

@@ -9,7 +9,7 @@ import typer
 
 from probescope import api
 from probescope.cli.options import Port, TrustedModel
-from probescope.cli.terminal import AsJson, print_json
+from probescope.cli.terminal import AsJson, messages, print_json
 from probescope.pipelines.printable import printable
 
 _PATH_HELP = "A run file or a results folder."
@@ -54,8 +54,9 @@ def serve(
     from probescope.app.launcher import dashboard
     from probescope.pipelines.example_run import EXAMPLE_RUN
 
+    path = path or (EXAMPLE_RUN if example else Path("results"))
     with dashboard(
-        path or (EXAMPLE_RUN if example else Path("results")),
+        path,
         host,
         port,
         read_only=read_only,
@@ -65,6 +66,8 @@ def serve(
         public_host=public_host,
         trusted_model=trust_remote_code,
     ) as server:
+        if not path.exists():
+            messages.print(f"{path} does not exist yet. Runs that are made there will appear.")
         kind = "read-only dashboard" if server.serving.shared else "dashboard"
         print(f"The {kind} is at {server.url}; Ctrl-C stops it.", flush=True)
         server.wait()

@@ -10,6 +10,7 @@ from rich import progress
 from rich.console import Console
 
 from probescope.pipelines.progress import Listener
+from probescope.pipelines.stopping import if_cut_short
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -45,5 +46,5 @@ def progress_bar() -> Iterator[Listener]:
             left = (bar.tasks[0].elapsed or 0) * (total - done) / done
             messages.print(f"  {title}: {done / total:.0%}, {left:.0f} s left")
 
-    with bar:
+    with bar, if_cut_short(bar.stop):  # which gives the cursor back
         yield listen

@@ -31,3 +31,15 @@ def test_a_link_out_of_the_folder_is_followed_for_its_owner_alone(tmp_path, monk
     found = folder.read_folder(results)
     assert set(found.runs) == {"near", "own"}
     assert [fault.split()[0] for fault in found.faults] == ["away.duckdb"]
+
+
+def test_a_folder_that_is_made_later_shows_its_runs(tmp_path):
+    results = tmp_path / "results"
+    assert folder.read_folder(results) == folder.Folder({}, [])
+    assert (folder.versions(results), folder.activity(results)) == ({}, [])
+    results.mkdir()
+    write_run(results / "first.duckdb")
+    (results / "bad.duckdb").write_text("not a database")
+    found = folder.read_folder(results)
+    assert list(found.runs) == ["first"] and "first" in folder.versions(results)
+    assert [fault.split()[0] for fault in found.faults] == ["bad.duckdb"]

@@ -27,7 +27,7 @@ with dashboard(Path(sys.argv[1]), port=int(sys.argv[2])) as served:
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_server_answers_and_ends_with_its_parent(tmp_path, stop):
     port = free_port()
-    command = [sys.executable, "-c", PARENT, str(tmp_path), str(port)]
+    command = [sys.executable, "-c", PARENT, str(tmp_path / "not yet made"), str(port)]
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -56,7 +56,7 @@ def test_a_port_in_use_is_refused_in_one_line(tmp_path):
             pass
 
 
-def test_a_missing_path_or_a_damaged_file_is_refused_before_serving(tmp_path):
+def test_a_missing_or_damaged_file_is_refused_before_serving(tmp_path):
     path = tmp_path / "bad.duckdb"
     with pytest.raises(ProbescopeError, match="does not exist"), dashboard(path):
         pass

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 import typer
+from run_files import write_run
 
+from probescope import ProbescopeError
 from probescope.cli import app, main
 from probescope.db.reader import Run
 
@@ -66,7 +68,7 @@ def test_steer_prints_the_stored_estimate(command, tiny_run):
         ("probe broken.duckdb text", "broken.duckdb is damaged"),
         ("steer broken.duckdb", "broken.duckdb is damaged"),
         ("serve broken.duckdb", "broken.duckdb is damaged"),
-        ("serve nowhere", "nowhere does not exist"),
+        ("serve nowhere.duckdb", "nowhere.duckdb does not exist"),
         ("sql results nonsense", "The query failed"),
     ],
 )
@@ -106,8 +108,44 @@ def test_every_command_and_option_is_documented():
         assert [option for option in options if option not in section] == []
 
 
-def test_a_run_that_could_estimate_nothing_says_why(command, tmp_path):
+def test_a_run_that_made_nothing_fails_and_says_why(command, tmp_path):
     (tmp_path / "mine.csv").write_text("question,response,reference\nWho?,Ann,Ann\nWho?,Bo,Ann\n")
-    _, out = command("run", "--answers", tmp_path / "mine.csv", "--out", tmp_path)
-    assert "Not estimable: anything in mine." in out and "Add --model." in out
-    assert (tmp_path / "mine.duckdb").exists()
+    status, out = command("run", "--answers", tmp_path / "mine.csv", "--out", tmp_path)
+    assert status.startswith("Error: ") and "--model" in status and not out
+    assert len(Run(tmp_path / "mine.duckdb").table("answers")) == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["report {run} --out r.pdf", "report {run} --out r", "run --answers a.csv --out r.duckdb"],
+)
+def test_an_ending_that_would_mislead_is_refused(command, tmp_path, monkeypatch, arguments):
+    run = write_run(tmp_path / "mine.duckdb")
+    monkeypatch.chdir(tmp_path)
+    before = set(tmp_path.iterdir())
+    status, _ = command(*(word.format(run=run) for word in arguments.split()))
+    assert ".html" in status or "--name" in status
+    assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("damage", ["cut short", "overwritten"])
+def test_a_damaged_run_is_named_and_never_passed_over(tiny_run, tmp_path, capsys, damage):
+    whole = tiny_run.read_bytes()
+    (tmp_path / "sound.duckdb").write_bytes(whole)
+    kept = whole[:20_000]
+    (tmp_path / "bad.duckdb").write_bytes(kept if damage == "cut short" else kept.ljust(len(whole)))
+
+    def call(*arguments):
+        app(list(map(str, arguments)), standalone_mode=False)
+
+    call("report", tmp_path, "--out", tmp_path / "all.html")
+    assert "bad.duckdb" in capsys.readouterr().err
+    html = (tmp_path / "all.html").read_text(encoding="utf-8")
+    assert ">sound</h1>" in html and "<svg" in html and "run bad " in html
+    for arguments in (
+        ["report", tmp_path / "bad.duckdb", "--out", tmp_path / "one.html"],
+        ["sql", tmp_path, "FROM stages"],
+        ["export", tmp_path, "--table", "stages", "--out", tmp_path / "stages.csv"],
+    ):
+        with pytest.raises(ProbescopeError, match=r"bad\.duckdb"):
+            call(*arguments)

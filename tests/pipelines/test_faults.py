@@ -112,6 +112,16 @@ def test_ctrl_c_says_how_to_resume(run, undisturbed, tmp_path):
     assert "Resuming all" in assert_resumes(run, tmp_path, undisturbed, 1)
 
 
+def test_ctrl_c_ends_a_fit_that_cannot_be_interrupted(start, run, undisturbed, tmp_path):
+    process = start(tmp_path, stuck=True)
+    process.join(120)
+    process.kill()
+    assert process.exitcode == 130
+    assert "resume" in (tmp_path / "output").read_text()
+    assert not list(tmp_path.rglob("*draft*"))
+    assert_resumes(run, tmp_path, undisturbed, 0)
+
+
 def test_a_disk_that_fills_loses_nothing(run, undisturbed, tmp_path):
     size = (undisturbed / "all.duckdb").stat().st_size
     for largest, place in ((5000, "the cache"), (300_000, "all.duckdb"), (size - 1, "all.duckdb")):

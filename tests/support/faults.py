@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # threads and forks clash
 
@@ -25,8 +26,20 @@ _bags[::2, -2:] += 4
 SawMIL().fit(_bags, ["true", "false"] * 15)
 
 
-def run_command(folder, arguments, kill_at=None, stop_with=signal.SIGKILL, largest_file=None):
+def _never_ending_fit(*arguments, **options):
+    """Interrupted while a pool waits for a thread that never returns."""
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(threading.Event().wait)
+        os.kill(os.getpid(), signal.SIGINT)
+        endless.result()
+
+
+def run_command(
+    folder, arguments, kill_at=None, stop_with=signal.SIGKILL, largest_file=None, stuck=False
+):
     """`kill_at` is a number of steps, and seconds after that. `folder/work` logs each shard."""
+    if stuck:
+        SawMIL.fit = _never_ending_fit
     os.environ["PROBESCOPE_CACHE"] = str(folder / "cache")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     read_shards._SHARD_TOKENS = 600
