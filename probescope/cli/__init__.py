@@ -18,7 +18,7 @@ from probescope.cli.running import OptionalRayAddress
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
 from probescope.pipelines.printable import printable
-from probescope.pipelines.stopping import prompt_stop
+from probescope.stopping import prompt_stop
 
 app = typer.Typer(
     help="Find out what a truth probe of a language model reads.",

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 from probescope.cli.terminal import messages, progress_bar
 from probescope.errors import ProbescopeError
 from probescope.pipelines.ray_cluster import LOCAL, Cluster
-from probescope.pipelines.stopping import if_cut_short
+from probescope.stopping import if_cut_short
 
 if TYPE_CHECKING:
     from probescope.pipelines.study import Study

@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 
 from probescope.pipelines.progress import Listener
-from probescope.pipelines.stopping import if_cut_short
+from probescope.stopping import if_cut_short
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -98,7 +98,7 @@ def test_it_overwrites_an_earlier_report_and_nothing_else(tmp_path):
     write_run(tmp_path / "b.duckdb")
     report(tmp_path, out)
     assert out.read_text(encoding="utf-8").count("<h1") == 2
-    before = path.read_bytes()
+    (notes := tmp_path / "notes.html").write_text("<p>mine")
     with pytest.raises(ProbescopeError, match="not a probescope report"):
-        report(path, path)
-    assert path.read_bytes() == before
+        report(path, notes)
+    assert notes.read_text() == "<p>mine"

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
 COMMAND = """
 import ctypes, os, signal, sys, time
-from probescope.pipelines.stopping import if_cut_short, prompt_stop
+from probescope.stopping import if_cut_short, prompt_stop
 
 def own_error():
     try:
