@@ -3,11 +3,12 @@
     python -m benchmarks.gpu
     python -m benchmarks.gpu --device cpu --shape tiny
 
-Rounding in 16 bits depends on how texts are batched, so the two sides cannot agree exactly. Both
-are compared with the same weights in float32, and ours may be at most twice as far off.
+The baseline runs wholly in bfloat16, so the two sides cannot agree exactly. Both are compared with
+the same weights in float32, and ours may be at most a tenth as far off.
 """
 
 import argparse
+import gc
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from benchmarks.models import block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, timed
 from benchmarks.steering import full_passes
+from probescope.pipelines.model import arithmetic
+from probescope.pipelines.model.attention import choose_kernels
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.model.reading import read
 from probescope.pipelines.model.sampling import sample
@@ -37,6 +40,9 @@ BATCH = 256
 def measure(device: str, shape: str) -> list[str]:
     """A row of the table for each kind of work."""
     model, texts = _model(device, shape), _texts(*SHAPES[shape][-2:])
+    arithmetic.narrow_matrices(model, torch.bfloat16)
+    arithmetic.multiply_narrowly(model)
+    choose_kernels(model)
     network, rng = Network(model), np.random.default_rng(0)
     prompts, layer = texts[:: len(texts) // 24], network.n_layers // 2
     uniforms = rng.random((len(prompts), SAMPLES, STEPS))
@@ -56,6 +62,9 @@ def measure(device: str, shape: str) -> list[str]:
     steered, steering = warm(partial(steer, network, cases, layer, both_signs))
     changes = np.array(np.split(steered.log_probs - steered.baseline, 2))
 
+    del network, model
+    gc.collect()
+    model = _model(device, shape)
     cells = partial(full_passes, model, cases, layer, directions, BATCH)
     plain_states, plain_reading = warm(partial(_last_block, model, texts))
     plain_changes, plain_steering = warm(cells)
@@ -79,7 +88,7 @@ def measure(device: str, shape: str) -> list[str]:
     rows = []
     for (work, differences), (baseline, seconds) in zip(errors.items(), times, strict=True):
         ours, theirs = (np.sqrt(np.mean(np.square(each))) for each in differences)
-        if not ours <= 2 * theirs:
+        if not ours <= theirs / 10:
             raise DisagreementError(f"{work} is off by {ours:.2g}; transformers by {theirs:.2g}.")
         rows.append(
             f"| {work} | {baseline:.3g} | {seconds:.3g} | {baseline / seconds:.3g} times "
@@ -101,7 +110,7 @@ def _model(device: str, shape: str) -> Any:
     with torch.random.fork_rng(), torch.device(device):
         torch.manual_seed(0)
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    # probescope gives every model a float32 head. The hook lets the baseline use it too.
+    # probescope gives every model a float32 head, so the baseline gets one too.
     model.lm_head.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
     return model.eval().requires_grad_(False)
 

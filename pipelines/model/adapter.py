@@ -1,4 +1,4 @@
-"""LoRA adapters, merged into their base so that the rest sees a plain model."""
+"""LoRA adapters, applied to their base so that the rest sees a plain model."""
 
 import warnings
 from pathlib import Path
@@ -9,9 +9,17 @@ from safetensors import safe_open
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.model import anatomy
-from probescope.pipelines.model.source import ADAPTER_CONFIG, CONFIG, Source, find, loading
+from probescope.pipelines.model.arithmetic import is_narrow, widen
+from probescope.pipelines.model.fingerprint import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    Fingerprint,
+)
+from probescope.pipelines.model.source import Source, find, loading
 
-_WEIGHTS = "adapter_model.safetensors"
+# Other ways to start training, such as PiSSA, change the base's weights when the adapter loads.
+_STARTS_FROM_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
 def is_adapter(source: Source) -> bool:
@@ -31,10 +39,10 @@ def find_base(adapter: Source, pinned: str | None) -> Source:
             f"'{adapter.name}' holds both a model and an adapter, which may or may not be merged "
             "into it. Give each a folder of its own."
         )
-    if adapter.first_of(_WEIGHTS) is None:
+    if adapter.file(ADAPTER_WEIGHTS) is None:
         raise ProbescopeError(
-            f"'{adapter.name}' has no {_WEIGHTS}, and a pickle such as adapter_model.bin is never "
-            "loaded. If you trust the adapter, load it with peft and call save_pretrained."
+            f"'{adapter.name}' has no {ADAPTER_WEIGHTS}, and a pickle such as adapter_model.bin "
+            "is never loaded. If you trust the adapter, load it with peft and call save_pretrained."
         )
     name = settings.get("base_model_name_or_path")
     if not name or not isinstance(name, str):
@@ -54,8 +62,9 @@ def find_base(adapter: Source, pinned: str | None) -> Source:
     return base
 
 
-def merge(model: Any, adapter: Source) -> Any:
-    weights = adapter.first_of(_WEIGHTS)
+def apply_adapter(model: Any, adapter: Source) -> Any:
+    """Merged into float32 weights. Beside 16-bit ones, where rounding would take much of it."""
+    weights = adapter.file(ADAPTER_WEIGHTS)
     assert weights is not None
     with loading(adapter.name), warnings.catch_warnings(action="ignore"):
         from peft import LoraConfig, PeftModel
@@ -63,7 +72,10 @@ def merge(model: Any, adapter: Source) -> Any:
         config = LoraConfig.from_pretrained(str(weights.parent))
         config.megatron_config = None  # with one, peft imports the module that the config names
         _grow_vocabulary(model, weights)
+        if config.init_lora_weights not in _STARTS_FROM_THE_BASE:
+            widen(*model.parameters())
         adapted = PeftModel(model, config)
+        widen(*(each for name, each in model.named_parameters() if "default" in name.split(".")))
         report = adapted.load_adapter(str(weights.parent), "default", torch_device="cpu")
         # peft saves a second copy of a whole embedding, and has no place to load it to.
         unplaced = [key for key in report.unexpected_keys if ".modules_to_save." not in key]
@@ -76,7 +88,28 @@ def merge(model: Any, adapter: Source) -> Any:
         for module in model.get_output_embeddings().modules():
             for name, shared in list(module.named_parameters(recurse=False)):
                 setattr(module, name, torch.nn.Parameter(shared.clone(), requires_grad=False))
-        return adapted.merge_and_unload(safe_merge=True)
+        return _merge_where_exact(adapted)
+
+
+def _merge_where_exact(adapted: Any) -> Any:
+    from peft.tuners import lora
+
+    model, unmerged = adapted.get_base_model(), {}
+    for name, layer in list(model.named_modules()):
+        if type(layer) is lora.Linear and is_narrow(layer.weight) and _is_plain(layer):
+            unmerged[name] = layer
+            model.set_submodule(name, layer.get_base_layer())
+        elif isinstance(layer, lora.LoraLayer):
+            widen(*layer.parameters())
+    model = adapted.merge_and_unload(safe_merge=True)
+    for name, layer in unmerged.items():
+        model.set_submodule(name, layer)
+    return model
+
+
+def _is_plain(layer: Any) -> bool:
+    """Other variants may depend on more than a layer's input, and peft then refuses to merge."""
+    return not layer.lora_variant or layer.use_dora["default"]
 
 
 def _grow_vocabulary(model: Any, weights: Path) -> None:
@@ -96,4 +129,6 @@ def _moved(adapter: Source, name: str, pinned: str | None) -> Source | None:
         return None
     folders = (folder / name for folder in Path(adapter.name).parents)
     found = (find(str(folder), None) for folder in folders if (folder / CONFIG).is_file())
-    return next((base for base in found if base.revision(with_code=False) == pinned), None)
+    return next(
+        (base for base in found if Fingerprint(base.folder, with_code=False).matches(pinned)), None
+    )

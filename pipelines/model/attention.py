@@ -4,11 +4,14 @@ A node sees only its ancestors, so a group of neighbouring nodes sees few of a p
 groups become the rows of a batch, each with its own keys.
 """
 
+import threading
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from probescope.probes.arrays import Bools
@@ -17,7 +20,17 @@ _GROUP = 16
 _LANES = 16  # keys past a multiple of this take the softmax's scalar path, at twice the total cost
 _LEAST_SAVING = 2  # below this factor, gathering the keys costs what it saves
 
+# All but cuDNN's, which builds a plan for each new shape and has been reported to go wrong.
+_KERNELS = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+    SDPBackend.OVERRIDEABLE,
+]
+
 _dense_attention = AttentionInterface()["sdpa"]
+# torch's choice of kernels is the whole process's, so passes that overlapped would restore ours.
+_choosing = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,18 @@ class _Groups:
     queries: torch.Tensor  # (groups, _GROUP); the last query fills up the last group
     keys: torch.Tensor  # (groups, the most keys that a group sees)
     mask: torch.Tensor  # (groups, _GROUP, keys of the group)
+
+
+def choose_kernels(model: Any) -> None:
+    """For this model's passes alone. Afterwards torch's settings are as the user had them."""
+    forward = model.forward
+
+    @wraps(forward)
+    def with_our_kernels(*args: Any, **kwargs: Any) -> Any:
+        with _choosing, sdpa_kernel(_KERNELS):
+            return forward(*args, **kwargs)
+
+    model.forward = with_our_kernels
 
 
 def tree_mask(sees: Bools, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -2,10 +2,16 @@
 
 import re
 import threading
+from pathlib import Path
+from typing import Any
+
+import torch
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.model import placement
-from probescope.pipelines.model.adapter import find_base, is_adapter, merge
+from probescope.pipelines.model import arithmetic, placement
+from probescope.pipelines.model.adapter import apply_adapter, find_base, is_adapter
+from probescope.pipelines.model.attention import choose_kernels
+from probescope.pipelines.model.fingerprint import Fingerprint
 from probescope.pipelines.model.loading import (
     load_config,
     load_end_ids,
@@ -39,8 +45,6 @@ class Checkpoint:
     ) -> None:
         self._device_map = placement.read_device_map(device_map, device) if device_map else None
         self.device = placement.choose_device(device)
-        self.dtype = placement.choose_dtype(dtype, self.device)
-        self.arithmetic = "float32" if self.dtype == "float32" else f"{self.dtype}-products"
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
@@ -57,24 +61,50 @@ class Checkpoint:
             )
         self.own_code = trust_remote_code and any(source.custom_classes() for source in sources)
 
+        # Taken before any file is read, so that no later change goes unseen.
+        with loading(name):
+            self._parts = [
+                source.commit or Fingerprint(source.folder, with_code=self.own_code)
+                for source in sources
+            ]
         self._config = load_config(self._base, self.own_code)
+        self.dtype = placement.choose_dtype(dtype, self.device, self._config.dtype)
         text_config = self._config.get_text_config()
         # An adapter's tokenizer has the tokens and the template that it was trained with.
         worded = named if named.file(TOKENIZER_CONFIG) else self._base
+        worded.fetch_optional_files()
         with loading(name):
             self.tokens = Tokens(
                 load_tokenizer(worded, self._config, self.own_code),
                 load_end_ids(self._base, self._config),
                 getattr(text_config, "max_position_embeddings", None),
             )
-            parts = [source.revision(with_code=self.own_code) for source in sources]
         self.name = named.name
         self.base_name = self._base.name if self._adapter else None
-        self.revision = "+".join(parts + ["code"] * self.own_code)
+        digests = [part if isinstance(part, str) else part.digest for part in self._parts]
+        current = "+".join(digests + ["code"] * self.own_code)
+        # A stored revision that still holds is kept, in whichever form it was written.
+        self.revision = revision if revision and self.has_revision(revision) else current
         self.n_layers: int = text_config.num_hidden_layers
         self.hidden_size: int = text_config.hidden_size
         self._network: Network | None = None
         self._lock = threading.Lock()
+
+    def has_revision(self, revision: str) -> bool:
+        """Whether a stored revision is of these files. A folder's digest has two forms."""
+        stored = revision.removesuffix("+code").split("+")
+        if revision.endswith("+code") != self.own_code or len(stored) != len(self._parts):
+            return False
+        with loading(self.name):
+            return all(
+                part == each if isinstance(part, str) else part.matches(each)
+                for part, each in zip(self._parts, stored, strict=True)
+            )
+
+    @property
+    def arithmetic(self) -> str:
+        """How it computes. Results that differ in this must not share a cache."""
+        return arithmetic.name_of(self.dtype)
 
     @property
     def network(self) -> Network:
@@ -84,16 +114,48 @@ class Checkpoint:
             return self._network
 
     def _load(self) -> Network:
-        model = load_weights(self._base, self._config, self.dtype, self.own_code)
+        exact = self.dtype == "float32"
+        model = load_weights(
+            self._base, self._config, "float32" if exact else "auto", self.own_code
+        )
+        if not exact:
+            arithmetic.narrow_matrices(model, getattr(torch, self.dtype))
         if self._adapter:
-            model = merge(model, self._adapter)
+            model = apply_adapter(model, self._adapter)
+        arithmetic.multiply_narrowly(model)
         if self.own_code:
             rename_cache(model)
         with loading(self.name):
             placement.place(model, self.device, self._device_map)
+        self._require_unchanged(model)
+        choose_kernels(model)
         network = Network(model)
         if not packing_holds(network):
             network.packable_length = 0
         if self.own_code:
             guard_generation(network)
         return network
+
+    def _require_unchanged(self, model: Any) -> None:
+        """A folder may have been written to since it was opened, or while it was being read."""
+        folders = [part for part in self._parts if isinstance(part, Fingerprint)]
+        if folders:
+            placement.leave_files(model)
+        with loading(self.name):
+            changed = [name for folder in folders for name in folder.changed_files()]
+        if changed:
+            raise ProbescopeError(
+                f"{min(changed)} of the model '{self.name}' has changed since it was opened, so "
+                "earlier results no longer apply. Restore its files, or start again."
+            )
+
+
+def same_weights(name: str, first: str, second: str) -> bool:
+    """Whether two stored revisions are one model's. If they differ, only a folder can tell."""
+    if first == second or not Path(name).is_dir():
+        return first == second
+    try:
+        checkpoint = Checkpoint(name, first, "cpu")
+    except ProbescopeError:
+        return False
+    return checkpoint.revision == first and checkpoint.has_revision(second)

@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN with pre-packed weights, which beats the default on x86."""
+"""Float32 linear layers through oneDNN with pre-packed weights, which beats the default on x86."""
 
 import platform
 
@@ -46,12 +46,11 @@ class _FusedGated(nn.Module):
 
 def use_onednn(model: nn.Module) -> None:
     """Switch a CPU model over in place, a layer at a time, so that memory does not double."""
-    if platform.machine() not in ("x86_64", "AMD64"):
+    if platform.machine() not in ("x86_64", "AMD64") or not _works():
         return
-    dtypes = {dtype for dtype in (torch.float32, torch.bfloat16) if _works(dtype)}
     for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
         linear = model.get_submodule(name)
-        if isinstance(linear, nn.Linear) and linear.weight.dtype in dtypes:
+        if isinstance(linear, nn.Linear) and linear.weight.dtype == torch.float32:
             model.set_submodule(name, _PackedLinear(linear))
     for name, module in list(model.named_modules()):
         if type(module).__name__ in _PLAIN_GATED and module.config.hidden_act == "silu":
@@ -61,9 +60,9 @@ def use_onednn(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def _works(dtype: torch.dtype) -> bool:
+def _works() -> bool:
     """The operators are private to torch, so any version or build may lack them or change them."""
-    values = torch.linspace(-1, 1, 64, dtype=dtype).reshape(8, 8)
+    values = torch.linspace(-1, 1, 64).reshape(8, 8)
     linear = nn.Linear(8, 8, bias=False, device="meta")
     linear.weight = nn.Parameter(values)
     try:
@@ -72,4 +71,4 @@ def _works(dtype: torch.dtype) -> bool:
     except (AttributeError, RuntimeError, TypeError):
         return False
     expected = linear(nn.functional.silu(linear(values)) * linear(values))
-    return bool((fused - expected).norm() < 10 * torch.finfo(dtype).eps * expected.norm())
+    return bool((fused - expected).norm() < 10 * torch.finfo(torch.float32).eps * expected.norm())

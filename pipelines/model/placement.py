@@ -31,13 +31,17 @@ def choose_device(device: str) -> str:
     return device
 
 
-def choose_dtype(dtype: str, device: str) -> str:
+def choose_dtype(dtype: str, device: str, saved: torch.dtype | None) -> str:
+    """`auto` never rounds the weights, which were `saved` in the dtype that their config names."""
     if dtype not in _DTYPES:
         raise ProbescopeError(f"There is no dtype '{dtype}'. Use {', '.join(_DTYPES)}.")
     if dtype != "auto":
         return dtype
-    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native else "float32"
+    if not device.startswith("cuda"):
+        return "float32"
+    if saved == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bfloat16"
+    return "float16" if saved == torch.float16 else "float32"
 
 
 def several_gpus() -> bool:
@@ -66,11 +70,6 @@ def read_device_map(text: str, device: str) -> DeviceMap:
 def place(model: Any, device: str, device_map: DeviceMap | None) -> None:
     """Move a model off the CPU, in place."""
     model.eval().requires_grad_(False)
-    # In 16 bits a logit near 20 moves in steps of 1/8, which would tie most Yes/No judgements.
-    # Doing this first also parts the head from a tied embedding before their room is measured.
-    head = model.get_output_embeddings()
-    for name, weights in list(head.named_parameters(recurse=False)):
-        setattr(head, name, torch.nn.Parameter(weights.float(), requires_grad=False))
     if device_map is None:
         model.to(device)
     else:
@@ -80,10 +79,21 @@ def place(model: Any, device: str, device_map: DeviceMap | None) -> None:
         use_onednn(model)
 
 
+def leave_files(model: Any) -> None:
+    """Weights that are still mapped from a file would change if it were overwritten."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu:
+            tensor.data = tensor.data.clone()
+
+
 def _spread(model: Any, device_map: DeviceMap) -> None:
     from accelerate import dispatch_model, infer_auto_device_map
     from accelerate.utils import check_device_map, get_balanced_memory
 
+    # The head is parted from a tied embedding before their room is measured.
+    head = model.get_output_embeddings()
+    for name, weights in list(head.named_parameters(recurse=False)):
+        setattr(head, name, torch.nn.Parameter(weights.data, requires_grad=False))
     if isinstance(device_map, str):
         whole = {"no_split_module_classes": list(model._no_split_modules or ())}
         room = None

@@ -1,9 +1,8 @@
 """A folder or a repository of the Hugging Face Hub, pinned to what it holds now."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -12,16 +11,20 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
+from huggingface_hub import get_cached_repo_tree, snapshot_download
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.cache import digest
+from probescope.pipelines.model.fingerprint import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    OPTIONAL,
+    TOKENIZER,
+    VOCABULARIES,
+)
+from probescope.pipelines.model.fingerprint import TOKENIZER_CONFIG as TOKENIZER_CONFIG
 
-CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
-TOKENIZER_CONFIG = "tokenizer_config.json"
-
-_MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 _LOADED_CLASSES = ("AutoConfig", "AutoModelForCausalLM", "AutoTokenizer")
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 # A gated repository is also one that is not found, so it comes first.
@@ -30,8 +33,8 @@ _HUB_REMEDIES = {
     hub_errors.RepositoryNotFoundError: "it is neither a folder nor a repository of the Hub. "
     f"Check the name; if the repository is private, {_LOG_IN}",
     hub_errors.RevisionNotFoundError: "it has no such revision. Name a branch, a tag or a commit",
-    hub_errors.LocalEntryNotFoundError: "the Hub cannot be reached, and it has not been "
-    "downloaded. Check your connection, or name a folder",
+    hub_errors.LocalEntryNotFoundError: "the Hub cannot be reached or is busy, and not all of it "
+    "has been downloaded. Check your connection and try again, or name a folder",
     torch.OutOfMemoryError: "it does not fit on the device. Spread it with --device-map auto",
 }
 
@@ -40,22 +43,35 @@ _HUB_REMEDIES = {
 class Source:
     name: str  # an absolute path, or a repository's id
     commit: str | None  # None for a folder
+    folder: Path  # where its files are, or are downloaded to
+    listing: frozenset[str] | None = None  # a repository's files, if the Hub has listed them
 
     def file(self, filename: str) -> Path | None:
-        """A file that it need not have. Offline, that is all one with not being downloaded."""
+        """A file that it need not have. One that is merely out of reach is an error."""
+        if self.listing is not None and filename not in self.listing:
+            return None
         with loading(self.name):
-            found = cached_file(
-                self.name,
-                filename,
-                revision=self.commit,
-                _raise_exceptions_for_missing_entries=False,
-                _raise_exceptions_for_connection_errors=False,
-            )
-        return Path(found) if found else None
+            try:
+                found = _fetch(self.name, filename, self.commit)
+            except OSError as error:
+                # Weights are fetched last, so a cache that has them has all else that there is.
+                whole = self.listing is None and any(self.folder.glob("*.safetensors"))
+                if whole and _is_offline(error):
+                    return None
+                raise
+            if self.listing and not found:
+                raise hub_errors.LocalEntryNotFoundError(filename)
+        return found
 
     def first_of(self, *filenames: str) -> Path | None:
-        with loading(self.name):
-            return _first_of(self.name, filenames, self.commit)
+        return next(filter(None, map(self.file, filenames)), None)
+
+    def fetch_optional_files(self) -> None:
+        """Before transformers looks for them, as it takes any failure for their absence."""
+        found = {filename: self.file(filename) for filename in OPTIONAL}
+        if not found[TOKENIZER]:
+            for filename in VOCABULARIES:
+                self.file(filename)
 
     def settings(self, filename: str) -> dict[str, Any]:
         """A JSON file's object, which is empty if there is no such file."""
@@ -73,17 +89,6 @@ class Source:
                 references += entry if isinstance(entry, list) else [entry]
         return {str(reference).rpartition(".")[2] for reference in references if reference}
 
-    def revision(self, *, with_code: bool) -> str:
-        """A folder's goes by content: neither a path nor a time says which weights it holds."""
-        if self.commit:
-            return self.commit
-        suffixes, digests = _MODEL_FILES | ({".py"} if with_code else set()), {}
-        for path in Path(self.name).iterdir():
-            if path.suffix in suffixes and path.is_file() and not path.name.startswith("."):
-                with path.open("rb") as file:
-                    digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return digest(digests)
-
 
 def find(name: str, revision: str | None) -> Source:
     """A folder has only what it holds now, so `revision` matters on the Hub alone."""
@@ -98,14 +103,17 @@ def find(name: str, revision: str | None) -> Source:
             )
         elif path.is_absolute() or name.startswith(".") or len(path.parts) > 2:
             raise ProbescopeError(f"There is no folder '{name}'. Check the model's path.")
-        found = _first_of(name, (CONFIG, ADAPTER_CONFIG), revision)
+        found = _either_config(name, revision)
     if found is None:
         raise ProbescopeError(
             f"'{name}' has neither {CONFIG} nor {ADAPTER_CONFIG}. Check the name: it must be a "
             "model or an adapter as save_pretrained writes it."
         )
+    if path.is_dir():
+        return Source(name, None, found.parent)
     # Pinning the commit keeps weights and tokenizer together if the branch moves.
-    return Source(name, None if path.is_dir() else found.parent.name)
+    commit = found.parent.name
+    return Source(name, commit, found.parent, _listing(name, commit, found.name))
 
 
 @contextmanager
@@ -137,27 +145,49 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _first_of(name: str, filenames: Sequence[str], revision: str | None) -> Path | None:
-    """None only if the files are known to be absent, and not just out of reach."""
-    failures = []
-    for filename in filenames:
-        try:
-            if found := cached_file(name, filename, revision=revision):
-                return Path(found)
-        except OSError as error:
-            if not _is_absence(error):
-                failures.append(error)
-    if failures:
-        raise failures[0]
-    return None
+def _either_config(name: str, revision: str | None) -> Path | None:
+    try:
+        config = _fetch(name, CONFIG, revision)
+    except OSError:
+        # Offline, nothing may record that an adapter has no config.json.
+        with suppress(OSError):
+            if adapter := _fetch(name, ADAPTER_CONFIG, revision):
+                return adapter
+        raise
+    return config or _fetch(name, ADAPTER_CONFIG, revision)
 
 
-def _is_absence(error: OSError) -> bool:
-    if isinstance(error.__cause__, hub_errors.LocalEntryNotFoundError):
+def _listing(name: str, commit: str, downloaded: str) -> frozenset[str] | None:
+    """The client keeps the list that a download brings, so it serves offline too."""
+    try:
+        snapshot_download(name, revision=commit, allow_patterns=[downloaded])
+        return frozenset(file.path for file in get_cached_repo_tree(name, revision=commit))
+    except (OSError, hub_errors.CachedRepoTreeNotFoundError):
+        return None  # Each file is then asked for by name.
+
+
+def _fetch(name: str, filename: str, revision: str | None) -> Path | None:
+    """None only if the file is known to be absent. The client retries what may pass."""
+    try:
+        found = cached_file(name, filename, revision=revision)
+    except OSError as error:
         # Some mirrors answer with a bare 404, which the client takes for a failed connection.
-        response = getattr(error.__cause__.__cause__, "response", None)
-        return response is not None and response.status_code == HTTPStatus.NOT_FOUND
-    return not error.__cause__ and not error.errno
+        if _status(error) == HTTPStatus.NOT_FOUND or not (error.__cause__ or error.errno):
+            return None
+        raise
+    return Path(found) if found else None
+
+
+def _status(error: OSError) -> int | None:
+    """What the Hub answered when the client gave up on a file."""
+    if not isinstance(error.__cause__, hub_errors.LocalEntryNotFoundError):
+        return None
+    response = getattr(error.__cause__.__cause__, "response", None)
+    return None if response is None else int(response.status_code)
+
+
+def _is_offline(error: OSError) -> bool:
+    return isinstance(error.__cause__, hub_errors.LocalEntryNotFoundError) and not _status(error)
 
 
 def _first_sentence(error: Exception) -> str:

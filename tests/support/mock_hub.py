@@ -22,6 +22,8 @@ class Hub:
     def __init__(self):
         self.repos, self.gated, self.requests, self.reachable = {}, set(), [], True
         self.is_mirror = False  # which says no more of a missing file than 404
+        self.lists_files = True
+        self.failures = {}  # for a file's name, the statuses that its next requests get
 
     def push(self, repo, folder, branch="main"):
         files = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -39,6 +41,10 @@ class Hub:
         if (revision := asked["revision"] or "main") not in self.repos[asked["repo"]]:
             return _refusal(404, "RevisionNotFound")
         commit, files = self.repos[asked["repo"]][revision]
+        if status := next(self.failures.get(asked["file"], iter(())), None):
+            return httpx2.Response(status)
+        if asked["verb"] == "tree" and not self.lists_files:
+            return httpx2.Response(503)
         if asked["verb"] == "tree":
             entries = [
                 {"type": "file", "path": name, "size": len(data), "oid": _etag(data)}

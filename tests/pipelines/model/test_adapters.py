@@ -1,10 +1,17 @@
+import copy
 import shutil
+import warnings
 
+import numpy as np
+import peft
 import pytest
 import torch
-from model_checks import assert_same_model
+from hooks import hooked_pass
+from model_checks import IDS, assert_same_model
+from narrow_checks import last_block
 from safetensors.torch import load_file, save_file
 from tiny_models import edit_json, make_tokenizer, save_tiny_adapter, save_tiny_model
+from transformers import AutoModelForCausalLM
 
 from probescope import ProbescopeError
 from probescope.pipelines.model.checkpoint import Checkpoint
@@ -37,6 +44,36 @@ def test_a_merged_adapter_equals_pefts_own_forward_pass(tmp_path, family, option
     assert_same_model(checkpoint, adapted)
     with pytest.raises(AssertionError):
         assert_same_model(checkpoint, base)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {}),
+        ("llama", {"use_dora": True}),
+        ("llama", {"init_lora_weights": "pissa"}),
+        ("llama", {"target_modules": ["q_proj"], "modules_to_save": ["down_proj", "norm"]}),
+        ("gpt2", {"bias": "all"}),
+        ("gpt2", {"target_modules": ["wte", "c_attn"]}),
+        ("gpt2", {"modules_to_save": ["lm_head"]}),
+        ("gpt2", {"trainable_token_indices": [5, 9]}),
+    ],
+)
+def test_a_faint_adapter_on_bfloat16_weights_equals_the_unmerged_one(tmp_path, family, options):
+    base = save_tiny_model(tmp_path / "base", family).bfloat16()
+    base.save_pretrained(tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype="float32")
+    with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.manual_seed(0)
+        config = peft.LoraConfig(**{"r": 2, "target_modules": "all-linear"} | options)
+        adapted = peft.get_peft_model(copy.deepcopy(base), config).eval()
+        for weights in adapted.parameters():
+            if weights.requires_grad:
+                weights += 3e-4 * torch.randn_like(weights)  # under a step of most weights
+        adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    before, after = (hooked_pass(each, IDS)[0][2] for each in (base, adapted.get_base_model()))
+    checkpoint = Checkpoint(str(tmp_path / "adapter"), dtype="bfloat16")
+    assert np.linalg.norm(last_block(checkpoint) - after) < 0.01 * np.linalg.norm(after - before)
 
 
 def test_an_adapter_brings_its_added_tokens_and_its_template(tmp_path):
@@ -104,10 +141,11 @@ def test_a_relative_base_is_found_again_from_another_folder(hub, tiny_llama, tmp
         ({"alora_invocation_tokens": [5]}, "Cannot load the model"),
     ],
 )
-def test_an_adapter_that_cannot_be_merged_is_refused(adapter, changes, remedy):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_adapter_that_cannot_be_merged_is_refused(adapter, changes, remedy, dtype):
     edit_json(adapter / "adapter_config.json", **changes)
     with pytest.raises(ProbescopeError, match=remedy):
-        _ = Checkpoint(str(adapter)).network
+        _ = Checkpoint(str(adapter), dtype=dtype).network
 
 
 def test_an_adapter_with_missing_or_pickled_weights_is_refused(adapter):

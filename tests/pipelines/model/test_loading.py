@@ -168,7 +168,7 @@ def test_a_pickle_on_the_hub_is_neither_fetched_nor_sent_for_conversion(hub, fol
     with pytest.raises(ProbescopeError, match="no safetensors weights"):
         _ = Checkpoint("lab/old").network
     asked = " ".join(str(request.url) for request in hub.requests)
-    assert "model.safetensors" in asked
+    assert "config.json" in asked
     assert not any(word in asked for word in (".bin", "discussions", "commits", "convert"))
 
 

@@ -1,0 +1,19 @@
+"""How far a checkpoint's arithmetic is from a plain model's."""
+
+import numpy as np
+from hooks import hooked_pass
+from model_checks import IDS
+
+from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.progress import Progress
+from probescope.pipelines.requests import Reading
+
+
+def last_block(checkpoint):
+    model = CachedModel(checkpoint, {}, Progress())
+    return model.read([Reading(IDS, range(len(IDS)))], [2], "").bags(2).tokens
+
+
+def relative_error(checkpoint, plain):
+    expected = hooked_pass(plain, IDS)[0][2]
+    return np.linalg.norm(last_block(checkpoint) - expected) / np.linalg.norm(expected)
