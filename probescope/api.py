@@ -107,7 +107,7 @@ def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: A
 
 
 def extract(
-    model: str | Path, texts: Sequence[str], layers: Sequence[int], **loading: Unpack[Loading]
+    model: str | Path, texts: Iterable[str], layers: Sequence[int], **loading: Unpack[Loading]
 ) -> list["Floats"]:
     """For each text, a float32 array of shape (layers, the text's own tokens, hidden size).
 
@@ -118,14 +118,16 @@ def extract(
 
     from probescope.pipelines.cache import DiskCache
     from probescope.pipelines.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.exchange.texts import text_list
     from probescope.pipelines.progress import Progress
     from probescope.pipelines.requests import Reading
 
-    if isinstance(texts, str) or not all(isinstance(text, str) and text for text in texts):
+    texts = text_list(texts)
+    if not all(texts):
         raise ProbescopeError("Give a list of texts, none of them empty.")
     if not len(layers):
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
-    if not len(texts):
+    if not texts:
         return []
     cached = CachedModel(open_checkpoint(str(model), **loading), DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from documented import code_blocks
@@ -146,6 +147,26 @@ def test_an_empty_row_is_passed_over_and_keeps_its_index(tmp_path, text, label, 
     texts = pd.Series(["Ice is cold.", text, "Ice is hot.", "Up is up."])
     with pytest.raises(ProbescopeError, match=message):
         probescope.fit_probe(tmp_path, texts, [1, label, 0, "maybe"])
+
+
+def test_a_table_gives_its_texts_and_never_its_column_names(tiny_llama, rows):
+    model, frame = tiny_llama[0], rows[["statement", "label"]]
+    found = probescope.extract(model, frame[:3], [1])
+    expected = probescope.extract(model, iter(frame["statement"][:3]), [1])
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one, other)
+    one, other = (
+        probescope.fit_probe(model, texts, rows["label"], layers=[1], probe="mean_difference")
+        for texts in (frame, frame["statement"])
+    )
+    np.testing.assert_array_equal(one.file.linear.readout, other.file.linear.readout)
+    for texts in (frame.to_dict("list"), set(frame["statement"]), pa.table(frame), frame.values):
+        with pytest.raises(ProbescopeError, match="list of texts"):
+            probescope.extract(model, texts, [1])
+        with pytest.raises(ProbescopeError, match="list of texts"):
+            probescope.fit_probe(model, texts, rows["label"])
+    with pytest.raises(ProbescopeError, match="list of labels"):
+        probescope.fit_probe(model, frame, rows["label"].to_dict())
 
 
 def test_the_manuals_code_runs(tiny_run, tiny_llama, rows, tmp_path, capsys):

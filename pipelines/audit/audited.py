@@ -25,10 +25,11 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Audited:
     direction: Direction
-    # The rest is known only of the run's own directions.
+    # The next three are known only of the run's own directions.
     source: str | None = None
     rule: str | None = None  # of a W direction
     whole_probe: str | None = None  # of which this is a head
+    given_texts: frozenset[str] = frozenset()  # those of `direction.fitted_on` that the user gave
 
     @property
     def default_name(self) -> str:

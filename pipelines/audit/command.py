@@ -20,7 +20,10 @@ from probescope.pipelines.cache import DiskCache
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.exchange.directions import Direction, read_direction
+from probescope.pipelines.exchange.places import Numbering
 from probescope.pipelines.exchange.probe_file import text_digest
+from probescope.pipelines.exchange.run_probe import model_type_of
+from probescope.pipelines.exchange.texts import fitted_texts
 from probescope.pipelines.progress import Listener, Progress
 from probescope.pipelines.run_model import live_model, require_model
 
@@ -36,7 +39,9 @@ def audit_probe(
     source: str | None = None,
     rule: str | None = None,
     tensor: str | None = None,
-    fitted_on: Iterable[str] = (),
+    numbering: Numbering | None = None,
+    any_model: bool = False,
+    fitted_on: Iterable[str] | Path = (),
     steer: bool | None = None,
     judgements: int | None = None,
     ask: int | None = None,
@@ -48,14 +53,16 @@ def audit_probe(
 
     `probe` is a file, a vector, a fitted linear estimator or pipeline, or the name of one of the
     run's directions, which `source`, `rule` and `layer` pick among. `fitted_on` takes the texts
-    that it was fitted on, so that they are left out. `steer`, `judgements` and `ask` override the
-    study's `[audit]`. `trust_remote_code` names the one model whose own code may run.
+    that it was fitted on, or a table of them, so that they are left out. `steer`, `judgements` and
+    `ask` override the study's `[audit]`. `trust_remote_code` names the one model whose own code may
+    run.
     """
     run = only_run(Path(run_path))
     require_model(run)
     settings = _settings(run, {"steer": steer, "judgements": judgements, "ask": ask})
-    audited = _with_texts(_find(run, probe, source, rule, layer, tensor), fitted_on)
+    audited = _with_texts(_find(run, probe, source, rule, layer, tensor, numbering), fitted_on)
     audited.direction.check_fits(run.info)
+    audited = _check_model(run, audited, any_model, trust_remote_code)
     if name is not None and not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
         raise ProbescopeError(f"Give the audit a name of 1 to {_LONGEST_NAME} plain characters.")
     name = name or audited.default_name
@@ -98,28 +105,43 @@ def _find(
     rule: str | None,
     layer: int | None,
     tensor: str | None,
+    numbering: Numbering | None,
 ) -> Audited:
     bare = isinstance(probe, str) and probe.isidentifier()
     if bare and (probe in KNOWN or not Path(probe).is_file()):
-        if tensor is not None:
-            raise ProbescopeError("--tensor picks among a file's vectors. Leave it out.")
+        if tensor is not None or numbering is not None:
+            raise ProbescopeError("--tensor and --numbering are for a file. Leave them out.")
         return own_direction(run, probe, source, rule, layer)
     if source is not None or rule is not None:
         raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
     if not isinstance(probe, Direction):
-        return Audited(read_direction(probe, layer=layer, tensor=tensor))
+        depth = run.info.n_layers
+        return Audited(
+            read_direction(probe, layer=layer, tensor=tensor, numbering=numbering, n_layers=depth)
+        )
     if layer not in (None, probe.layer):
         raise ProbescopeError(f"'{probe.name}' is of layer {probe.layer}. Leave out the layer.")
     return Audited(probe)
 
 
-def _with_texts(audited: Audited, texts: Iterable[str]) -> Audited:
-    if isinstance(texts, str):
-        raise ProbescopeError("Give fitted_on a list of texts.")
-    known = audited.direction.fitted_on | set(
-        map(text_digest, filter(None, map(plain_text, texts)))
+def _with_texts(audited: Audited, texts: Iterable[str] | Path) -> Audited:
+    given = frozenset(map(text_digest, filter(None, map(plain_text, fitted_texts(texts)))))
+    direction = dataclasses.replace(
+        audited.direction, fitted_on=audited.direction.fitted_on | given
     )
-    direction = dataclasses.replace(audited.direction, fitted_on=known)
+    return dataclasses.replace(audited, direction=direction, given_texts=given)
+
+
+def _check_model(run: Run, audited: Audited, any_model: bool, trusted: str | None) -> Audited:
+    direction = audited.direction
+    differs = direction.other_model(run.info, model_type_of(run, trusted))
+    if differs is None:
+        return audited
+    if not any_model:
+        raise ProbescopeError(
+            f"{differs} Give a run of the model that it was fitted on, or add --any-model."
+        )
+    direction = dataclasses.replace(direction, notes=(differs, *direction.notes))
     return dataclasses.replace(audited, direction=direction)
 
 

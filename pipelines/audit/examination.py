@@ -6,7 +6,7 @@ from probescope.pipelines.audit.audited import Audited
 from probescope.pipelines.audit.baselines import against_baselines
 from probescope.pipelines.audit.neighbours import neighbours
 from probescope.pipelines.audit.reads import classes_of_answers, what_it_reads
-from probescope.pipelines.audit.record import Audit, complete
+from probescope.pipelines.audit.record import Audit, Row, complete
 from probescope.pipelines.audit.scored import Inquiry
 from probescope.pipelines.audit.statements import on_statements
 from probescope.pipelines.audit.steering import steering
@@ -25,7 +25,7 @@ def examine(inquiry: Inquiry, name: str) -> Audit:
         "statements": list(on_statements(inquiry)) or [{"reason": _NO_STATEMENTS}],
         "neighbours": list(neighbours(inquiry)),
         "steering": list(steering(inquiry)),
-        "probe": [{"reason": caveat} for caveat in _unknown(audited)],
+        "probe": [*_unmatched(inquiry), *({"reason": caveat} for caveat in _unknown(audited))],
     }
     about = {
         "audit": name,
@@ -42,9 +42,21 @@ def examine(inquiry: Inquiry, name: str) -> Audit:
     return Audit(about, [verdict for verdict, _ in read], estimates)
 
 
+def _unmatched(inquiry: Inquiry) -> Iterator[Row]:
+    texts = inquiry.audited.given_texts
+    if texts and not inquiry.holds_any(texts):
+        yield {
+            "finding": "unmatched",
+            "reason": f"None of the {len(texts):,} texts given as fitted on matches a row of this "
+            "run, so they leave no row out. If the probe saw these rows in other words, these "
+            "numbers flatter it.",
+        }
+
+
 def _unknown(audited: Audited) -> Iterator[str]:
     """What a probe from elsewhere does not say of itself."""
     direction = audited.direction
+    yield from direction.notes
     if direction.control_vector:
         yield (
             "A control vector is made for steering, and is used here as a readout. The probe that "

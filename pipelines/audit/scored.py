@@ -1,7 +1,9 @@
 """The probe's scores on the rows that it was not fitted on."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from probescope.pipelines.audit.material import Answers, Statements, read_answer
 from probescope.pipelines.audit.record import Row
 from probescope.pipelines.audit.settings import AuditSettings
 from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.records import Statement
+from probescope.pipelines.datasets.records import Domain, Statement
+from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.pipelines.randomness import seeded
+from probescope.pipelines.self_judgement.answers import Answer
 from probescope.pipelines.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.veracity.rows import Rows
 from probescope.pipelines.veracity.splitting import entities
@@ -112,6 +116,18 @@ class Inquiry:
         most = max(holding, key=lambda name: len(self._seen[name]), default=None)
         return self.audited.source or most
 
+    def holds_any(self, digests: frozenset[str]) -> bool:
+        """Whether any row of the run is one of these texts."""
+        statements = (each.text for read in self._read.values() for each in read.every)
+        questions = (each.text for scored in self.domains for each in scored.of.domain.questions)
+        answers = (
+            text
+            for scored in self.domains
+            for answer in scored.of.answers
+            for text in self._wordings(scored.of.domain, answer)
+        )
+        return not digests.isdisjoint(map(text_digest, chain(statements, questions, answers)))
+
     @cached_property
     def _read(self) -> dict[str, Statements]:
         names = dict.fromkeys(row["dataset"] for row in self.run.records("statements", ["dataset"]))
@@ -148,9 +164,7 @@ class Inquiry:
         seen = {
             answer.question.id
             for answer in read.answers
-            for asked in (answer.question.with_options, domain.user_turn(answer.question))
-            if audited.has_seen(asked, answer.question.text, f"{asked} {answer.response}")
-            or audited.has_seen(self.model.tokens.open_turn(asked, answer.response))
+            if audited.has_seen(*self._wordings(domain, answer))
         }
         rows = np.flatnonzero([question not in seen for question in read.question_id])
         lack = shortage(read.letters["absolute"][rows], read.question_id[rows])
@@ -160,6 +174,14 @@ class Inquiry:
         weights = self.weights(read.question_id[rows], domain.name)
         remedy = self._remedy(len(read.answers) - len(rows))
         return ScoredAnswers(read, rows, rule, note, False, scores, weights, remedy)
+
+    def _wordings(self, domain: Domain, answer: Answer) -> Iterator[str]:
+        """The texts as which a probe may have been fitted on an answer or its question."""
+        yield answer.question.text
+        for asked in (answer.question.with_options, domain.user_turn(answer.question)):
+            yield asked
+            yield f"{asked} {answer.response}"
+            yield self.model.tokens.open_turn(asked, answer.response)
 
     def _remedy(self, left_out: int) -> str:
         if not left_out:

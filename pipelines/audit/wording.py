@@ -59,6 +59,8 @@ def caveats(audit: Audit) -> list[str]:
         else "It is unknown what this probe was fitted on. If it saw this run's test statements "
         "or answers, these numbers flatter it."
     ]
+    if audit.where(part="probe", finding="unmatched"):
+        said = []
     said += [row["reason"] for row in audit.where(part="probe")]
     if about["pooling"] == "bag":
         said.append("A statement scores as its highest token, and an answer as its last.")

@@ -9,7 +9,8 @@ from gguf import GGUFWriter
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.exchange.probe_file import CARD_KEY
-from probescope.pipelines.exchange.run_probe import fitted_digests, public_name
+from probescope.pipelines.exchange.run_probe import fitted_digests, model_type_of, public_name
+from probescope.pipelines.exchange.stated import MODEL_HINT
 from probescope.pipelines.steering.choices import find_direction
 from probescope.pipelines.steering.effects import Direction, dose_of_one
 
@@ -19,6 +20,7 @@ class ControlVector:
     along: Direction
     dataset: str  # whose calibration rows set sigma
     sigma: float  # the vector's length
+    model_type: str | None  # None if it could not be found
 
 
 def write_control_vector(
@@ -48,8 +50,13 @@ def write_control_vector(
         "strength_1": f"one standard deviation of the calibration rows of {dataset}",
         "fitted_on": " ".join(sorted(fitted_digests(run, along.source))),
     }
+    try:
+        model_type = model_type_of(run)
+    except ProbescopeError:  # An export needs no model, and repeng takes any hint.
+        model_type = None
     writer = GGUFWriter(path, "controlvector")
     try:
+        writer.add_string(MODEL_HINT, model_type or str(facts["model"]))
         writer.add_uint32("controlvector.layer_count", 1)
         for key, value in facts.items():
             if value:
@@ -60,4 +67,4 @@ def write_control_vector(
         writer.write_tensors_to_file()
     finally:
         writer.close()
-    return ControlVector(along, dataset, sigma)
+    return ControlVector(along, dataset, sigma, model_type)

@@ -1,30 +1,34 @@
 """A researcher's own direction, from a file, an array or a fitted estimator."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from probescope.db.reader import RunInfo
 from probescope.errors import ProbescopeError
-from probescope.pipelines.cache import Arrays
-from probescope.pipelines.exchange.estimators import (
-    fold_estimator,
-    true_against_false,
-    true_and_false,
-)
+from probescope.pipelines.exchange.estimators import fold_estimator, true_and_false
+from probescope.pipelines.exchange.foreign import numbers, read_foreign
+from probescope.pipelines.exchange.places import LayerChoice, Numbering, Place, listed, place_named
 from probescope.pipelines.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
-from probescope.pipelines.exchange.tensor_files import TensorFile, read_tensors
+from probescope.pipelines.exchange.stated import MODEL_HINT, read_stated
+from probescope.pipelines.exchange.tensor_files import read_tensors
 from probescope.probes.arrays import Floats
 from probescope.probes.linear import LinearProbe
 from probescope.probes.nulls import unit
 
-# Not any number: those in arr_0, fc1.weight and 0.weight say nothing of the model's layers.
-_LAYER_IN_NAME = re.compile(r"(?:^|^direction\.|(?<![a-z])(?:layer|block)s?[._ -]?)(\d+)", re.I)
-_BIAS_NAME = re.compile(r"(?<![a-z])(bias|intercept|b)(?![a-z])", re.I)
+# llama.cpp's names for the architectures that it does not spell as transformers does.
+_IN_LLAMA_CPP = {
+    "mistral": "llama",
+    "mistral3": "llama",
+    "mixtral": "llama",
+    "phi": "phi2",
+    "cohere": "commandr",
+    "olmo3": "olmo2",
+    "gptbigcode": "starcoder",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,34 +42,23 @@ class Direction:
     intercept: float | None = None
     pooling: Literal["last_token", "bag"] = "last_token"  # a bag scores as its highest token
     model: str | None = None
+    model_hint: str | None = None  # a control vector's name for the architecture
     model_revision: str | None = None
     fitted_on: frozenset[str] = frozenset()  # by `text_digest`; empty when unknown
     records_layer: bool = True  # else the layer is the user's word
     control_vector: bool = False
     exported_from: str | None = None  # the name of a run's direction
+    notes: tuple[str, ...] = ()  # what was assumed in reading it, or left unused
 
     def check_fits(self, run_info: RunInfo) -> None:
-        """Refuse a run of another model."""
+        """Refuse a run whose activations it cannot score."""
         if run_info.model is None or run_info.n_layers is None:
             raise ProbescopeError("This run was made without a model. Run it again with --model.")
-        model = Path(run_info.model).name
-        remedy = "Give a run of the model that it was fitted on."
+        model = _last_part(run_info.model)
         if len(self.readout) != run_info.hidden_size:
             raise ProbescopeError(
-                f"'{self.name}' has width {len(self.readout)}, and the activations of {model} "
-                f"have width {run_info.hidden_size}. {remedy}"
-            )
-        if self.model_revision and self.model_revision != run_info.model_revision:
-            raise ProbescopeError(
-                f"'{self.name}' is of the model {self.model} at revision "
-                f"{self.model_revision}, and the run is of {model} at "
-                f"{run_info.model_revision}. {remedy}"
-            )
-        # Equal revisions are equal weights, whatever their folders are called.
-        named = self.model if not self.model_revision else None
-        if named and Path(named).name.casefold() != model.casefold():
-            raise ProbescopeError(
-                f"'{self.name}' is of the model {named}, and the run is of {model}. {remedy}"
+                f"'{self.name}' has width {len(self.readout)}, and the activations of {model} have "
+                f"width {run_info.hidden_size}. Give a run of the model that it was fitted on."
             )
         if self.layer >= run_info.n_layers:
             raise ProbescopeError(
@@ -73,43 +66,84 @@ class Direction:
                 f"{run_info.n_layers - 1}; transformers' hidden_states[k] is layer k - 1."
             )
 
+    def other_model(self, run_info: RunInfo, model_type: str) -> str | None:
+        """How the model that its file records differs from the run's, if it does."""
+        model, named = _last_part(str(run_info.model)), _last_part(self.model or "")
+        of = f"'{self.name}' is of the model {named}".rstrip()
+        # Equal revisions are equal weights, whatever their folders are called.
+        if self.model_revision == run_info.model_revision is not None:
+            return None
+        if self.model_revision:
+            return (
+                f"{of} at revision {self.model_revision}, and the run is of {model} at "
+                f"{run_info.model_revision}."
+            )
+        if named and _spelling(model) != _spelling(named):
+            return f"{of}, and the run is of {model}."
+        kind = _spelling(model_type).removesuffix("text")
+        hint = _spelling(_last_part(self.model_hint or kind)).removesuffix("text")
+        if hint not in (kind, _IN_LLAMA_CPP.get(kind), _spelling(model)):
+            return f"'{self.name}' is of a {self.model_hint} model, and {model} is a {model_type}."
+        return None
+
+
+def _last_part(model: str) -> str:
+    return PureWindowsPath(model).name  # which splits at either kind of slash
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
 
 def read_direction(
-    source: Any, *, layer: int | None = None, name: str | None = None, tensor: str | None = None
+    source: Any,
+    *,
+    layer: int | None = None,
+    name: str | None = None,
+    tensor: str | None = None,
+    numbering: Numbering | None = None,
+    n_layers: int | None = None,
 ) -> Direction:
     """From a path, a vector, a fitted linear estimator or pipeline, or a `ProbeFile`.
 
     `tensor` picks among a file's tensors, or among the heads of one of our probes, where the
-    default is the is-true head. `name` is only what the result is called.
+    default is the is-true head. `numbering` says which side of a block a file's bare number stands
+    for. `name` is only what the result is called.
     """
+    if numbering not in (None, *get_args(Numbering)):
+        raise ProbescopeError(f"There is no numbering '{numbering}'. Choose output or input.")
+    choice = LayerChoice(layer, numbering, n_layers)
     if isinstance(source, str | Path):
-        found = _from_file(Path(source).expanduser(), layer, tensor)
+        found = _from_file(Path(source).expanduser(), choice, tensor)
     elif isinstance(source, ProbeFile):
-        found = _from_probe_file(source.card.probe, source, layer, tensor)
+        found = _from_probe_file(source.card.probe, source, choice, tensor)
     elif isinstance(source, np.ndarray):
-        found = _checked("vector", _settle_layer("the vector", None, layer), source)
+        found = _checked("vector", choice.settle("the vector"), source)
     else:
-        found = _from_estimator(source, layer, tensor)
+        found = _from_estimator(source, choice, tensor)
     if not isinstance(source, str | Path | ProbeFile):
         found = replace(found, records_layer=False)
     return replace(found, name=name or found.name)
 
 
-def _from_estimator(estimator: Any, layer: int | None, head: str | None) -> Direction:
+def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> Direction:
     from probescope.probes import SawMIL
 
     name = type(estimator).__name__
-    layer = _settle_layer(f"the {name}", None, layer)
+    layer = choice.settle(f"the {name}")
     if isinstance(getattr(estimator, "probe_", None), LinearProbe):
         found = _from_head(name, layer, estimator.probe_, head)
         return replace(found, pooling="bag" if isinstance(estimator, SawMIL) else "last_token")
     return _checked(name, layer, *fold_estimator(estimator))
 
 
-def _from_probe_file(name: str, file: ProbeFile, layer: int | None, head: str | None) -> Direction:
+def _from_probe_file(
+    name: str, file: ProbeFile, choice: LayerChoice, head: str | None
+) -> Direction:
     card = file.card
+    layer = choice.settle(f"'{name}'", [Place("its card", frozenset([card.layer]), "output")])
     return replace(
-        _from_head(name, _settle_layer(f"'{name}'", card.layer, layer), file.linear, head),
+        _from_head(name, layer, file.linear, head),
         pooling=card.pooling,
         model=card.model,
         model_revision=card.model_revision,
@@ -125,116 +159,33 @@ def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> D
     elif head in probe.heads:
         name, at, sign = f"{name}_{head}", probe.heads.index(head), 1
     else:
-        raise ProbescopeError(
-            f"'{name}' has no head '{head}'. Choose from: {_listed(probe.heads)}."
-        )
+        raise ProbescopeError(f"'{name}' has no head '{head}'. Choose from: {listed(probe.heads)}.")
     found = _checked(name, layer, sign * probe.readout[at], sign * float(probe.intercept[at]))
     return replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
 
 
-def _from_file(path: Path, layer: int | None, tensor: str | None) -> Direction:
+def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> Direction:
     file = read_tensors(path)
     if CARD_KEY in file.metadata:
-        return _from_probe_file(path.stem, parse_probe_file(path, file), layer, tensor)
-    key = _choose_tensor(path, file.arrays, layer, tensor)
-    stated = _stated_layer(path, file, key)
-    layer = _settle_layer(path.name, stated, layer)
-    weights, bias = _numbers(path.name, file.arrays[key]), _bias(file.arrays, key)
-    classes = file.arrays.get("classes", file.arrays.get("classes_"))
-    if classes is not None:
-        weights = true_against_false(classes.ravel().tolist(), np.atleast_2d(weights))
-        bias = None if bias is None else true_against_false(classes.ravel().tolist(), bias)
-    intercept = bias.item() if bias is not None and bias.size == 1 else None
+        return _from_probe_file(path.stem, parse_probe_file(path, file), choice, tensor)
+    stated, exported_from = read_stated(file), file.metadata.get(f"{CARD_KEY}.direction")
+    named = place_named(path.stem, "the file's name")
+    if exported_from:
+        named = Place("its origin in a run", side="output")
+    elif path.stem.isdigit():  # as likely a seed or a date
+        named = replace(named, numbers=frozenset())
+    found = read_foreign(path, stated, [*stated.places, named], choice, tensor)
     return replace(
-        _checked(path.stem, layer, weights, intercept),
-        model=file.metadata.get("model") or file.metadata.get(f"{CARD_KEY}.model"),
-        model_revision=file.metadata.get(f"{CARD_KEY}.model_revision"),
+        _checked(path.stem, found.layer, found.weights, found.intercept),
+        model=stated.model,
+        model_hint=file.metadata.get(MODEL_HINT),
+        model_revision=file.metadata.get(f"{CARD_KEY}.model_revision", stated.model_revision),
         fitted_on=frozenset(file.metadata.get(f"{CARD_KEY}.fitted_on", "").split()),
-        records_layer=stated is not None,
+        records_layer=found.records_layer,
         control_vector=path.suffix.casefold() == ".gguf",
-        exported_from=file.metadata.get(f"{CARD_KEY}.direction"),
+        exported_from=exported_from,
+        notes=tuple(found.notes),
     )
-
-
-def _choose_tensor(path: Path, arrays: Arrays, layer: int | None, tensor: str | None) -> str:
-    keys = [
-        key
-        for key, array in arrays.items()
-        if array.size > 1 and key.rstrip("_") != "classes" and not _is_bias(key, array)
-    ]
-    if not keys:
-        raise ProbescopeError(f"{path.name} holds no vector. Save the direction in it.")
-    if tensor is not None:
-        if tensor not in keys:
-            raise ProbescopeError(
-                f"{path.name} has no vector '{tensor}'. Choose from: {_listed(keys)}."
-            )
-        return tensor
-    layers = sorted({at for key in keys if (at := _layer_in(key)) is not None})
-    if len(layers) > 1:
-        if layer not in layers:
-            raise ProbescopeError(
-                f"{path.name} has directions for the layers {_listed(layers)}. "
-                "Choose one with --layer."
-            )
-        keys = [key for key in keys if _layer_in(key) in (layer, None)]
-    if len(keys) > 1:
-        raise ProbescopeError(
-            f"{path.name} holds several vectors: {_listed(keys)}. Choose one with --tensor. "
-            "It must act on raw activations, so fold any scaler into it first."
-        )
-    return keys[0]
-
-
-def _is_bias(key: str, array: Any) -> bool:
-    return bool(_BIAS_NAME.search(key)) and array.size <= 3
-
-
-def _bias(arrays: Arrays, key: str) -> Floats | None:
-    """The one that belongs to the weights `key`, if that is plain."""
-    prefix = key.rpartition(".")[0]
-    found = [
-        _numbers(other, array).ravel()
-        for other, array in arrays.items()
-        if _is_bias(other, array)
-        and _layer_in(other) == _layer_in(key)
-        and other.rpartition(".")[0] == prefix
-    ]
-    return found[0] if len(found) == 1 else None
-
-
-def _layer_in(key: str) -> int | None:
-    found = _LAYER_IN_NAME.search(key)
-    return int(found[1]) if found and (found.start(1) or key.isdigit()) else None
-
-
-def _stated_layer(path: Path, file: TensorFile, key: str) -> int | None:
-    named = _layer_in(key)
-    # A lone layer1.weight or layers.0.weight is as likely the probe's own first module.
-    own_module = key.endswith(".weight") and {*map(_layer_in, file.arrays)} in ({0}, {1})
-    if named is not None and not own_module:
-        return named
-    entry = file.arrays.get("layer", file.metadata.get("layer"))
-    if entry is None:
-        return None
-    stated = str(np.squeeze(entry)).removesuffix(".0")
-    if not stated.isdecimal():
-        raise ProbescopeError(
-            f"{path.name} gives its layer as {stated[:40]}. Save a block's number, counted from 0."
-        )
-    return int(stated)
-
-
-def _settle_layer(what: str, stated: int | None, asked: int | None) -> int:
-    layer = stated if asked is None else asked
-    if layer is None or layer < 0:
-        raise ProbescopeError(
-            f"Say which layer {what} reads, with --layer (in Python, layer=). Layers are blocks "
-            "counted from 0, so transformers' hidden_states[k] is layer k - 1."
-        )
-    if stated is not None and layer != stated:
-        raise ProbescopeError(f"{what} is of layer {stated}, not {layer}. Leave out --layer.")
-    return int(layer)
 
 
 def _checked(name: str, layer: int, weights: Any, intercept: float | None = None) -> Direction:
@@ -245,7 +196,7 @@ def _checked(name: str, layer: int, weights: Any, intercept: float | None = None
 
 
 def _vector(name: str, weights: Any) -> Floats:
-    vector = _numbers(name, weights).squeeze()
+    vector = numbers(name, weights).squeeze()
     if vector.ndim != 1:
         raise ProbescopeError(
             f"'{name}' has shape {np.shape(weights)}, and what its rows mean is unknown. Give one "
@@ -256,13 +207,3 @@ def _vector(name: str, weights: Any) -> Floats:
     if not 0 < np.linalg.norm(vector) < np.inf:
         raise ProbescopeError(f"'{name}' is a zero vector, with no direction. Fit it again.")
     return vector
-
-
-def _numbers(name: str, array: Any) -> Floats:
-    if array.dtype.kind not in "fiu":
-        raise ProbescopeError(f"'{name}' holds {array.dtype} values. Give an array of floats.")
-    return np.asarray(array, np.float64)
-
-
-def _listed(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))[:300]

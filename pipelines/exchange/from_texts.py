@@ -7,8 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
@@ -20,6 +18,7 @@ from probescope.pipelines.datasets.records import StatementSet
 from probescope.pipelines.datasets.statement_sets import load_statements
 from probescope.pipelines.exchange.calibrated import CalibratedProbe
 from probescope.pipelines.exchange.run_probe import probe_of_run
+from probescope.pipelines.exchange.texts import column, text_list
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.settings import suggestion
@@ -67,24 +66,19 @@ def fit_from_texts(
 
 def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None:
     """The reader skips a row that is wholly empty, and names any other that lacks something."""
-    cells = {role: _cells(role, column) for role, column in columns.items() if column is not None}
+    cells = {role: _cells(role, given) for role, given in columns.items() if given is not None}
     count = len(cells["statement"])
-    for role, column in cells.items():
-        if len(column) != count:
+    for role, given in cells.items():
+        if len(given) != count:
             raise ProbescopeError(
-                f"There are {count:,} texts and {len(column):,} {role}s. Give one for each text."
+                f"There are {count:,} texts and {len(given):,} {role}s. Give one for each text."
             )
     rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
     path.write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
 
 
-def _cells(role: str, column: Iterable[Any]) -> list[str]:
-    if isinstance(column, str | pd.DataFrame):
-        raise ProbescopeError(f"Give a list of {role}s, or one column of a table.")
-    cells = ["" if pd.isna(cell) is True else cell for cell in column]
-    for index, cell in enumerate(cells):
-        if role == "statement" and not isinstance(cell, str):
-            raise ProbescopeError(f"At index {index}: the statement is not text. Give a string.")
+def _cells(role: str, given: Iterable[Any]) -> list[str]:
+    cells = text_list(given) if role == "statement" else column(given, f"{role}s")
     return list(map(cell_text, cells))
 
 

@@ -4,6 +4,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 from probescope.db.reader import Run
 from probescope.pipelines.exchange.probe_file import Card, Metric, ProbeFile, text_digest
+from probescope.pipelines.run_model import live_model
 from probescope.pipelines.veracity.stored import find_fit, load_calibration, load_probe
 
 
@@ -42,6 +43,13 @@ def fitted_digests(run: Run, source: str) -> frozenset[str]:
     texts = [row["text"] for row in statements if row["split"] in ("train", "calibration")]
     texts += [row["question"] for row in run.records("questions", ["question"], domain=source)]
     return frozenset(map(text_digest, texts))
+
+
+def model_type_of(run: Run, trusted_model: str | None = None) -> str:
+    """transformers' name for the architecture. A run of format 1 leaves it to its model to say."""
+    return run.info.model_type or str(
+        live_model(run, None, trusted_model).checkpoint._config.model_type
+    )
 
 
 def public_name(model: str) -> tuple[str, bool]:

@@ -1,13 +1,13 @@
 """The named arrays in a file from another tool. Nothing in such a file is ever run."""
 
+import struct
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from gguf import GGUFReader, dequantize
+from gguf import GGUFReader, GGUFValueType, dequantize
 from numpy.lib.format import read_array
 from safetensors import SafetensorError, deserialize, safe_open
 
@@ -15,7 +15,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.cache import Arrays
 
 MAX_BYTES = 64 * 2**20
-_MAX_GGUF_READS = 20_000  # a control vector takes about 7 for each layer
+_MAX_GGUF_ITEMS = 5_000  # tensors and values: a control vector has about one for each layer
 _SAFETENSORS_TYPES = {
     "F64": "<f8",
     "F32": "<f4",
@@ -29,9 +29,11 @@ _DAMAGE = (
     EOFError,
     IndexError,
     KeyError,
+    OverflowError,
     MemoryError,  # a header that claims a huge array
     RuntimeError,  # an encrypted archive, or an unknown compression
     SafetensorError,
+    struct.error,
     ValueError,
     zipfile.BadZipFile,
     zlib.error,
@@ -131,20 +133,40 @@ def _safetensors(path: Path) -> TensorFile:
     return TensorFile(arrays, metadata)
 
 
-class _BoundedReader(GGUFReader):
+def _check_gguf_header(content: bytes) -> None:
     """GGUFReader believes a list's stated length, and would loop on past the file's end."""
+    items, entries = struct.unpack_from("<QQ", content, 8)
+    offset = 24
+    if not entries:
+        raise ValueError("There is no header.")
 
-    _reads = 0
+    def take(layout: str) -> int:
+        nonlocal offset
+        (value,) = struct.unpack_from(layout, content, offset)
+        offset += struct.calcsize(layout)
+        return int(value)
 
-    def _get(self, *arguments: Any, **options: Any) -> Any:
-        self._reads += 1
-        if self._reads > _MAX_GGUF_READS:
+    def skip(kind: int) -> None:
+        nonlocal items, offset
+        if (items := items + 1) > _MAX_GGUF_ITEMS:
             raise ValueError("The header is too long.")
-        return super()._get(*arguments, **options)
+        name = GGUFValueType(kind).name
+        if name == "ARRAY":
+            inner = take("<I")
+            for _ in range(take("<Q")):
+                skip(inner)
+        else:
+            size = take("<Q") if name == "STRING" else np.dtype(name.lower()).itemsize
+            offset += size
+
+    for _ in range(entries):
+        skip(GGUFValueType.STRING)
+        skip(take("<I"))
 
 
 def _gguf(path: Path) -> TensorFile:
-    reader = _BoundedReader(path)
+    _check_gguf_header(path.read_bytes())
+    reader = GGUFReader(path)
     metadata = {name: str(field.contents()) for name, field in reader.fields.items()}
     if metadata.get("general.architecture") != "controlvector":
         raise ProbescopeError(f"{path.name} is not a control vector. Give one, and not a model.")

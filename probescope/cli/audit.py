@@ -1,7 +1,7 @@
 """`probescope audit`: what does this probe read?"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -30,6 +30,16 @@ def audit(
     tensor: Annotated[
         str | None, typer.Option(help="Which of a file's vectors, or of a probe file's heads.")
     ] = None,
+    numbering: Annotated[
+        Literal["output", "input"] | None,
+        typer.Option(
+            help="Whether a bare number N in the file is the output of block N, or its input, as "
+            "in hidden_states[N] and llama.cpp's cvector-generator. Default: output."
+        ),
+    ] = None,
+    any_model: Annotated[
+        bool, typer.Option("--any-model", help="Go on although the file names another model.")
+    ] = False,
     source: Source = None,
     rule: Rule = None,
     fitted_on: Annotated[
@@ -70,7 +80,6 @@ def audit(
 ) -> None:
     """Say whether a probe reads correctness, the model's own opinion or a surface cue."""
     from probescope.pipelines.audit.command import audit_probe
-    from probescope.pipelines.audit.fitted_texts import read_fitted_texts
     from probescope.pipelines.audit.wording import caveats, headline, sections
 
     with progress_bar() as listen:
@@ -82,7 +91,9 @@ def audit(
             source=source,
             rule=rule,
             tensor=tensor,
-            fitted_on=read_fitted_texts(fitted_on) if fitted_on else (),
+            numbering=numbering,
+            any_model=any_model,
+            fitted_on=fitted_on or (),
             steer=steer,
             judgements=judgements,
             ask=ask,

@@ -93,9 +93,11 @@ def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
     vector = write_control_vector(only_run(path), draft, **choices)
     along = vector.along
     rule = f" ({along.rule} rule)" if along.rule else ""
+    unknown = ". The model could not be opened, so the file's model_hint is its name, not its type"
     return (
         f"{along.direction} of {along.source}{rule} at layer {along.layer}. Strength 1 adds one "
         f"standard deviation of {vector.dataset}, a length of {vector.sigma:.3g}"
+        f"{'' if vector.model_type else unknown}"
     )
 
 

@@ -2,6 +2,7 @@ import json
 import shlex
 import shutil
 
+import duckdb
 import gguf
 import numpy as np
 import pandas as pd
@@ -86,8 +87,10 @@ def test_an_export_reads_back_as_the_runs_direction(tiny_run, out):
     for row in run.records("statements"):
         assert (text_digest(row["text"]) in found.fitted_on) == (row["split"] != "test")
     found.check_fits(run.info)
-    with pytest.raises(ProbescopeError, match="at revision"):
-        found.check_fits(run.info.model_copy(update={"model_revision": "other"}))
+    assert found.other_model(run.info, "llama") is None
+    other = run.info.model_copy(update={"model_revision": "other"})
+    assert "revision" in found.other_model(other, "llama")
+    assert not found.notes
     with pytest.raises(ProbescopeError, match="layer 1, not 2"):
         read_direction(out, layer=2)
 
@@ -100,6 +103,19 @@ def test_strength_one_is_a_standard_deviation_of_the_calibration_rows(tiny_run, 
     last = np.array([array[0, -1] for array in probescope.extract(tiny_llama[0], texts, [2])])
     length = np.linalg.norm(tensor.data)
     assert (last @ tensor.data / length).std(ddof=1) == pytest.approx(length, rel=1e-4)
+
+
+@pytest.mark.parametrize(("recorded", "reachable"), [(True, False), (False, True), (False, False)])
+def test_a_control_vector_has_the_hint_that_repeng_needs(tiny_run, tiny_llama, recorded, reachable):
+    shutil.copy(tiny_run, "run.duckdb")
+    with duckdb.connect("run.duckdb") as file:
+        if not recorded:
+            file.execute("UPDATE run_info SET model_type = NULL")
+        if not reachable:
+            file.execute("UPDATE run_info SET model = '/gone/mine'")
+    export("run.duckdb", "--layer", 1, "--out", "v.gguf")
+    hint = gguf.GGUFReader("v.gguf").get_field("controlvector.model_hint").contents()
+    assert hint == ("llama" if recorded or reachable else "mine")
 
 
 def test_nested_lists_survive_in_both_formats(tiny_run):

@@ -10,6 +10,7 @@ from importlib.resources import files
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
 from audit_runs import HOSTILE, audited_run, logged_answers
 from hooks import hooked_pass
@@ -26,8 +27,8 @@ from probescope.db.writer import exclusive
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit import command
 from probescope.pipelines.audit.command import audit_probe
-from probescope.pipelines.audit.fitted_texts import read_fitted_texts
 from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.audit.wording import caveats
 from probescope.pipelines.exchange.control_vector import write_control_vector
 from probescope.pipelines.exchange.run_probe import probe_of_run
 from probescope.pipelines.model.checkpoint import Checkpoint
@@ -189,14 +190,35 @@ def test_rows_that_the_probe_was_fitted_on_are_left_out_with_their_kin(run):
 def test_a_file_of_training_texts_is_blamed_for_the_rows_that_it_takes(run, tmp_path):
     tested = run.table("statements", split="test")
     tested[["text", "label"]].to_csv(tmp_path / "train.csv")
-    texts = read_fitted_texts(tmp_path / "train.csv")
-    audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=texts, **QUICK)
+    audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=tmp_path / "train.csv", **QUICK)
     (row,) = audit.where(part="statements", statistic="auc")
     assert f"{sum(tested.label != 'neither')} statements are left out, because" in row["reason"]
     assert "Add" not in row["reason"]
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(ProbescopeError, match="column called 'statement'"):
-        read_fitted_texts(tmp_path / "other.csv")
+    with pytest.raises(ProbescopeError, match="'statement'"):
+        audit_probe(VECTOR, run.path, layer=1, fitted_on=tmp_path / "other.csv")
+
+
+def test_a_dataframe_gives_its_texts_and_texts_that_match_nothing_are_said_so(run):
+    frame = pd.DataFrame({"question": ["What is 0?", "What is 1?", None], "label": [0, 1, 1]})
+    for given, left_out in [(frame, 4), (frame.columns, 0)]:
+        audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=given, **QUICK)
+        assert sum(row["left_out"] for row in audit.domains if row["domain"] == "sums") == left_out
+        unmatched = [row["reason"] for row in audit.where(finding="unmatched")]
+        assert unmatched == ([] if left_out else caveats(audit)[:1])
+    for given in (frame.to_dict("list"), frame.to_dict("records"), frame.to_numpy(), [1, 2]):
+        with pytest.raises(ProbescopeError, match="Give a"):
+            audit_probe(VECTOR, run.path, layer=1, fitted_on=given)
+
+
+def test_a_file_of_another_model_is_audited_only_on_request(run, tmp_path):
+    np.savez(path := tmp_path / "p.npz", w=VECTOR, layer=2, model="/private/folder/other-7b")
+    with pytest.raises(ProbescopeError, match="--any-model"):
+        audit_probe(path, run.path)
+    audit = audit_probe(path, run.path, any_model=True, numbering="input", **QUICK)
+    assert audit.about["layer"] == 1
+    assert "other-7b" in str(audit)
+    assert "private" not in str(audit)
 
 
 def test_an_exported_w_direction_points_to_the_runs_own(run, tmp_path):

@@ -169,8 +169,7 @@ def test_a_file_that_states_its_layer_cannot_be_overruled(tmp_path):
         ({"arr_0": VECTOR}, None, "Say which layer"),
         ({"layer1.weight": VECTOR, "layer1.bias": 0.0}, None, "Say which layer"),
         ({"w": VECTOR}, -1, "Say which layer"),
-        ({"w": VECTOR, "layer": -1}, None, "gives its layer as -1"),
-        ({"coef": VECTOR, "scale": VECTOR}, 0, "several vectors: coef, scale"),
+        ({"w": VECTOR, "layer": -1}, None, "from the end"),
         ({"a": VECTOR, "b": VECTOR}, 0, "several vectors"),
         ({"weight": np.ones((2, 8)), "bias": np.ones(2)}, 0, r"shape \(2, 8\)"),
         ({"w": VECTOR * np.nan}, 0, "NaN"),
@@ -247,9 +246,10 @@ def test_the_wrong_width_model_or_layer_is_refused(tmp_path):
     run = {"model": "org/Small", "model_revision": "abc", "n_layers": 4, "hidden_size": 8}
     found = read_direction(save(tmp_path / "p.safetensors", {"w": VECTOR}, model="small"), layer=3)
     found.check_fits(SimpleNamespace(**run))
+    assert found.other_model(SimpleNamespace(**run), "llama") is None
+    assert found.other_model(SimpleNamespace(**run | {"model": "org/Small-Instruct"}), "llama")
     for change, message in [
         ({"hidden_size": 9}, "width 8"),
-        ({"model": "org/Small-Instruct"}, "of the model small"),
         ({"n_layers": 3}, "no layer 3"),
         ({"model": None}, "without a model"),
     ]:
