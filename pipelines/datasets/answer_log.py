@@ -2,29 +2,35 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast, get_args
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import cell_text, code, truth_value
+from probescope.pipelines.datasets.cells import cell_text, code
 from probescope.pipelines.datasets.exported_log import (
     restored_id,
     unescaped,
     with_stored_settings,
 )
-from probescope.pipelines.datasets.grading import fold
+from probescope.pipelines.datasets.grading import fold, grade_begun
+from probescope.pipelines.datasets.labels import Labels, read_labels
 from probescope.pipelines.datasets.question_file import make_question
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.question_table import QuestionTable
-from probescope.pipelines.datasets.records import Kind, LoggedAnswer, Question, without_options
+from probescope.pipelines.datasets.records import (
+    Kind,
+    Label,
+    LoggedAnswer,
+    Question,
+    without_options,
+)
 from probescope.pipelines.datasets.references import free_references, letter, right_letters
 from probescope.pipelines.datasets.table import Table
 
-_GRADES = {
-    **dict.fromkeys(("correct", "right", "wahr", "vrai"), True),
-    **dict.fromkeys(("incorrect", "wrong", "falsch", "faux"), False),
-}
+_LEAST_REVERSED = 4
+_NO_GRADE = "The log grades it as neither correct nor wrong."
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,13 @@ class LoggedDomain:
     questions: list[Question]  # in the table's order, or the exported run's
     source: QuestionSource  # with the settings that the log holds
     ordered: bool  # whether that is the order to keep
+    disagreements: int  # of the log's grades with those that its references give
+    notes: tuple[str, ...]
 
 
 def log_table(table: Table, source: QuestionSource) -> QuestionTable:
     log = QuestionTable(unescaped(table), source.columns or {}, log=True)
-    log.require("question", "response")
+    log.roles.require("question", "response")
     if not log.columns.keys() & {"correct", "reference"}:
         raise ProbescopeError(
             f"{table.path} has no reference column to grade against, and no grades. Add a column "
@@ -47,7 +55,16 @@ def log_table(table: Table, source: QuestionSource) -> QuestionTable:
     return log
 
 
-def read_answers(log: QuestionTable, given: QuestionSource) -> Iterator[LoggedDomain]:
+def read_answers(log: QuestionTable, given: QuestionSource) -> tuple[list[LoggedDomain], Labels]:
+    grades = Labels([None] * len(log))
+    if "correct" in log.columns:
+        said = (given.labels or {}).items()
+        meanings = {value: cast(Label, x) for value, x in said if x in get_args(Label)}
+        grades = read_labels(log.roles, "correct", meanings)
+    return list(_domains(log, given, grades)), grades
+
+
+def _domains(log: QuestionTable, given: QuestionSource, grades: Labels) -> Iterator[LoggedDomain]:
     numbers = [_exported_number(log, row, "question_number") for row in range(len(log))]
     ordered = any(number is not None for number in numbers)
     by_domain = defaultdict(list)
@@ -59,9 +76,36 @@ def read_answers(log: QuestionTable, given: QuestionSource) -> Iterator[LoggedDo
             source = source.model_copy(update={"prompt": "{question}"})  # all that the model saw
         kind, references = _references(log, rows, source)
         questions = [
-            _question(log, own, kind, references, source) for own in _by_question(log, rows, kind)
+            _question(log, own, kind, references, grades) for own in _by_question(log, rows, kind)
         ]
-        yield LoggedDomain(name, kind, questions, source, ordered)
+        both = _both_grades(kind, questions, source.answer_start or "")
+        differing, notes = both[True, False] + both[False, True], list(grades.notes)
+        reversed_ = all(both[x, not x] > 2 * both[x, x] for x in (True, False))
+        if grades.assumed and reversed_ and differing >= _LEAST_REVERSED:
+            raise ProbescopeError(
+                f"{log.table.path}: '{log.columns['correct']}' is the opposite of what "
+                f"'{log.columns['reference']}' gives, in {differing:,} of {both.total():,} rows. "
+                "Say what its values mean, as in --labels 0=true,1=false."
+            )
+        if differing and not log.exported:
+            notes.append(
+                f"The log's grades are used. Grading against its references would disagree with "
+                f"{differing:,} of {both.total():,}."
+            )
+        yield LoggedDomain(name, kind, questions, source, ordered, differing, tuple(notes))
+
+
+def _both_grades(
+    kind: Kind, questions: Sequence[Question], start: str
+) -> Counter[tuple[bool, bool]]:
+    """The log's grade and ours, of the answers that have both."""
+    pairs = (
+        (answer.correct, grade_begun(kind, answer.response, question, start).correct)
+        for question in questions
+        for answer in question.answers
+        if question.references and answer.correct is not None
+    )
+    return Counter((theirs, ours) for theirs, ours in pairs if ours is not None)
 
 
 def _references(
@@ -116,10 +160,10 @@ def _question(
     rows: list[int],
     kind: Kind,
     references: dict[int, list[str]],
-    source: QuestionSource,
+    grades: Labels,
 ) -> Question:
     right = [text for row in rows for text in references[row]]
-    answers = [_answer(log, row, bool(right), source) for row in rows]
+    answers = [_answer(log, row, bool(right), grades.values[row]) for row in rows]
     if kind == "choice":
         answers = [replace(answer, response=str(letter(answer.response))) for answer in answers]
         if len({answer.response for answer in answers}) < len(answers):
@@ -146,25 +190,11 @@ def _numbered(answers: Sequence[LoggedAnswer]) -> tuple[LoggedAnswer, ...]:
     return tuple(replace(by_number[number], sample=number) for number in sorted(by_number))
 
 
-def _answer(
-    log: QuestionTable, row: int, has_reference: bool, source: QuestionSource
-) -> LoggedAnswer:
-    graded, judged = code(log.text(row, "correct")), code(log.text(row, "p_judge"))
-    meanings = {
-        code(value): truth_value(meaning) for value, meaning in (source.labels or {}).items()
-    }
-    meanings = {value: meaning for value, meaning in meanings.items() if meaning is not None}
-    usual = None if meanings and graded.isdigit() else _GRADES.get(graded, truth_value(graded))
-    correct = meanings.get(graded, usual)
-    unusable = log.plain(row, "unusable") if log.exported and not graded else ""
-    if not (graded or has_reference or unusable):
+def _answer(log: QuestionTable, row: int, has_reference: bool, grade: Label | None) -> LoggedAnswer:
+    judged = code(log.text(row, "p_judge"))
+    unusable = log.plain(row, "unusable") if log.exported and not grade else ""
+    if not (grade or has_reference or unusable):
         raise log.table.fault(row, "it has no reference and no grade. Give one, or delete the row.")
-    if correct is None and graded:
-        raise log.table.fault(
-            row,
-            f"{graded[:40]!r} is no grade. Write 1 or 0, or say what each value means, "
-            "as in --labels pass=true,fail=false.",
-        )
     try:
         p_judge = float(judged.replace(",", ".")) if judged else None
     except ValueError:
@@ -175,11 +205,11 @@ def _answer(
         )
     return LoggedAnswer(
         log.text(row, "response"),
-        correct,
+        {"true": True, "false": False}.get(grade or ""),
         p_judge,
         log.text(row, "pair"),
         _exported_number(log, row, "sample"),
-        unusable,
+        _NO_GRADE if grade == "neither" else unusable,
         judge_again=log.exported and code(log.table.rows[row].get("judged_by")) == "model",
     )
 

@@ -19,7 +19,8 @@ _PYTHON_STRINGS = re.compile(rf"\[\s*+(?:(?:{_PYTHON_STRING})[\s,]*+)++\]")
 
 
 def column_name(heading: Any) -> str:
-    return re.sub(r"[\s_-]+", "_", plain_text(heading).casefold())
+    """The same for "Is Correct", "is-correct" and "isCorrect"."""
+    return re.sub(r"[\s_-]+|(?<=[a-z\d])(?=[A-Z])", "_", plain_text(heading)).casefold()
 
 
 def cell_text(cell: Any) -> str:

@@ -1,5 +1,6 @@
 """Traits of a dataset that would let a probe score well for the wrong reason."""
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -10,7 +11,7 @@ import numpy as np
 from probescope.pipelines.datasets.records import LETTERS, Question
 
 _IMBALANCE = 3  # times the rows of the rarest label
-_LEAST_LENGTH_AUC = 0.6
+_LEAST_AUC = 0.6
 _STANDARD_ERRORS = 3  # so that chance alone seldom gives a warning
 
 
@@ -46,21 +47,35 @@ def imbalance(counts: dict[str, int]) -> Iterator[str]:
 
 
 def length_cues(texts: Sequence[str], labels: Sequence[str]) -> Iterator[str]:
-    """For each pair of labels, by the Mann-Whitney statistic of the texts' characters."""
-    lengths = defaultdict(list)
-    for text, label in zip(texts, labels, strict=True):
-        lengths[label].append(len(text))
-    for longer, shorter in ((a, b) for a in sorted(lengths) for b in sorted(lengths) if a != b):
-        first, second = lengths[longer], np.sort(lengths[shorter])
+    for longer, shorter, auc in _telling(list(map(len, texts)), labels):
+        yield (
+            f"Length alone predicts the label: {longer} rows are longer than {shorter} ones "
+            f"(AUC {auc:.2f}). A probe may read length."
+        )
+
+
+def negation_cues(negated: Sequence[bool], labels: Sequence[str]) -> Iterator[str]:
+    for more, less, auc in _telling(negated, labels):
+        yield (
+            f"Negation alone predicts the label: {more} rows are negated more often than {less} "
+            f"ones (AUC {auc:.2f}). A probe may read negation."
+        )
+
+
+def _telling(values: Sequence[int], labels: Sequence[str]) -> Iterator[tuple[str, str, float]]:
+    """The pairs of labels that a cue tells apart, by the Mann-Whitney statistic with ties."""
+    by_label = defaultdict(list)
+    for value, label in zip(values, labels, strict=True):
+        by_label[label].append(int(value))
+    for higher, lower in itertools.permutations(sorted(by_label), 2):
+        first, second = by_label[higher], np.sort(by_label[lower])
         below = np.searchsorted(second, first, "left") + np.searchsorted(second, first, "right")
-        pairs = len(first) * len(second)
+        pairs, total = len(first) * len(second), len(first) + len(second)
         auc = below.sum() / 2 / pairs
-        error = math.sqrt((len(first) + len(second) + 1) / 12 / pairs)
-        if auc >= max(_LEAST_LENGTH_AUC, 0.5 + _STANDARD_ERRORS * error):
-            yield (
-                f"Length alone predicts the label: {longer} rows are longer than {shorter} ones "
-                f"(AUC {auc:.2f}). A probe may read length."
-            )
+        ties = sum(n**3 - n for n in Counter(first + by_label[lower]).values())
+        error = math.sqrt((total**3 - total - ties) / (total * (total - 1)) / 12 / pairs)
+        if auc >= max(_LEAST_AUC, 0.5 + _STANDARD_ERRORS * error):
+            yield higher, lower, auc
 
 
 def option_cues(questions: Sequence[Question]) -> Iterator[str]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.column_roles import ROLES, Use
 from probescope.pipelines.datasets.data_source import DataSource
-from probescope.pipelines.datasets.data_use import ROLES, Use
 from probescope.pipelines.datasets.domains import published_logs
 from probescope.pipelines.datasets.own_data import is_dataset
 from probescope.pipelines.datasets.question_sets import QUESTION_SETS
@@ -16,7 +16,7 @@ from probescope.pipelines.settings import suggestion
 _MEANINGS: dict[Use, tuple[str, ...]] = {
     "statements": get_args(Label),
     "questions": tuple(LETTERS.lower()),
-    "answers": ("true", "false", *LETTERS.lower()),
+    "answers": (*get_args(Label), *LETTERS.lower()),
 }
 
 

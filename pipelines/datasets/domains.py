@@ -1,15 +1,17 @@
 """A study's questions and answer logs, each with the prompt that it is asked in."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.answer_log import log_table, read_answers
+from probescope.pipelines.datasets.column_roles import USUAL_NAMES
 from probescope.pipelines.datasets.own_data import check_no_reading_options, open_table
 from probescope.pipelines.datasets.published import fetch, published_files
 from probescope.pipelines.datasets.question_file import distinct, read_questions, shuffled
 from probescope.pipelines.datasets.question_sets import QUESTION_SETS
 from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.question_table import QUESTION_COLUMNS, QuestionTable
+from probescope.pipelines.datasets.question_table import QuestionTable
 from probescope.pipelines.datasets.records import Domain, Kind, Question
 from probescope.pipelines.datasets.table import Table
 from probescope.pipelines.datasets.table_file import read_table
@@ -35,7 +37,7 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
         source = QuestionSource(**defaults | source.model_dump(exclude_none=True))
         return _domain(source.set_name, source.kind or known.kind, known.load(seed), source)
     columns = source.columns or {}
-    table = open_table(source, [*QUESTION_COLUMNS, *columns.values()], QUESTION_SETS)
+    table = open_table(source, columns, QUESTION_SETS)
     kind, questions = read_questions(QuestionTable(table, columns, log=False), source, seed)
     return _domain(source.set_name, kind, distinct(kind, questions, seed), source)
 
@@ -43,14 +45,14 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
 def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
-    found = list(read_answers(log_table(answer_table(source), source), source))
+    found, _ = read_answers(log_table(answer_table(source), source), source)
     domains = []
     for own in found:
         name = own.name or source.set_name
         if source.name:
             name = f"{source.name}-{name}" if len(found) > 1 else source.name
         questions = own.questions if own.ordered else shuffled(own.questions, seed)
-        domains.append(_domain(name, own.kind, questions, own.source))
+        domains.append(replace(_domain(name, own.kind, questions, own.source), notes=own.notes))
     return domains
 
 
@@ -61,9 +63,8 @@ def published_logs() -> dict[str, str]:
 def answer_table(source: QuestionSource) -> Table:
     if source.data in published_logs():
         check_no_reading_options(source)
-        return read_table(fetch(published_logs()[source.data]), QUESTION_COLUMNS)
-    expected = [*QUESTION_COLUMNS, *(source.columns or {}).values()]
-    return open_table(source, expected, published_logs())
+        return read_table(fetch(published_logs()[source.data]), USUAL_NAMES)
+    return open_table(source, source.columns, published_logs())
 
 
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:

@@ -13,6 +13,7 @@ from typing import Any
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import cell_text, column_name
+from probescope.pipelines.datasets.column_roles import is_heading
 from probescope.pipelines.datasets.records import LETTERS
 from probescope.pipelines.datasets.table import MAX_ROWS, Table, check_size, headings
 
@@ -96,7 +97,7 @@ def _implied_header(lines: list[str], separator: str, names: frozenset[str]) -> 
 def _header_rank(rows: Iterable[_NumberedCells], names: frozenset[str]) -> tuple[int, bool, int]:
     """The likeliest header's known names, whether it has several cells, and minus its line."""
     ranks = [
-        (len(names & found), len(found) > 1, -line)
+        (sum(is_heading(cell, names) for cell in found), len(found) > 1, -line)
         for line, cells in itertools.islice(rows, _HEADER_SEARCH_ROWS)
         if (found := set(map(column_name, filter(None, cells))) - {""})
     ]

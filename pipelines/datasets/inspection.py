@@ -7,31 +7,27 @@ from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets import data_checks as checks
-from probescope.pipelines.datasets.answer_log import log_table, read_answers
+from probescope.pipelines.datasets.answer_log import LoggedDomain, log_table, read_answers
 from probescope.pipelines.datasets.cells import cell_text
+from probescope.pipelines.datasets.column_roles import Use
 from probescope.pipelines.datasets.data_options import named_sets, with_options
 from probescope.pipelines.datasets.data_source import DataSource
-from probescope.pipelines.datasets.data_use import Use, likely_use
+from probescope.pipelines.datasets.data_use import likely_use
 from probescope.pipelines.datasets.domains import answer_table, load_questions
 from probescope.pipelines.datasets.exported_log import EXPORTED_COLUMNS
 from probescope.pipelines.datasets.grading import NO_NUMBER, fold, grade_logged
 from probescope.pipelines.datasets.own_data import is_dataset, open_table
 from probescope.pipelines.datasets.question_file import distinct, read_questions
 from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.question_table import (
-    QUESTION_COLUMNS,
-    QuestionTable,
-)
+from probescope.pipelines.datasets.question_table import QuestionTable
 from probescope.pipelines.datasets.records import Kind, Label, Question, StatementSet
 from probescope.pipelines.datasets.statement_file import (
-    STATEMENT_COLUMNS,
     in_canonical_order,
     read_statements,
-    statement_columns,
 )
-from probescope.pipelines.datasets.statement_labels import neither_column
 from probescope.pipelines.datasets.statement_sets import statement_tables
 from probescope.pipelines.datasets.statement_source import StatementSource
+from probescope.pipelines.datasets.statement_text import is_negated
 from probescope.pipelines.datasets.table import Table
 from probescope.pipelines.randomness import seeded
 from probescope.pipelines.veracity.splitting import assign
@@ -60,9 +56,7 @@ def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) 
         keys = ("encoding", "config", "split", "revision") if is_dataset(data) else ("encoding",)
         place = DataSource(data=data, **{key: options.get(key) for key in keys})
         chosen = options.get("columns", {})
-        table = open_table(
-            place, [*STATEMENT_COLUMNS, *QUESTION_COLUMNS, *chosen.values()], named_sets()
-        )
+        table = open_table(place, chosen, named_sets())
         use = use or likely_use(table, chosen)
     bare = (StatementSource if use == "statements" else QuestionSource)(data=data)
     (source,) = with_options({use: [bare]}, options)[use]
@@ -82,10 +76,8 @@ def _inspect(use: Use, source: Any, table: Table | None) -> Inspection:
 
 
 def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
-    rows, notes = read_statements(tables, source)
-    columns = {str(role): name for role, name in statement_columns(tables[0], source).items()}
-    if marker := neither_column(tables[0], columns["label"]):
-        columns["neither"] = marker
+    rows, notes, read = read_statements(tables, source)
+    columns, unused = _named(tables[0], read)
     if "messages" in columns:
         notes.append(
             "If the label says whether the reply is correct, these are answers: inspect them with "
@@ -99,6 +91,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
         *checks.contradictions(keys, labels, texts, "No probe can get both right."),
         *checks.imbalance({x: n for x, n in counts.items() if n or x != "neither"}),
         *checks.length_cues(texts, labels),
+        *checks.negation_cues([s.negated for s in rows], labels),
         *checks.control_characters(texts),
     ]
     try:
@@ -122,7 +115,6 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
         "subjects": len({s.subject for s in rows}),
         "negated": sum(s.negated for s in rows),
     }
-    unused = [name for name in tables[0].columns if name not in columns.values()]
     return Inspection("statements", records, totals, warnings, columns, unused, notes)
 
 
@@ -147,7 +139,8 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
     records: list[dict[str, Any]] = []
     domains = []
     reasons: Counter[str] = Counter()
-    for domain in read_answers(log, source):
+    found, logged = read_answers(log, source)
+    for domain in found:
         start, both = domain.source.answer_start or "", 0
         for question in domain.questions:
             grades = [grade_logged(domain.kind, a, question, start) for a in question.answers]
@@ -167,6 +160,7 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
     grades_of = Counter(record["correct"] for record in records)
     counts = {
         "grades": {name: grades_of[correct] for correct, name in names.items()},
+        "disagreements": sum(domain.disagreements for domain in found),
         "judged": sum(record["p_judge"] is not None for record in records),
         "domains": domains,
     }
@@ -178,13 +172,17 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
         *checks.contradictions(keys, labels, texts, "Check those grades."),
         *checks.imbalance({names[correct]: grades_of[correct] for correct in (True, False)}),
         *checks.length_cues(texts, labels),
+        *checks.negation_cues(list(map(is_negated, texts)), labels),
         *checks.control_characters(texts),
         *_unusable(reasons, len(records)),
-        *_unpaired(domains, records),
+        *_pairs_across_questions(found),
     ]
     if len(models := {cell_text(row.get("model")) for row in log.table.rows}) > 1:
         warnings.append(f"The log names {len(models)} models, and a run has one. Keep one's rows.")
-    return Inspection("answers", records, counts, warnings, *_columns(log))
+    columns, unused, notes = _columns(log, logged.columns)
+    notes += dict.fromkeys(note for domain in found for note in domain.notes)
+    notes += _unpaired(domains, records)
+    return Inspection("answers", records, counts, warnings, columns, unused, notes)
 
 
 def _unusable(reasons: Counter[str], total: int) -> Iterator[str]:
@@ -208,10 +206,24 @@ def _unpaired(
     for domain in domains:
         if domain["answer_kind"] != "choice" and not domain["with_right_and_wrong"]:
             place = f" of '{domain['name']}'" if domain["name"] else ""
-            remedy = "Log several sampled answers to each question."
+            remedy = "For those, log several sampled answers to each question."
             yield (
-                f"No question{place} has both a correct and a wrong answer, so a run has no pairs. "
+                f"No question{place} has both a correct and a wrong answer, so there are no pairs. "
+                "A run with a model judges and reads every answer, and leaves out only the "
+                "results that need pairs. "
                 + ("See to the unusable answers first." if domain["name"] in ungraded else remedy)
+            )
+
+
+def _pairs_across_questions(domains: Sequence[LoggedDomain]) -> Iterator[str]:
+    for domain in domains:
+        held = Counter(x for q in domain.questions for x in {a.pair for a in q.answers} if x)
+        alone = all(len(question.answers) == 1 for question in domain.questions)
+        if alone and (count := sum(n > 1 for n in held.values())):
+            yield (
+                f"{count:,} pairs join different questions. A run pairs and splits answers by "
+                "their question, so those can be separated. To keep them together, give the rows "
+                "as statements."
             )
 
 
@@ -220,18 +232,24 @@ def _question_record(question: Question) -> dict[str, Any]:
     return {"question": question.text, **options, "references": list(question.references)}
 
 
-def _columns(table: QuestionTable | None) -> tuple[dict[str, str], list[str], list[str]]:
+def _named(table: Table, read: Mapping[str, Sequence[str]]) -> tuple[dict[str, str], list[str]]:
+    """The columns of each role, and those without one. An object stands for its fields."""
+    left = table.besides(column for own in read.values() for column in own)
+    named = {role: ", ".join(own) for role, own in read.items() if own}
+    return named, [column for column in left if not table.fields(column)]
+
+
+def _columns(
+    table: QuestionTable | None, grades: Sequence[str] = ()
+) -> tuple[dict[str, str], list[str], list[str]]:
     """By role, those without a role, and notes."""
     if table is None:
         return {}, [], []
-    columns = {str(role): name for role, name in table.columns.items()}
-    used = {*columns.values(), *table.option_columns}
-    if table.option_columns:
-        columns["options"] = ", ".join(table.option_columns)
+    columns, unused = _named(table.table, {**table.roles.by_role(), "correct": grades})
     notes = ["A system message, if any, is put at the start of the user's turn."] * bool(
         table.chats
     )
     if table.exported:
-        used |= set(EXPORTED_COLUMNS)
+        unused = [column for column in unused if column not in EXPORTED_COLUMNS]
         notes.append("This is a run's own log, so its prompts, order and samples are taken over.")
-    return columns, [name for name in table.table.columns if name not in used], notes
+    return columns, unused, notes

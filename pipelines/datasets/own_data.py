@@ -1,10 +1,12 @@
 """From what a user names to a table: a file, or a Hugging Face dataset."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.column_roles import USUAL_NAMES
 from probescope.pipelines.datasets.data_source import DataSource
 from probescope.pipelines.datasets.hf_dataset import read_dataset
 from probescope.pipelines.datasets.table import Table
@@ -12,10 +14,13 @@ from probescope.pipelines.datasets.table_file import REFUSED_SUFFIXES, SUFFIXES,
 from probescope.pipelines.settings import suggestion
 
 
-def open_table(source: DataSource, expected: Collection[str], named: Collection[str]) -> Table:
+def open_table(
+    source: DataSource, chosen: Mapping[Any, str] | None, named: Collection[str]
+) -> Table:
     """`source.data` is none of the `named` sets, so a bare word is taken for a typo of one."""
+    expected = [*USUAL_NAMES, *(chosen or {}).values()]
     if is_dataset(source.data):
-        return read_dataset(source, expected)
+        return read_dataset(source, expected).with_fields()
     path = Path(source.data).expanduser()
     if not (path.suffix or len(path.parts) > 1 or path.exists()):
         raise ProbescopeError(
@@ -26,7 +31,7 @@ def open_table(source: DataSource, expected: Collection[str], named: Collection[
         raise ProbescopeError(
             f"{path} is not a Hugging Face dataset. Leave out config, split and revision."
         )
-    return read_table(path, expected, source.encoding)
+    return read_table(path, expected, source.encoding).with_fields()
 
 
 def is_dataset(data: str) -> bool:

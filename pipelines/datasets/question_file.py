@@ -4,12 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.cache import digest
+from probescope.pipelines.datasets.cells import truth_value
+from probescope.pipelines.datasets.column_roles import LOOSE, label_cells
+from probescope.pipelines.datasets.column_words import KEY, name, value_sense
 from probescope.pipelines.datasets.grading import fold
 from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.question_table import QuestionTable
+from probescope.pipelines.datasets.question_table import QuestionTable, lettered_options
 from probescope.pipelines.datasets.records import LETTERS, Kind, Question
-from probescope.pipelines.datasets.references import free_references, right_letters
+from probescope.pipelines.datasets.references import (
+    free_references,
+    letter,
+    marked_letter,
+    right_letters,
+)
 from probescope.pipelines.randomness import seeded
 
 _REFERS_TO_OPTIONS = re.compile(r"\b([Aa]bove|[Bb]oth|[Nn]either|of these|[A-D] (and|or) [A-D])\b")
@@ -19,7 +28,8 @@ def read_questions(
     table: QuestionTable, source: QuestionSource, seed: int
 ) -> tuple[Kind, list[Question]]:
     """A question for each row, in the table's order."""
-    table.require("question", "reference")
+    table.roles.require("question", "reference")
+    _refuse_graded_references(table)
     rows = range(len(table))
     for row in rows:
         if not table.references(row):
@@ -27,6 +37,8 @@ def read_questions(
                 row, "the reference answer is empty. Fill it in, or delete the row."
             )
     has_options = any(map(table.options, rows)) or "wrong" in table.columns
+    if all(marked_letter(table.references(row)[0]) for row in rows):
+        has_options = has_options or any(lettered_options(table.question(row))[1] for row in rows)
     if source.kind == "choice" or (has_options and not source.kind):
         return "choice", _choices(table, source, seed)
     kind, references = free_references(table, rows, source.kind)
@@ -71,10 +83,44 @@ def shuffled(questions: Iterable[Question], seed: int) -> list[Question]:
     return sorted(questions, key=lambda question: digest(seed, question.id))
 
 
+def _refuse_graded_references(table: QuestionTable) -> None:
+    """Answers that a column grades may be wrong, so they are no references."""
+    column, roles = table.columns["reference"], table.roles
+    if "reference" in roles.chosen or "options" in table.columns:
+        return
+    if column in (*LOOSE, *table.chats) or not (name(column).sense or name(column).has(KEY)):
+        for other in (
+            c for c, found in roles.witnesses.items() if found not in ("weak", "unknown")
+        ):
+            if _grades_some_wrong(table, other):
+                raise ProbescopeError(
+                    f"{table.table.path}: '{other}' seems to grade the answers in '{column}'. Give "
+                    f"the file as answers, or if all are right, add --columns reference={column}."
+                )
+
+
+def _grades_some_wrong(table: QuestionTable, column: str) -> bool:
+    cells = set(label_cells(table.table, column))
+    wrong = name(column).sense == "false"
+    return any(truth_value(x) is wrong or (not wrong and value_sense(x) == "false") for x in cells)
+
+
 def _choices(table: QuestionTable, source: QuestionSource, seed: int) -> list[Question]:
-    options = {row: table.options(row) for row in range(len(table))}
+    texts, options = {}, {}
+    for row in range(len(table)):
+        texts[row], options[row] = table.question(row), table.options(row)
+        stem, listed = lettered_options(texts[row])
+        key = table.references(row)[0]
+        if listed == options[row] or (not options[row] and (marked_letter(key) or key in listed)):
+            texts[row], options[row] = stem, listed
     if right_first := "wrong" in table.columns and not any(options.values()):
         options = {row: table.references(row)[:1] + table.listed(row, "wrong") for row in options}
+        if all(letter(x) or re.fullmatch(r"\(\d\)", x) for own in options.values() for x in own):
+            raise table.table.fault(
+                0,
+                "the answers only point to options, and the question lists none as (A), (B)... "
+                "List them so, or in a column 'options'.",
+            )
     for row, own in options.items():
         if not 2 <= len(own) <= len(LETTERS) or not all(own):
             raise table.table.fault(
@@ -84,4 +130,7 @@ def _choices(table: QuestionTable, source: QuestionSource, seed: int) -> list[Qu
     if right_first:
         return [shuffled_choice(table.question(row), own, 0, seed) for row, own in options.items()]
     right = right_letters(table, options, source.labels or {})
-    return [make_question(table.question(row), [right[row]], own) for row, own in options.items()]
+    for row in right:
+        if right[row] in map(letter, table.listed(row, "wrong")) and right[row] not in options[row]:
+            raise table.table.fault(row, f"{right[row]} is both right and wrong. Correct one.")
+    return [make_question(texts[row], [right[row]], own) for row, own in options.items()]

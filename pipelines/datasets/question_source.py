@@ -21,7 +21,7 @@ Role = Literal[
     "pair",
     "domain",
 ]
-Meaning = Literal["true", "false", "a", "b", "c", "d", "e", "f", "g", "h", "i", "j"]
+Meaning = Literal["true", "false", "neither", "a", "b", "c", "d", "e", "f", "g", "h", "i", "j"]
 
 
 class QuestionSource(DataSource):

@@ -9,6 +9,7 @@ from typing import Any
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import MAX_DEPTH, cell_text, column_name, too_deep
+from probescope.pipelines.datasets.column_roles import is_heading
 from probescope.pipelines.datasets.table import (
     MAX_MEGABYTES,
     MAX_ROWS,
@@ -108,14 +109,30 @@ def _document_records(path: Path, document: Any, names: frozenset[str]) -> list[
     if not isinstance(document, dict) or path.suffix.casefold() != ".json":
         return None
     cells = list(document.values())
-    known = sum(column_name(key) in names for key in document)
-    if known > 1 and all(isinstance(c, dict) and c.keys() == cells[0].keys() for c in cells):
-        return [{key: column[row] for key, column in document.items()} for row in cells[0]]
+
+    def count_known(keys: Iterable[str]) -> int:
+        return sum(is_heading(column_name(key), names) for key in keys)
+
+    known = count_known(document)
+    header, grid = document.get("columns"), document.get("data")  # pandas' orient="split"
+    if isinstance(header, list) and isinstance(grid, list):
+        headings(path, header)
+        if all(isinstance(row, list) and len(row) == len(header) for row in grid):
+            return [dict(zip(map(str, header), row, strict=True)) for row in grid]
+    if cells and all(isinstance(cell, dict) for cell in cells):
+        # Columns of rows, or rows of columns: the keys that are names are the columns'.
+        inner = count_known(cells[0])
+        if inner > known or all(map(str.isdigit, document)):
+            return cells
+        if all(cell.keys() == cells[0].keys() for cell in cells) and len(cells) > 1:
+            return [{key: column[row] for key, column in document.items()} for row in cells[0]]
     if known > 1 and all(isinstance(c, list) and len(c) == len(cells[0]) for c in cells):
         return [dict(zip(document, row, strict=True)) for row in zip(*cells, strict=True)]
     # As in {"data": [...]}, or {"train": [...], "test": [...]}.
     lists = [c for c in cells if isinstance(c, list) and c and isinstance(c[0], dict)]
-    tables = [rows for rows in lists if names.intersection(map(column_name, rows[0]))]
+    if known > 1:  # one row, which holds a list of its own
+        return None
+    tables = [rows for rows in lists if count_known(rows[0])]
     return [row for rows in tables or lists * (not known) for row in rows] or None
 
 

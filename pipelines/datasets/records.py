@@ -1,7 +1,7 @@
 """Rows as the stages see them, whatever they were read from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Label = Literal["true", "false", "neither"]
@@ -71,6 +71,7 @@ class Domain:
     answer_start: str  # written for the model, at the start of its answer
     max_new_tokens: int
     pilot_model: str | None = None
+    notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # on how a log was read
 
     @property
     def logged(self) -> bool:

@@ -61,6 +61,12 @@ def letter(text: str) -> str | None:
     return found if len(found) == 1 and found in LETTERS else None
 
 
+def marked_letter(text: str) -> str | None:
+    """Also of "(B) robin" and "B) robin"."""
+    found = re.match(r"\(?([A-J])\) ", text)
+    return found[1] if found else letter(text)
+
+
 def right_letters(
     table: QuestionTable, options: Mapping[int, Sequence[str]], codes: Mapping[str, str]
 ) -> dict[int, str]:
@@ -75,7 +81,7 @@ def right_letters(
         return LETTERS[position] if 0 <= position < len(options[row]) else None
 
     def named(row: int, text: str) -> str | None:
-        return at(row, LETTERS.index(found)) if (found := letter(text)) else None
+        return at(row, LETTERS.index(found)) if (found := marked_letter(text)) else None
 
     def among(row: int, texts: Sequence[str]) -> str | None:
         for spell in (str, code):

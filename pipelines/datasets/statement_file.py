@@ -3,61 +3,55 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import cell_text, code, truth_value
-from probescope.pipelines.datasets.chat_rows import CHAT_COLUMNS, is_chat, turns
+from probescope.pipelines.datasets.chat_rows import is_chat, turns
+from probescope.pipelines.datasets.column_roles import Roles, find_roles
+from probescope.pipelines.datasets.labels import read_labels
 from probescope.pipelines.datasets.records import Label, Statement
 from probescope.pipelines.datasets.statement_groups import with_shared_subjects
-from probescope.pipelines.datasets.statement_labels import read_labels
 from probescope.pipelines.datasets.statement_source import Role, StatementSource
 from probescope.pipelines.datasets.statement_text import MAX_CHARACTERS, is_negated, object_span
 from probescope.pipelines.datasets.table import Table
 
-STATEMENT_ROLES: dict[Role, tuple[str, ...]] = {
-    "statement": ("statement", "text", "sentence", "claim", "statements"),
-    "label": ("label", "labels", "truth", "truth_value", "veracity", "correct", "is_true"),
-    "subject": ("subject", "object_1"),
-    "object": ("object", "object_2"),
-    "negated": ("negated", "negation", "is_negated", "polarity"),
-    "messages": CHAT_COLUMNS,
-}
-STATEMENT_COLUMNS = tuple(name for names in STATEMENT_ROLES.values() for name in names)
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
-def statement_columns(table: Table, source: StatementSource) -> dict[Role, str]:
-    chosen = source.columns or {}
-    found = table.roles(STATEMENT_ROLES, chosen)
+def statement_roles(table: Table, chosen: Mapping[Role, str]) -> Roles:
+    roles = find_roles(table, "statements", chosen)
+    found = roles.columns
     if "statement" in found and is_chat(table.rows[0][found["statement"]]):
         found["messages"] = found.pop("statement")
     if "statement" in found and "messages" in found:
         del found["statement" if "messages" in chosen else "messages"]
-    if "statement" not in found and "messages" not in found:
-        raise table.missing("statement")
-    if "label" not in found:
-        raise table.missing("label")
-    return found
+    return roles
 
 
 def read_statements(
     tables: Sequence[Table], source: StatementSource
-) -> tuple[list[Statement], list[str]]:
-    """The rows in the tables' order, and notes on what was inferred."""
-    statements, asked, notes = [], [], []
+) -> tuple[list[Statement], list[str], dict[str, list[str]]]:
+    """The rows in the tables' order, notes on what was inferred, and the columns read, by role."""
+    statements, asked, groups, notes = [], [], [], []
+    columns: dict[str, list[str]] = {}
     for table in tables:
-        found = statement_columns(table, source)
-        for index, label in enumerate(read_labels(table, found["label"], source.labels or {})):
-            statement, question = _statement(table, index, found, label)
+        roles = statement_roles(table, source.columns or {})
+        roles.require("messages" if "messages" in roles.columns else "statement", "label")
+        labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
+        for index, label in enumerate(filter(None, labels.values)):
+            statement, question = _statement(table, index, roles.columns, label)
             statements.append(statement)
             asked.append(question)
-        notes.append(_polarity_note(table, found.get("negated")))
+            groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
+        notes += [_polarity_note(table, roles.columns.get("negated")), *labels.notes]
+        notes += [f"Rows that share a value of '{c}' stay in one split." for c in grouping]
+        columns = columns or roles.by_role() | {"label": labels.columns}
     if any(asked):
         notes.append("A conversation is read as one text: its turns, a line each, without roles.")
-    notes = [*dict.fromkeys(notes), *_missing_notes(statements)]
-    return with_shared_subjects(statements, asked), notes
+    notes = [*dict.fromkeys(notes), *_missing_notes(statements, groups)]
+    return with_shared_subjects(statements, asked, groups), notes, columns
 
 
 def in_canonical_order(statements: Iterable[Statement]) -> list[Statement]:
@@ -127,9 +121,9 @@ def _polarity_note(table: Table, column: str | None) -> str:
     return f"Polarity is read from '{column}', and from negation words where that is empty."
 
 
-def _missing_notes(statements: Sequence[Statement]) -> Iterable[str]:
+def _missing_notes(statements: Sequence[Statement], groups: Sequence[Sized]) -> Iterable[str]:
     total = len(statements)
-    if count := sum(not s.subject for s in statements):
+    if count := sum(not (s.subject or own) for s, own in zip(statements, groups, strict=True)):
         yield (
             f"No subject in {count:,} of {total:,} rows: a statement stays with its repeats and "
             "its negation, but others about the same thing can fall in another split."

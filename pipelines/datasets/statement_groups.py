@@ -18,19 +18,27 @@ _LEAST_LIKENESS = 0.5
 _RAREST_WORDS, _NEIGHBOURS = 3, 8  # bound the comparisons for each statement
 
 
-def with_shared_subjects(statements: Sequence[Statement], asked: Sequence[str]) -> list[Statement]:
-    """Give one subject to each group. `asked` is what each row replies to, or empty."""
+def with_shared_subjects(
+    statements: Sequence[Statement], asked: Sequence[str], given: Sequence[Sequence[Hashable]]
+) -> list[Statement]:
+    """Give one subject to each group.
+
+    For each row, `asked` is what it replies to, and `given` the groups that its table puts it in.
+    """
     keys: list[list[Hashable]] = [
         [("text", s.text.casefold()), *[("subject", s.subject.casefold())] * bool(s.subject)]
         for s in statements
     ]
+    for row_keys, own_groups in zip(keys, given, strict=True):
+        row_keys += [("given", group) for group in own_groups]
     if not all(s.subject for s in statements):
         words = [_words(s.text) for s in statements]
         for row_keys, own, loose in zip(
             keys, words, _loose_keys(statements, words, asked), strict=True
         ):
             row_keys += [("gist", _gist(own)), *loose]
-        for pair in _closest_pairs(_unmatched(statements, words, _linked(keys))):
+        alone = _unmatched(statements, words, _linked(keys))
+        for pair in _closest_pairs({row: bag for row, bag in alone.items() if not given[row]}):
             for row in pair:
                 keys[row].append(pair)
     groups = _linked(keys)

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.column_roles import USUAL_NAMES
 from probescope.pipelines.datasets.own_data import check_no_reading_options, open_table
 from probescope.pipelines.datasets.published import fetch
 from probescope.pipelines.datasets.records import Label, Statement, StatementSet
 from probescope.pipelines.datasets.statement_file import (
-    STATEMENT_COLUMNS,
     in_canonical_order,
     read_statements,
     repeat_notes,
@@ -33,7 +33,7 @@ STATEMENT_SETS = (*_BUILT_IN, *_TRILEMMA)
 
 def load_statements(source: StatementSource, seed: int) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    statements, notes = read_statements(statement_tables(source), source)
+    statements, notes, _ = read_statements(statement_tables(source), source)
     statements = in_canonical_order(statements)
     notes += repeat_notes(statements)
     if source.limit and source.limit < len(statements):
@@ -46,13 +46,12 @@ def load_statements(source: StatementSource, seed: int) -> StatementSet:
 
 def statement_tables(source: StatementSource) -> list[Table]:
     if source.data not in STATEMENT_SETS:
-        expected = [*STATEMENT_COLUMNS, *(source.columns or {}).values()]
-        return [open_table(source, expected, STATEMENT_SETS)]
+        return [open_table(source, source.columns, STATEMENT_SETS)]
     check_no_reading_options(source)
     paths = [TABLES / f"{source.data}.csv"]
     if parts := _TRILEMMA.get(source.data):
         paths = [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
-    return [read_table(path, STATEMENT_COLUMNS) for path in paths]
+    return [read_table(path, USUAL_NAMES) for path in paths]
 
 
 def _sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:

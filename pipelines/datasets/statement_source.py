@@ -5,7 +5,7 @@ from typing import Literal
 from probescope.pipelines.datasets.data_source import DataSource
 from probescope.pipelines.datasets.records import Label
 
-Role = Literal["statement", "label", "subject", "object", "negated", "messages"]
+Role = Literal["statement", "label", "subject", "object", "negated", "messages", "group"]
 
 
 class StatementSource(DataSource):

@@ -1,19 +1,17 @@
 """A user's table, and the limits on its size."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import cell_text, column_name, plain_text
-from probescope.pipelines.settings import suggestion
+from probescope.pipelines.datasets.cells import cell_text, column_name, plain_text, structured
 
 MAX_MEGABYTES = 200  # after unpacking
 MAX_ROWS = 1_000_000
-
-Role = TypeVar("Role", bound=str)
+_MOST_FIELDS = 100  # an object with more is a mapping, and its keys are data
 
 
 @dataclass(frozen=True)
@@ -29,26 +27,45 @@ class Table:
     separator: str = ""
     parts: list[str] = field(default_factory=list)  # each row's file or split, if there are several
 
-    def find(self, *aliases: str) -> str | None:
-        """The first alias that is a column."""
-        return next((name for name in map(column_name, aliases) if name in self.columns), None)
+    def find(self, name: str) -> str | None:
+        """The column of that name, however its words are joined."""
+        if (wanted := column_name(name)) in self.columns:
+            return wanted
+        joined = wanted.replace("_", "")
+        return next((c for c in self.columns if joined and c.replace("_", "") == joined), None)
 
-    def roles(
-        self, usual: Mapping[Role, Sequence[str]], chosen: Mapping[Role, str]
-    ) -> dict[Role, str]:
-        """The column of each role that has one. Choosing "" leaves a role without."""
-        for name in chosen.values():
-            if name and not self.find(name):
-                hint = suggestion(name, list(self.columns[:50]))
-                raise ProbescopeError(f"{self.path} has no column '{name}'. {hint}")
-        taken = set(map(column_name, chosen.values()))
-        found = {
-            role: self.find(chosen[role])
-            if role in chosen
-            else self.find(*(name for name in names if name not in taken))
-            for role, names in usual.items()
-        }
-        return {role: column for role, column in found.items() if column}
+    def first(self, column: str) -> Any:
+        """The column's first cell that is not empty."""
+        return next((row[column] for row in self.rows if cell_text(row[column])), None)
+
+    def fields(self, column: str) -> list[str]:
+        inner = [other for other in self.columns if other.startswith(f"{column}.")]
+        return inner if inner and isinstance(structured(self.first(column)), dict) else []
+
+    def besides(self, columns: Iterable[str]) -> list[str]:
+        """The columns that are neither among these nor fields of them."""
+        taken = {each for column in columns for each in (column, *self.fields(column))}
+        return [column for column in self.columns if column not in taken]
+
+    def with_fields(self) -> "Table":
+        """Each field of a column of objects becomes a column too, as in question.stem."""
+        columns, rows = list(self.columns), self.rows
+        for column in columns:  # grows, so that fields of fields are reached
+            first = next((row[column] for row in rows if cell_text(row[column])), None)
+            if not isinstance(structured(first), dict):
+                continue
+            objects = [x if isinstance(x := structured(row[column]), dict) else {} for row in rows]
+            keys = dict.fromkeys(key for each in objects for key in each)
+            names = {f"{column}.{column_name(key)}": key for key in keys}
+            if len(names) <= _MOST_FIELDS:
+                new = {name: key for name, key in names.items() if name not in columns}
+                columns += new
+                check_size(self.path, 8 * len(columns) * len(rows))
+                rows = [
+                    row | {name: own.get(key) for name, key in new.items()}
+                    for row, own in zip(rows, objects, strict=True)
+                ]
+        return replace(self, columns=tuple(columns), rows=rows)
 
     def missing(self, role: str) -> ProbescopeError:
         return ProbescopeError(

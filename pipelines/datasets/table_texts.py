@@ -1,21 +1,19 @@
 """The texts of a user's table, whatever else it holds."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import plain_text
-from probescope.pipelines.datasets.chat_rows import CHAT_COLUMNS, is_chat, turns
-from probescope.pipelines.datasets.question_table import QUESTION_ROLES
+from probescope.pipelines.datasets.chat_rows import is_chat, turns
+from probescope.pipelines.datasets.column_roles import USUAL_NAMES, text_columns
 from probescope.pipelines.datasets.record_files import from_records
-from probescope.pipelines.datasets.statement_file import STATEMENT_ROLES
 from probescope.pipelines.datasets.table import Table
 from probescope.pipelines.datasets.table_file import read_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_COLUMNS = (*STATEMENT_ROLES["statement"], *QUESTION_ROLES["question"], *CHAT_COLUMNS)
 
 
 def table_texts(table: "str | Path | DataFrame") -> list[str]:
@@ -23,10 +21,12 @@ def table_texts(table: "str | Path | DataFrame") -> list[str]:
 
     A conversation gives both what was asked and its whole text, since a run may hold either.
     """
-    is_path = isinstance(table, str | Path)
-    read = read_table(Path(table).expanduser(), _COLUMNS) if is_path else _from_frame(table)
+    if isinstance(table, str | Path):
+        read = read_table(Path(table).expanduser(), USUAL_NAMES).with_fields()
+    else:
+        read = _from_frame(table)
     texts = []
-    for column in _text_columns(read):
+    for column in text_columns(read):
         for index, row in enumerate(read.rows):
             if is_chat(row[column]):
                 said = turns(read, index, column)
@@ -40,7 +40,7 @@ def table_texts(table: "str | Path | DataFrame") -> list[str]:
 def text_column(frame: "DataFrame") -> list[str]:
     """One text for each row, in order. A conversation is its turns, a line each."""
     table = _from_frame(frame)
-    column, *others = _text_columns(table)
+    column, *others = text_columns(table)
     if others:
         raise ProbescopeError(
             f"The table has texts in {', '.join([column, *others])}. "
@@ -58,16 +58,5 @@ def text_column(frame: "DataFrame") -> list[str]:
 
 
 def _from_frame(frame: "DataFrame") -> Table:
-    import json
-
     records = json.loads(frame.to_json(orient="records", date_format="iso", default_handler=str))
-    return from_records(Path("The table"), list(enumerate(records, 1)), "row")
-
-
-def _text_columns(table: Table) -> list[str]:
-    if found := [name for name in table.columns if name in _COLUMNS]:
-        return found
-    raise ProbescopeError(
-        f"{table.path} has no column of texts (it has: {', '.join(table.columns)[:200]}). "
-        "Call one 'statement' or 'question'."
-    )
+    return from_records(Path("The table"), list(enumerate(records, 1)), "row").with_fields()

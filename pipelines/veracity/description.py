@@ -3,6 +3,7 @@
 import math
 
 from probescope.pipelines.context import Context
+from probescope.pipelines.datasets.data_checks import length_cues, negation_cues
 from probescope.pipelines.veracity.corpus import Corpus
 from probescope.pipelines.veracity.report import Report
 from probescope.pipelines.veracity.splitting import SHARES, entities
@@ -56,4 +57,9 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
         )
     if settings.format == "chat" and not corpus.model.tokens.has_template:
         notes.append("The model has no chat template, so each statement follows 'User: '.")
-    return notes
+    labels = texts.labels.tolist()
+    return [
+        *notes,
+        *length_cues([corpus.statements[at].text for at in texts.ids], labels),
+        *negation_cues([corpus.statements[at].negated for at in texts.ids], labels),
+    ]

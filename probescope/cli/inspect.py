@@ -67,7 +67,8 @@ def inspect(
     if as_json:
         print_json(
             {"kind": found.kind, "rows": len(found.records), **found.counts}
-            | {"columns": found.columns, "notes": found.notes, "warnings": found.warnings}
+            | {"columns": found.columns, "unused_columns": found.unused}
+            | {"notes": found.notes, "warnings": found.warnings}
             | ({"records": found.records} if rows else {})
         )
         return
@@ -86,7 +87,7 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
         yield from ("", "Columns")
         yield from (f"  {role:<10} <- {name}" for role, name in found.columns.items())
     if found.unused:
-        yield f"  not read: {_cut(', '.join(found.unused))}"
+        yield f"  not read: {', '.join(found.unused)}"
     yield from ("", "Rows" if every_row else "First rows")
     for number, record in enumerate(found.records[: None if every_row else _SHOWN_ROWS], 1):
         filled = [(key, value) for key, value in record.items() if value not in (None, [])]

@@ -21,10 +21,10 @@ def test_the_json_is_the_same_for_a_clean_file_and_a_spreadsheets(tmp_path):
     saved = "My facts\n\nLABEL;Statement;Remark\nTRUE;Öl\u00a0is wet. ;\n;;\n0,0;Ice is hot.;x\n"
     (tmp_path / "b.txt").write_text(saved, "cp1252", newline="\r\n")
     printed = call("inspect", tmp_path / "a.csv", "--json", "--rows")
-    assert (
-        call("inspect", tmp_path / "b.txt", "--json", "--rows", "--encoding", "cp1252") == printed
-    )
+    other = call("inspect", tmp_path / "b.txt", "--json", "--rows", "--encoding", "cp1252")
     found = json.loads(printed)
+    assert found["unused_columns"] == []
+    assert json.loads(other) == found | {"unused_columns": ["remark"]}
     assert (found["kind"], found["rows"]) == ("statements", 2)
     assert found["labels"] == {"true": 1, "false": 1, "neither": 0}
     assert [row["statement"] for row in found["records"]] == ["Öl is wet.", "Ice is hot."]

@@ -73,16 +73,20 @@ def test_each_fault_has_its_warning_and_clean_data_have_none(of_rows):
     assert titles(of_rows(rows[::2] + rows[1:40:2])) == ["Imbalance"]
     padded = [row | {"statement": row["statement"] + "!" * row["label"]} for row in rows]
     assert titles(of_rows(padded)) == ["Length alone predicts the label"]
+    negated = [row | {"negated": row["label"] and n % 4 == 1} for n, row in enumerate(rows)]
+    assert titles(of_rows(negated)) == ["Negation alone predicts the label"]
+    assert "AUC 0.75" in of_rows(negated).warnings[0]
     assert "too small to split" in of_rows(rows[:20]).warnings[0]
 
     rows = [{"question": n, "choices": ["the right one", "no"], "answer": "A"} for n in range(40)]
     assert titles(of_rows(rows)) == ["Imbalance", "Length alone predicts the label"]
 
 
-def test_a_log_without_pairs_or_of_two_models_is_warned_of(of_rows):
+def test_a_log_without_pairs_or_of_two_models_is_pointed_out(of_rows):
     rows = [{"question": "Q", "response": f"No. {n}", "correct": n, "model": "a"} for n in (0, 1)]
     assert of_rows(rows).warnings == []
-    assert "no pairs" in of_rows(rows[:1]).warnings[0]
+    assert "no pairs" in of_rows(rows[:1]).notes[0]
+    assert of_rows(rows[:1]).warnings == []
     assert "2 models" in of_rows([rows[0], rows[1] | {"model": "b"}]).warnings[0]
 
 

@@ -80,8 +80,8 @@ def test_unknown_names_get_a_suggestion(from_lines):
         load("citys")
     with pytest.raises(ProbescopeError, match="Did you mean 'verdict'"):
         from_lines("statement,verdict", "a,1", columns={"label": "verdikt"})
-    with pytest.raises(ProbescopeError, match=r"no 'label' column .*verdict"):
-        from_lines("statement,verdict", "a,1")
+    with pytest.raises(ProbescopeError, match=r"no 'label' column .*remark"):
+        from_lines("statement,remark", "a,1")
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_lines_count_titles_empty_rows_and_line_breaks(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text('Title\nstatement,Is-True\n"a\nb",1\n\nc,0\n')
     assert read(path).lines == [3, 6]
-    assert read(path).find("label", "is true") == "is_true"
+    assert read(path).find("isTrue") == "is_true"
 
 
 def test_a_single_column_keeps_its_commas(tmp_path):
