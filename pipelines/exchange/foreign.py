@@ -48,7 +48,9 @@ _OF_CLASSES = re.compile(
     r"true|false|pos(itive)?|neg(ative)?|(in)?correct|class|diff(erence)?|mass|direction|vector"
 )
 # Steps before the weights that cannot be folded in.
-_OTHER_STEP = re.compile(rf"{_TRANSFORM.pattern}|pca|components|whiten\w*|min|max|ln|bn")
+_OTHER_STEP = re.compile(
+    rf"{_TRANSFORM.pattern}|pca|components|whiten\w*|min|max|shift|offset|loc|ln|bn"
+)
 _TURNS_AROUND = re.compile(r"signs?|flip(ped)?|negated?|invert(ed)?|reversed?|polarity")
 _ALREADY_RAW = {"raw", "folded", "unscaled"}
 
@@ -162,9 +164,10 @@ def _choose(
 
 def _rivals(one: Place, other: Place) -> bool:
     """Whether two vectors may be of one layer and site."""
-    if one.numbers and other.numbers:
-        return (one.numbers, one.side) == (other.numbers, other.side)
-    return one.side != "elsewhere"
+    if not (one.numbers and other.numbers):
+        return not one.numbers or one.side != "elsewhere"
+    same_side = one.side == other.side or {one.side, other.side} & {None, "either"}
+    return one.numbers == other.numbers and one.side != "elsewhere" and bool(same_side)
 
 
 def _label(key: str) -> set[str]:

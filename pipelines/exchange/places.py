@@ -20,12 +20,14 @@ _STATES = r"(?:hidden states?|hs)"
 _STREAM = r"(?:resid(?:ual)?(?: stream)?|res)"
 # Not any number: those in arr_0, fc1.weight and probe_l2 say nothing of the model's layers.
 _NUMBER = re.compile(
-    rf"(?:^(?=-?\d+$)|^direction (?=\d+$)|\bl (?![012]\b)|\btransformer h |"
-    rf"\b(?:layers?|blocks?|blk|{_STATES}|{_STREAM} (?:pre|post))(?: idx| index)? )(-?\d+)"
+    rf"(?:^(?=-?\d+$)|^direction (?=\d+$)|\bl (?![012]\b)|(?:^|transformer )h |"
+    rf"^(?=\d+ (?:hook )?resid)|"
+    rf"\b(?:layers?|blocks?|blk|{_STATES}|{_STREAM}(?: pre| post)?)(?: idx| index)? )(-?\d+)"
 )
 _RANGE = re.compile(r"\b(?:layers|blocks) \d+ (?:to )?\d")
 _INSIDE = re.compile(
-    rf"\b(?:mlp|ffn|feed forward|attn|att|attention|mixer|moe|{_STREAM} mid|(?:layer|rms) ?norm|"
+    rf"\b(?:(?:mlp|ffn|attn)(?:out|in)?|feed forward|att|attention|mixer|moe|"
+    rf"{_STREAM} mid|(?:layer|rms) ?norm|"
     r"ln (?:\d|f|final)|(?:final|model) norm|embed tokens|wte|"
     r"hook (?:[qkvz]|result|pattern|normalized|embed|pos))\b"
 )
@@ -140,7 +142,7 @@ class LayerChoice:
             shifted = layer + 1 in allowed and is_assumed(places) and not self.numbering
             raise ProbescopeError(
                 f"{what} is of layer {' or '.join(map(str, sorted(allowed)))}, not {layer}, by "
-                f"{said}. Leave out --layer"
+                f"{said}. {'Leave out' if len(allowed) == 1 else 'Choose one with'} --layer"
                 + (", or add --numbering input if that indexes hidden_states." if shifted else ".")
             )
         layer = min(allowed) if layer is None else int(layer)

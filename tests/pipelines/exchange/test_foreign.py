@@ -47,6 +47,8 @@ def everywhere(name):
         ("blocks.17.hook_resid_pre.weight", 16),
         ("blocks.17.hook_in", 16),
         ("resid_pre_17", 16),
+        ("17.hook_resid_pre", 16),
+        ("h.17", 17),
         ("L17_residPre", 16),
         ("truth-layer-17-resid-pre", 16),
         ("hidden_states.17", 16),
@@ -227,6 +229,7 @@ def test_names_of_classes_say_what_their_codes_mean(read):
         {"bn.running_mean": W, "bn.running_var": W**2},
         {"norm.weight": W},
         {"emb_mean": W},
+        {"shift": W, "scale": W**2},
         {"coef_std": W**2},
         {"scaler_mean": W[:5]},
         {"std": -(W**2)},
@@ -251,6 +254,13 @@ def test_an_unknown_array_is_refused_or_else_named(read, more):
     found = read({"coef": W} | more, layer=1, tensor="coef")
     np.testing.assert_array_equal(found.readout, W)
     assert name in " ".join(found.notes)
+
+
+def test_an_array_beside_a_named_site_is_not_taken_for_another_sites(read):
+    with pytest.raises(ProbescopeError, match="mlp_gain"):
+        read({"layer_3": W, "mlp_gain": W})
+    with pytest.raises(ProbescopeError, match="layer_3_pca"):
+        read({"resid_post_3": W, "layer_3_pca": np.eye(8)}, tensor="resid_post_3")
 
 
 def test_an_unknown_scalar_or_text_is_named(read):
