@@ -45,6 +45,7 @@ class Checkpoint:
     ) -> None:
         self._device_map = placement.read_device_map(device_map, device) if device_map else None
         self.device = placement.choose_device(device)
+        self.dtype = placement.choose_dtype(dtype, self.device)
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
@@ -68,7 +69,6 @@ class Checkpoint:
                 for source in sources
             ]
         self._config = load_config(self._base, self.own_code)
-        self.dtype = placement.choose_dtype(dtype, self.device, self._config.dtype)
         text_config = self._config.get_text_config()
         # An adapter's tokenizer has the tokens and the template that it was trained with.
         worded = named if named.file(TOKENIZER_CONFIG) else self._base

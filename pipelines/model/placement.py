@@ -31,17 +31,13 @@ def choose_device(device: str) -> str:
     return device
 
 
-def choose_dtype(dtype: str, device: str, saved: torch.dtype | None) -> str:
-    """`auto` never rounds the weights, which were `saved` in the dtype that their config names."""
+def choose_dtype(dtype: str, device: str) -> str:
     if dtype not in _DTYPES:
         raise ProbescopeError(f"There is no dtype '{dtype}'. Use {', '.join(_DTYPES)}.")
     if dtype != "auto":
         return dtype
-    if not device.startswith("cuda"):
-        return "float32"
-    if saved == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False):
-        return "bfloat16"
-    return "float16" if saved == torch.float16 else "float32"
+    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native else "float32"
 
 
 def several_gpus() -> bool:

@@ -14,7 +14,6 @@ from benchmarks.precision import Trial
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.model import arithmetic
 from probescope.pipelines.model.checkpoint import Checkpoint
-from probescope.pipelines.model.placement import choose_dtype
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.requests import Reading
 
@@ -95,22 +94,6 @@ def test_matrices_stay_narrow_and_are_multiplied_so(tmp_path, family):
         np.testing.assert_allclose(logits, plain(torch.tensor([IDS])).logits, atol=1e-4)
     largest = max(matrices, key=torch.numel)
     assert copies.sizes and largest.numel() not in copies.sizes
-
-
-@pytest.mark.parametrize(
-    ("device", "has_bfloat16", "saved", "chosen"),
-    [
-        ("cuda:1", True, torch.bfloat16, "bfloat16"),
-        ("cuda", False, torch.bfloat16, "float32"),
-        ("cuda", True, torch.float16, "float16"),
-        ("cuda", True, torch.float32, "float32"),
-        ("cuda", True, None, "float32"),
-        ("cpu", True, torch.bfloat16, "float32"),
-    ],
-)
-def test_auto_never_rounds_the_weights(monkeypatch, device, has_bfloat16, saved, chosen):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bfloat16)
-    assert choose_dtype("auto", device, saved) == chosen
 
 
 def test_a_model_saved_in_float32_keeps_its_embedding_whole(tmp_path):
