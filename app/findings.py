@@ -15,7 +15,6 @@ from probescope.app.wording import (
     probe_name,
     probe_order,
     sourced_direction,
-    without_paths,
     without_rule_advice,
 )
 from probescope.db import queries
@@ -117,7 +116,7 @@ def _refusal(row: Row) -> dict[str, str]:
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
         "Where": "; ".join(subjects[:MOST_TOLD]) + (f"; and {more} more" if more > 0 else ""),
         "Why": (f"For {subjects[0]}: " if row["reasons"] > 1 else "")
-        + without_rule_advice(without_paths(row["reason"])),
+        + without_rule_advice(row["reason"]),
     }
 
 

@@ -13,7 +13,7 @@ from probescope.app import glossary, markup
 from probescope.app.charts.style import GREY, INK, Drawing
 from probescope.app.findings import audit_finding, data_sizes, findings, missing_results
 from probescope.app.report_sections import SECTIONS, Block
-from probescope.app.wording import model_name, stage_name, without_paths
+from probescope.app.wording import EARLIER_RELEASE, stage_name
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 
@@ -41,7 +41,6 @@ _CHART_STYLE = {
     | {"gridColor": GREY, "gridOpacity": 0.2, "titleFontWeight": "normal", "titlePadding": 8},
     "legend": _WORDS | {"layout": {"bottom": {"direction": "vertical"}}},
 }
-_PATH_SETTINGS = ("model", "data", "pilot_model")
 # vl-convert aborts the process on a label that holds one of these.
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -83,7 +82,7 @@ def _run(run: Run, anchor: str) -> str:
         return f"{anchor}-{title.lower().replace(' ', '-')}"
 
     info = run.info
-    model = model_name(info.model) if info.model else "An answer log, with no model"
+    model = info.model_name or "An answer log, with no model"
     missing = missing_results(run)
     sections: dict[str, list[Block]] = {
         "Findings": _findings(run),
@@ -97,6 +96,8 @@ def _run(run: Run, anchor: str) -> str:
         markup.caption(f"{model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC."),
         _links((place(title), title) for title in filled),
     ]
+    if run.outdated_stages:
+        parts.append(markup.notice(EARLIER_RELEASE, "warning"))
     if waiting := [stage_name(row["title"]) for row in run.records("stages", seconds=None)]:
         text = f"This run is incomplete. Not computed: {'; '.join(waiting)}."
         parts.append(markup.notice(text, "warning"))
@@ -114,31 +115,26 @@ def _provenance(run: Run) -> Iterator[Block]:
     if sizes := data_sizes(run):
         yield markup.table(sizes)
     if notes := run.records("notes"):
-        yield markup.table([{"Data": n["source"], "Note": without_paths(n["note"])} for n in notes])
+        yield markup.table([{"Data": n["source"], "Note": n["note"]} for n in notes])
     facts = {
         "Libraries": ", ".join(f"{name} {version}" for name, version in info.libraries.items()),
         "Study hash": info.study_hash,
     }
     if info.model:
         shape = f"{info.n_layers} layers of width {info.hidden_size}, {info.dtype} on {info.device}"
-        model = f"{model_name(info.model)}: {shape}"
+        model = f"{info.model_name}: {shape}"
         facts = {"Model": model, "Revision": str(info.model_revision)} | facts
     yield markup.glossary(facts.items())
-    settings = json.dumps(_rewritten(info.study, _without_folders), indent=2, ensure_ascii=False)
+    settings = json.dumps(info.study, indent=2, ensure_ascii=False)
     yield f"<details><summary>Every setting</summary><pre>{escape(settings)}</pre></details>"
 
 
-def _without_folders(key: str, text: str) -> str:
-    return model_name(text) if key in _PATH_SETTINGS else without_paths(text)
-
-
-def _rewritten(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
-    """JSON with each text changed. `change` is also given the key that the text stands under."""
-    if isinstance(value, dict):
-        return {name: _rewritten(part, change, name) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_rewritten(part, change, key) for part in value]
-    return change(key, value) if isinstance(value, str) else value
+def _printable(spec: Any) -> Any:
+    if isinstance(spec, dict):
+        return {name: _printable(part) for name, part in spec.items()}
+    if isinstance(spec, list):
+        return list(map(_printable, spec))
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], spec) if type(spec) is str else spec
 
 
 def _section(anchor: str, title: str, blocks: Iterable[Block]) -> str:
@@ -158,5 +154,5 @@ def _figure(drawing: Drawing) -> str:
         "background": "transparent",
         "config": _CHART_STYLE,
     }
-    spec = _rewritten(spec, lambda _, text: _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text))
-    return f"<figure>{vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])}</figure>"
+    svg = vl_convert.vegalite_to_svg(_printable(spec), allowed_base_urls=[])
+    return f"<figure>{svg}</figure>"

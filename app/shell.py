@@ -28,7 +28,7 @@ from probescope.app.views import (
     steering,
 )
 from probescope.app.views.elements import notice
-from probescope.app.wording import duration, stage_name, without_paths
+from probescope.app.wording import duration, stage_name
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.printable import printable
@@ -75,12 +75,11 @@ def show(path: Path) -> None:
 
 
 def _faults(faults: list[str]) -> None:
-    """Causes and remedies are for the owner, who has the terminal."""
     for fault in faults:
         if serving().shared:
             _log_once(fault)
         else:
-            notice(without_paths(fault), "error")
+            notice(fault, "error")
     if faults and serving().shared:
         st.sidebar.html(markup.caption("Some results here cannot be shown."))
 
@@ -156,7 +155,7 @@ def _page(title: str, view: View, folder: Folder) -> None:
         links.publish(whole=False)
         return
     except ProbescopeError as error:
-        notice(without_paths(str(error)), "error")
+        notice(str(error), "error")
     if unused := links.unused():
         with top:
             notice(f"This page has nothing to show for part of the link: {'; '.join(unused)}.")
@@ -204,8 +203,11 @@ def _report(status: Status) -> None:
         text = f"{status.run} is running: {status.stage}{task}{left}"
         st.html(markup.notice(text, "info", status.fraction))
     elif status.state == "failed":
-        cause = without_paths(status.error or "")
-        notice(f"{status.run} failed during “{status.stage}”: {cause}", "error")
+        failed = f"{status.run} failed during “{status.stage}”"
+        if serving().shared:  # The cause may name folders. The owner has it from the run's command.
+            notice(f"{failed}.", "error")
+        else:
+            notice(f"{failed}: {status.error}", "error")
     else:
         notice(
             f"{status.run} stopped during “{status.stage}”. Repeat its command to resume it.",

@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Iterable
-from pathlib import PureWindowsPath
 from typing import Any, TypeAlias
 
 from probescope.pipelines.display_names import PROBE_NAMES, direction_name
@@ -11,6 +10,10 @@ from probescope.pipelines.self_judgement.samples import MIN_ROWS
 
 Row: TypeAlias = dict[str, Any]
 
+EARLIER_RELEASE = (
+    "An earlier release computed this run. Its held-out AUC intervals are too narrow, and the "
+    "changelog lists what else has changed since. “probescope run --replace” computes it anew."
+)
 NOT_ESTIMABLE = "not estimable"
 POOLINGS = {"last_token": "last token", "bag": "whole bag", "text": "text"}
 METRICS = {
@@ -58,16 +61,6 @@ SIDES = {
 }
 _RULE_ADVICE = re.compile(r"(?::|, or) use the relative rule(?=\.)")
 _EXTRA_DIGITS = 2
-# From a root, through folders whose names may hold spaces, up to the last name.
-_FOLDERS = re.compile(
-    r"(?<![\w:/\\.~<\])-])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]+"
-    r"(?:[^\s/\\]*[^\s/\\.,:;](?: [^\s/\\.,:;~]+){0,3}[/\\]+)+"
-)
-
-
-def without_paths(message: str) -> str:
-    """Every path in a message, cut down to its last name."""
-    return _FOLDERS.sub("", message)
 
 
 def without_rule_advice(reason: str) -> str:
@@ -79,11 +72,6 @@ def shortage(cells: Iterable[Row]) -> str | None:
     """Why these four quadrants support no estimate, if they do not."""
     short = [f"{row['quadrant']} has {row['n']}" for row in cells if row["n"] < MIN_ROWS]
     return f"Each quadrant needs {MIN_ROWS} answers, and {', '.join(short)}." if short else None
-
-
-def model_name(model: str) -> str:
-    """A hub's `owner/name` stays whole. Of a folder or file, only its last name is shown."""
-    return model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) else PureWindowsPath(model).name
 
 
 def probe_name(probe: str) -> str:

@@ -1,6 +1,5 @@
 """Reading one run file."""
 
-import json
 import sys
 import threading
 import weakref
@@ -10,7 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import duckdb
 import pandas as pd
@@ -18,7 +17,13 @@ from pydantic import BaseModel, Json, ValidationError
 
 from probescope import files
 from probescope.db.catalogue import attach_read_only
-from probescope.db.connection import fetch_records, identifier, model_name, unreadable
+from probescope.db.connection import (
+    FORMAT_VERSION,
+    fetch_records,
+    identifier,
+    model_name,
+    unreadable,
+)
 from probescope.errors import ProbescopeError
 
 # An open file keeps the blocks that it has read, so only a few stay open. Each run remembers its
@@ -48,17 +53,6 @@ class RunInfo(BaseModel, frozen=True):
     def model_name(self) -> str | None:
         """The model as it may be shown."""
         return self.model and model_name(self.model)
-
-
-class _Settings(dict[str, Any]):
-    """A study is stored with every default filled in, so a missing key means damage."""
-
-    def __init__(self, settings: dict[str, Any], path: Path) -> None:
-        super().__init__(settings)
-        self._path = path
-
-    def __missing__(self, key: str) -> NoReturn:
-        raise unreadable(self._path)
 
 
 @dataclass(eq=False)
@@ -94,11 +88,15 @@ class Run:
     def info(self) -> RunInfo:
         (row,) = self.records("run_info")
         try:
-            info = RunInfo.model_validate(row)
+            return RunInfo.model_validate(row)
         except ValidationError as error:
             raise unreadable(self.path) from error
-        study = json.loads(row["study"], object_hook=lambda part: _Settings(part, self.path))
-        return info.model_copy(update={"study": study})
+
+    @property
+    def outdated_stages(self) -> list[str]:
+        """The titles of those that a release with an earlier format computed."""
+        stages = self.records("stages", ["title", "format_version"])
+        return [row["title"] for row in stages if 0 < (row["format_version"] or 0) < FORMAT_VERSION]
 
     def table(self, name: str, columns: Sequence[str] = (), /, **equals: object) -> pd.DataFrame:
         """The rows of a table or view whose columns equal the keywords; None matches NULL."""

@@ -16,6 +16,8 @@ from probescope.db.connection import FORMAT_VERSION, identifier, in_memory, lite
 from probescope.errors import ProbescopeError
 from probescope.files import DRAFT_SUFFIX, check_writable, drafted
 
+AUDIT_TABLES = ("audits", "audit_verdicts", "audit_estimates")
+
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
@@ -63,7 +65,7 @@ def publish(
             with drafted(path) as draft, in_memory() as connection:
                 _begin(connection, draft, None if fresh else path)
                 for audit in tables["audits"]["audit"] if "audits" in tables else ():
-                    for name in ("audits", "audit_verdicts", "audit_estimates"):
+                    for name in AUDIT_TABLES:
                         connection.execute(f"DELETE FROM {name} WHERE audit = ?", [audit])
                 for name, rows in tables.items():
                     _append(connection, name, rows)

@@ -14,6 +14,7 @@ import pandas as pd
 from probescope.db.connection import FORMAT_VERSION
 from probescope.pipelines.cache import digest
 from probescope.pipelines.context import Context
+from probescope.pipelines.study import Study, stored_study
 
 _LIBRARIES = (
     "probescope",
@@ -30,19 +31,61 @@ _LIBRARIES = (
 
 def study_hash(context: Context) -> str:
     """Equal when two studies give the same results: contents count, and paths do not."""
-    settings = context.study.model_dump(
+    checkpoint = context.optional_model and context.optional_model.checkpoint
+    return digest(
+        _settings(context.study),
+        checkpoint and (checkpoint.revision, checkpoint.dtype),
+        [asdict(dataset) for dataset in context.datasets.values()],
+        [asdict(domain) for domain in context.domains.values()],
+    )
+
+
+def made_by_earlier_release(context: Context) -> bool:
+    """Whether the published run is this study in an earlier format, which was hashed otherwise.
+
+    What the run stores of its settings, weights and rows is compared instead.
+    """
+    run, model = context.published, context.optional_model
+    if not run.outdated_stages or _settings(stored_study(run)) != _settings(context.study):
+        return False
+    revision, dtype = run.info.model_revision, run.info.dtype
+    if model is None or revision is None:
+        same_weights = model is revision
+    else:
+        same_weights = model.checkpoint.dtype == dtype and model.checkpoint.has_revision(revision)
+    return same_weights and _same_rows(context)
+
+
+def _same_rows(context: Context) -> bool:
+    """A set that the run had not reached has no stored rows to differ from."""
+
+    def stored(table: str, columns: list[str], **equals: object) -> set[tuple[object, ...]]:
+        return {tuple(row.values()) for row in context.published.records(table, columns, **equals)}
+
+    for name, dataset in context.datasets.items():
+        rows = stored("statements", ["text", "label"], dataset=name)
+        if rows and rows != {(row.text, row.label) for row in dataset.statements}:
+            return False
+    for name, domain in context.domains.items():
+        asked = stored("questions", ["question"], domain=name)
+        logged = [answer for question in domain.questions for answer in question.answers]
+        graded = {(each.response, each.correct) for each in logged if each.correct is not None}
+        if asked and (
+            asked != {(question.with_options,) for question in domain.questions}
+            or not graded <= stored("answers", ["response", "correct"], domain=name)
+        ):
+            return False
+    return True
+
+
+def _settings(study: Study) -> dict[str, Any]:
+    """Without those that only say where things are."""
+    return study.model_dump(
         mode="json",
         exclude={
             **dict.fromkeys(("name", "model", "revision", "device", "device_map", "dtype"), True),
             **{key: {"__all__": {"data"}} for key in ("statements", "questions", "answers")},
         },
-    )
-    checkpoint = context.optional_model and context.optional_model.checkpoint
-    return digest(
-        settings,
-        checkpoint and (checkpoint.revision, checkpoint.dtype),
-        [asdict(dataset) for dataset in context.datasets.values()],
-        [asdict(domain) for domain in context.domains.values()],
     )
 
 
@@ -55,7 +98,7 @@ def run_info(context: Context) -> pd.DataFrame:
     row: dict[str, object] = {
         "name": context.study.name,
         "format_version": FORMAT_VERSION,
-        "study": json.dumps(study, ensure_ascii=False),
+        "study": json.dumps(study, ensure_ascii=False, separators=(",", ":")),
         "study_hash": study_hash(context),
         "libraries": json.dumps(libraries),
         "created_at": datetime.now(UTC).replace(tzinfo=None),

@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from probescope.db.connection import SUFFIX
-from probescope.db.writer import exclusive, publish
+from probescope.db.writer import AUDIT_TABLES, exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.pipelines import directions
 from probescope.pipelines.audit import stages as audit
-from probescope.pipelines.context import Context
+from probescope.pipelines.context import Tables
 from probescope.pipelines.disk import check_room
 from probescope.pipelines.prepare import prepare
 from probescope.pipelines.progress import Listener, Progress
-from probescope.pipelines.provenance import run_info, study_hash
+from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
 from probescope.pipelines.ray_cluster import Cluster
 from probescope.pipelines.ray_workers import ray_workers
 from probescope.pipelines.self_judgement import stages as self_judgement
@@ -38,7 +38,7 @@ def run_study(
     trust_remote_code: bool = False,
     cluster: Cluster | None = None,
     on_progress: Listener = lambda title, done, total: None,
-    on_resumed: Callable[[int, int], None] = lambda published, stages: None,
+    on_resumed: Callable[[str], None] = lambda how: None,
     on_published: Callable[[str, float], None] = lambda title, seconds: None,
 ) -> Path:
     """Make `folder/NAME.duckdb`, or finish it if this same study began it."""
@@ -51,9 +51,28 @@ def run_study(
             study, path, progress, workers=workers, trust_remote_code=trust_remote_code
         )
         stages = [stage for part in _PARTS for stage in part.stages(context)]
-        published = set() if replace else _published_stages(context)
-        if 0 < len(published) < len(stages):
-            on_resumed(len(published), len(stages))
+        published: set[str] = set()
+        kept: Tables = {}
+        if path.exists() and not replace:
+            run = context.published
+            done = {row["stage"]: row["seconds"] is not None for row in run.records("stages")}
+            if run.info.study_hash == study_hash(context):
+                published = set(filter(done.get, done))
+                if len(published) < len(stages):
+                    count = f"{len(published)} of {len(stages)}"
+                    on_resumed(f"Resuming {study.name}: {count} stages are already published.")
+            elif not made_by_earlier_release(context):
+                raise ProbescopeError(
+                    f"{path} holds a different study. Choose another --name, "
+                    "or overwrite it with --replace."
+                )
+            elif all(done.values()):
+                on_resumed(f"An earlier release finished {study.name}. --replace computes it anew.")
+                return path
+            else:
+                # Later stages build on earlier ones, so two releases' methods are never mixed.
+                on_resumed(f"An earlier release began {study.name}. Every stage is computed anew.")
+                kept = {name: run.table(name) for name in AUDIT_TABLES}
         for stage in stages:
             if stage.name in published:
                 continue
@@ -66,6 +85,7 @@ def run_study(
             seconds = time.monotonic() - started
             # A run that is being replaced stays until there is something to put in its place.
             if not published:
+                tables |= kept
                 tables["run_info"] = run_info(context)
                 tables["stages"] = pd.DataFrame(
                     {"position": position, "stage": planned.name, "title": planned.title}
@@ -75,15 +95,3 @@ def run_study(
             published.add(stage.name)
             on_published(stage.title, seconds)
     return path
-
-
-def _published_stages(context: Context) -> set[str]:
-    run = context.published
-    if not run.path.exists():
-        return set()
-    if run.info.study_hash != study_hash(context):
-        raise ProbescopeError(
-            f"{run.path} holds a different study. Choose another --name, "
-            "or overwrite it with --replace."
-        )
-    return {row["stage"] for row in run.records("stages") if row["seconds"] is not None}

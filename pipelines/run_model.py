@@ -7,10 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from probescope.db.reader import Run, RunInfo
+from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.progress import Progress
+from probescope.pipelines.study import stored_study
 
 if TYPE_CHECKING:
     from probescope.pipelines.model.checkpoint import Checkpoint
@@ -82,7 +83,7 @@ def _hold(run: Run, trusted_model: str | None) -> _Held:
                 info.model_revision,
                 "auto",
                 dtype,
-                device_map=_device_map(info),
+                device_map=_device_map(run),
                 trust_remote_code=trusted,
             )
             if checkpoint.revision != info.model_revision:
@@ -97,9 +98,9 @@ def _hold(run: Run, trusted_model: str | None) -> _Held:
         return _held[key]
 
 
-def _device_map(info: RunInfo) -> str | None:
+def _device_map(run: Run) -> str | None:
     """A run made on several GPUs may be opened on a laptop."""
-    device_map: str | None = info.study["device_map"]
+    device_map = stored_study(run).device_map
     if device_map is None or not find_spec("torch"):
         return None
     from probescope.pipelines.model.placement import several_gpus

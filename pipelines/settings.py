@@ -4,7 +4,9 @@ import difflib
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+
+STORED = "stored"  # the validation context of a study that a run holds, and no user typed
 
 
 def suggestion(word: str, choices: list[str]) -> str:
@@ -35,8 +37,8 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+    def _refuse_unknown_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        for key in given if isinstance(given, dict) and info.context != STORED else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggestion(key, list(cls.model_fields))}")
         return given

@@ -11,17 +11,20 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from probescope.db.connection import unreadable
+from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.audit.settings import AuditSettings
 from probescope.pipelines.datasets.data_options import is_named
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
-from probescope.pipelines.settings import Settings, as_entries, suggestion
+from probescope.pipelines.settings import STORED, Settings, as_entries, suggestion
 from probescope.pipelines.steering.settings import SteeringSettings
 from probescope.pipelines.veracity.settings import VeracitySettings
 
@@ -66,7 +69,9 @@ class Study(Settings):
         return as_entries(entries, "data")
 
     @model_validator(mode="after")
-    def _has_work(self) -> Self:
+    def _has_work(self, info: ValidationInfo) -> Self:
+        if info.context == STORED:
+            return self
         if not (self.statements or self.questions or self.answers):
             raise ValueError(
                 "it names no data. Add --statements cities, --questions geography or --answers FILE"
@@ -88,6 +93,16 @@ def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
         return Study.model_validate(given)
     except ValidationError as error:
         raise ProbescopeError(f"{path or 'The study'}: {_explain(error)}") from None
+
+
+def stored_study(run: Run) -> Study:
+    """The study that made a run. A key that its release did not have takes its default."""
+    try:
+        return Study.model_validate(
+            {"name": "run"} | run.info.study, context=STORED, extra="ignore"
+        )
+    except ValidationError as error:
+        raise unreadable(run.path) from error
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

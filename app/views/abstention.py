@@ -17,6 +17,7 @@ from probescope.app.views import links
 from probescope.app.views import rows as listing
 from probescope.app.wording import METRICS, POOLINGS, Row, counted, number, probe_name
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.summaries import alpha_curve, confusion
 
 Scored = tuple[str, str, str, int | None, str]  # dataset, target, probe, layer, pooling
@@ -27,7 +28,7 @@ def choose_alpha(run: Run) -> float:
         "Allowed error rate (alpha)",
         _alphas(run),
         "{:g}".format,
-        default=float(run.info.study["veracity"]["alpha"]),
+        default=float(stored_study(run).veracity.alpha),
         parameter="alpha",
     )
 
@@ -44,7 +45,7 @@ def show(run: Run, dataset: str, chosen: Sequence[Row]) -> None:
         pooling = ui.choose("Scored on", poolings, lambda p: POOLINGS[p].capitalize(), scope=probe)
     estimate = next(row for row in own if row["pooling"] == pooling)
     if probe.startswith("zero_shot"):
-        _confusion(run, estimate, run.info.study["veracity"]["alpha"])
+        _confusion(run, estimate, stored_study(run).veracity.alpha)
         ui.caption("Zero-shot prompting has no conformal sets, so alpha does not apply.")
         return
     with third:
@@ -138,4 +139,4 @@ def _cell(label: str, call: str) -> str:
 
 
 def _alphas(run: Run) -> list[float]:
-    return sorted({run.info.study["veracity"]["alpha"], *(step / 100 for step in range(1, 51))})
+    return sorted({stored_study(run).veracity.alpha, *(step / 100 for step in range(1, 51))})

@@ -19,11 +19,11 @@ from probescope.app.wording import (
     Row,
     interval,
     is_baseline,
-    model_name,
     probe_name,
     probe_order,
 )
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 
 _FIRST_SHOWN = 3
 _METRICS = ("mcc", "auc_true_false", "mcc_accepted")
@@ -61,8 +61,8 @@ def _about(run: Run) -> dict[str, object]:
     info = run.info
     model: dict[str, object] = {"Model": "none", "Layers": "", "Precision": ""}
     if info.model:
-        model = {"Model": model_name(info.model), "Layers": info.n_layers, "Precision": info.dtype}
-    return {"Run": run.name} | model | {"Seed": info.study["seed"]}
+        model = {"Model": info.model_name, "Layers": info.n_layers, "Precision": info.dtype}
+    return {"Run": run.name} | model | {"Seed": stored_study(run).seed}
 
 
 def _quality(runs: Sequence[Run], hues: dict[str, str]) -> None:

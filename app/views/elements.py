@@ -9,7 +9,7 @@ from probescope.app import markup
 from probescope.app.views import links
 from probescope.app.views.figures import chart, download, table
 from probescope.app.views.menus import Pick, choose, key, several, slide, switch, toggle
-from probescope.app.wording import Row, number, span, without_paths
+from probescope.app.wording import Row, number, span
 from probescope.db.reader import Run
 
 __all__ = ["Pick", "chart", "choose", "download", "key", "several", "slide", "switch", "table"]
@@ -62,7 +62,7 @@ def refusals(rows: Iterable[Row], name: Callable[[Row], str] | None = None) -> N
             names.setdefault(row["reason"], {})[name(row) if name else ""] = None
     for reason, affected in names.items():
         subject = f" ({'; '.join(affected)})" if name else ""
-        notice(f"Not estimable{subject}: {without_paths(reason)}", "warning")
+        notice(f"Not estimable{subject}: {reason}", "warning")
 
 
 def absent(run: Run, what: str, remedy: str) -> None:

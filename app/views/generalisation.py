@@ -25,6 +25,7 @@ from probescope.app.wording import (
     wrapped,
 )
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 
 _SIGNED = ("mcc", "mcc_accepted", "weighted_mcc", "mcc_abstain_as_neither")
 _SHARES = ("auc_true_false", "acceptance", "coverage")
@@ -98,7 +99,7 @@ def _matrix(run: Run, rows: Sequence[Row], metric: str) -> None:
 
 def _rows(run: Run, cell: Row) -> None:
     metric = cell["metric"]
-    alpha = None if metric in ("mcc", "auc_true_false") else run.info.study["veracity"]["alpha"]
+    alpha = None if metric in ("mcc", "auc_true_false") else stored_study(run).veracity.alpha
     rows = evidence.statements(run, cell, alpha)
     about = f"behind {_transfer(cell)}. {METRICS[metric]}: {interval(cell)}."
     listing.statements(run, rows, evidence.counted_by(metric, rows), about, cell, "cell")

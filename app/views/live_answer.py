@@ -20,6 +20,7 @@ from probescope.pipelines.live.answer import (
     share_below,
 )
 from probescope.pipelines.live.limits import SHARED, check_typed
+from probescope.pipelines.study import stored_study
 from probescope.probes.window import distance_from_middle
 
 
@@ -107,7 +108,7 @@ def _judgement(run: Run, judged: JudgedAnswer) -> None:
     ui.tiles(
         ("p_judge", value, detail, colour("W_meta")), ("Probability of Yes or No", *mass, GREY)
     )
-    prompt = run.info.study["self_judgement"]["judge_prompt"]
+    prompt = stored_study(run).self_judgement.judge_prompt
     text = f"The judging question is “{prompt}”"
     if judged.p_judge is not None and (below := share_below(run, judged.domain, judged.p_judge)):
         text += (

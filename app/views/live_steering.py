@@ -18,6 +18,7 @@ from probescope.pipelines.live.limits import MAX_DOSE, SHARED
 from probescope.pipelines.live.steering import check_request
 from probescope.pipelines.steering.choices import steerable
 from probescope.pipelines.steering.effects import Direction
+from probescope.pipelines.study import stored_study
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
 _DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)
@@ -96,7 +97,7 @@ def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
     with third:
         layer = ui.choose("Layer", sorted(layers[along]), default=layers[along][0], scope=along)
     with fourth:
-        doses = sorted({*_DOSES, *map(float, run.info.study["steering"]["doses"])})
+        doses = sorted({*_DOSES, *map(float, stored_study(run).steering.doses)})
         dose = ui.choose("Dose", doses, "{:g}".format, default=3.0, scope="live")
     why = "in the middle of the window" if along[2] else "where this probe reads best"
     ui.caption(

@@ -15,7 +15,7 @@ from probescope.app import markup
 from probescope.app.serving import serving
 from probescope.app.views import elements as ui
 from probescope.app.views import links
-from probescope.app.wording import counted, model_name
+from probescope.app.wording import counted
 from probescope.db.reader import Run
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.live.limits import OWN, SHARED, Limits
@@ -33,7 +33,7 @@ def limits() -> Limits:
 
 
 def say_which_model(run: Run, shared_limits: str) -> None:
-    text = f"This page runs the model {model_name(run.info.model or '')}"
+    text = f"This page runs the model {run.info.model_name}"
     if not is_loaded(run):
         text += ". The first use loads it, and downloads it unless the server already has it"
     ui.caption(f"{text}. {shared_limits}" if serving().shared else f"{text}.")

@@ -5,14 +5,14 @@ import streamlit as st
 from probescope.app import glossary, markup
 from probescope.app.findings import Finding, audit_finding, data_sizes, findings, missing_results
 from probescope.app.views import elements as ui
-from probescope.app.wording import duration, model_name, stage_name, without_paths
+from probescope.app.wording import EARLIER_RELEASE, duration, stage_name
 from probescope.db.reader import Run
 from probescope.pipelines.example_run import EXAMPLE_RUN
 
 
 def show(run: Run) -> None:
     info = run.info
-    model = model_name(info.model) if info.model else "an answer log, with no model"
+    model = info.model_name or "an answer log, with no model"
     ui.paragraph(
         "A truth probe reads a language model's activations. probescope asks what it really reads "
         "(correctness, the model's own opinion, or a surface cue) and whether the model uses it."
@@ -24,6 +24,8 @@ def show(run: Run) -> None:
             "data, made by “make example” from the study pipelines/example/example.toml. "
             "Make your own with “probescope run”."
         )
+    if run.outdated_stages:
+        ui.notice(EARLIER_RELEASE, "warning")
     ui.glossary(glossary.OVERVIEW)
     if found := list(filter(None, [audit_finding(run), *findings(run)])):
         ui.heading("Findings")
@@ -46,7 +48,7 @@ def show(run: Run) -> None:
         ui.heading("Notes")
         told: dict[str, list[str]] = {}
         for row in notes:
-            told.setdefault(row["source"], []).append(without_paths(row["note"]))
+            told.setdefault(row["source"], []).append(row["note"])
         rows = [{"Data": source, "Notes": " ".join(own)} for source, own in told.items()]
         ui.table(rows, plain=True)
 
@@ -65,9 +67,9 @@ def _finding(finding: Finding) -> None:
 
 def _model(run: Run) -> None:
     info = run.info
-    if info.model is not None:
+    if info.model_name is not None:
         ui.heading("Model")
-        ui.paragraph(model_name(info.model))
+        ui.paragraph(info.model_name)
         ui.caption(
             f"{info.n_layers} layers, counted from 0, of width {info.hidden_size}; {info.dtype} on "
             f"{info.device}. Revision {info.model_revision}."

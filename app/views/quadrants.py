@@ -15,13 +15,12 @@ from probescope.app.views.rule import choose_rule
 from probescope.app.wording import (
     Row,
     counted,
-    model_name,
     quadrant_name,
     shortage,
-    without_paths,
     wrapped,
 )
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 from probescope.probes.window import distance_from_middle
 
 
@@ -135,7 +134,7 @@ def _rows(run: Run, cells: list[Row], letter: str) -> None:
 
 def _corrections(run: Run, domain: str) -> None:
     if notes := run.records("notes", source=domain):
-        ui.caption(" ".join(without_paths(row["note"]) for row in notes))
+        ui.caption(" ".join(row["note"] for row in notes))
     ui.heading("Found a wrong grade?")
     ui.paragraph(
         "A wrong grade turns an agreement into a conflict. Download the answers of every domain, "
@@ -151,12 +150,12 @@ def _corrections(run: Run, domain: str) -> None:
 
 
 def _regrading_command(run: Run) -> str:
-    info, study = run.info, run.info.study
+    info, study = run.info, stored_study(run)
     options = {
-        "--model": info.model and model_name(info.model),
-        "--revision": study["revision"],
-        "--dtype": study["dtype"] != "auto" and study["dtype"],
-        "--layers": ",".join(map(str, study["layers"] or ())),
+        "--model": info.model_name,
+        "--revision": study.revision,
+        "--dtype": study.dtype != "auto" and study.dtype,
+        "--layers": ",".join(map(str, study.layers or ())),
         "--answers": f"{run.name}-answers.csv",
         "--name": f"{run.name}-regraded",
     }

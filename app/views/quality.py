@@ -23,7 +23,6 @@ from probescope.app.wording import (
     number,
     probe_name,
     probe_order,
-    without_paths,
 )
 from probescope.db.reader import Run
 
@@ -59,7 +58,7 @@ def show(run: Run) -> None:
     abstention.show(run, dataset, chosen)
     if notes := run.records("notes", source=dataset):
         ui.heading("About this dataset")
-        ui.caption(" ".join(without_paths(row["note"]) for row in notes))
+        ui.caption(" ".join(row["note"] for row in notes))
 
 
 def _by_layer(run: Run, rows: Sequence[Row]) -> None:

@@ -8,6 +8,7 @@ from streamlit.delta_generator import DeltaGenerator
 from probescope.app.views.elements import absent, caption, choose, notice, switch
 from probescope.app.wording import SIDES, Row, without_rule_advice
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 
 Pair = tuple[str, str]
 
@@ -24,16 +25,16 @@ def choose_rule(run: Run, obstacle: str | None, scope: object, place: DeltaGener
             scope=(scope, default),
             parameter="rule",
         )
-    settings = run.info.study["self_judgement"]
+    settings = stored_study(run).self_judgement
     if rule == "absolute":
-        tau = settings["tau"]
+        tau = settings.tau
         caption(
             f"Absolute rule: SJ = 1 when the model says Yes with probability {tau:g} or more, and "
             f"SJ = 0 at {1 - tau:g} or less."
         )
     else:
         caption(
-            f"Relative rule: the {100 * settings['share']:g}% of a domain's answers with the most "
+            f"Relative rule: the {100 * settings.share:g}% of a domain's answers with the most "
             "Yes are more endorsed (SJ = 1), and as many with the least are less endorsed "
             "(SJ = 0). The model may have said Yes to both."
         )

@@ -17,6 +17,7 @@ from probescope.pipelines.audit.scored import (
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.self_judgement.conversations import YES_NO
 from probescope.pipelines.self_judgement.judging import label_log_odds
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.corpus import encode
 from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.auc import weighted_auc
@@ -153,7 +154,7 @@ def _asked(
 
 def _log_probs(inquiry: Inquiry, texts: Labels) -> Floats:
     """The mean over a statement's tokens."""
-    format = inquiry.run.info.study["veracity"]["format"]
+    format = stored_study(inquiry.run).veracity.format
     readings = [
         Reading(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
         for each in (encode(inquiry.model, text, None, format) for text in texts)

@@ -26,6 +26,7 @@ from probescope.pipelines.exchange.run_probe import model_type_of
 from probescope.pipelines.exchange.texts import fitted_texts
 from probescope.pipelines.progress import Listener, Progress
 from probescope.pipelines.run_model import live_model, require_model
+from probescope.pipelines.study import stored_study
 
 _LONGEST_NAME = 200
 
@@ -91,7 +92,7 @@ def audit_probe(
 def _settings(run: Run, given: dict[str, Any]) -> AuditSettings:
     changes = {key: value for key, value in given.items() if value is not None}
     try:
-        return AuditSettings.model_validate(run.info.study["audit"] | changes)
+        return AuditSettings.model_validate(stored_study(run).audit.model_dump() | changes)
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")

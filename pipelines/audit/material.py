@@ -22,7 +22,7 @@ from probescope.pipelines.self_judgement.answers import Answer
 from probescope.pipelines.self_judgement.conversations import Conversation
 from probescope.pipelines.self_judgement.judging import judging_requests
 from probescope.pipelines.self_judgement.quadrants import RULES
-from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.corpus import Corpus, encode
 from probescope.pipelines.veracity.rows import Rows
 from probescope.probes.arrays import Bools, Floats, Labels
@@ -62,7 +62,7 @@ def read_statements(run: Run, model: CachedModel, name: str, layer: int) -> Stat
         for row in rows
         for span in [row["object_end"] and (row["object_start"], row["object_end"])]
     )
-    format = run.info.study["veracity"]["format"]
+    format = stored_study(run).veracity.format
     encoded = tuple(encode(model, each.text, each.object_span, format) for each in every)
     split = np.array([row["split"] for row in rows])
     corpus = Corpus(name, every, split, encoded, (layer,), model)
@@ -94,7 +94,7 @@ def read_answers(run: Run, model: CachedModel, name: str, layer: int) -> Answers
         )
         for row in judged
     ]
-    settings = SelfJudgementSettings.model_validate(run.info.study["self_judgement"])
+    settings = stored_study(run).self_judgement
     asked, requests = judging_requests(model, settings, domain, answers, draw=0)
     quadrants = {
         rule: _by_answer(run.records("answer_quadrants", domain=name, rule=rule), "quadrant")

@@ -16,6 +16,7 @@ from probescope.pipelines.audit.scored import (
     weighted_share,
 )
 from probescope.pipelines.self_judgement.samples import MIN_ROWS
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.rows import NEITHER, OUTCOMES
 from probescope.pipelines.veracity.scoring import predict, score_bags
 from probescope.pipelines.veracity.stored import load_calibration, load_probe
@@ -114,7 +115,7 @@ def classes_of_answers(inquiry: Inquiry) -> Iterator[Row]:
             continue
         bags = Bags.singletons(scored.of.activations[scored.rows])
         (scores,) = score_bags(probe, bags, ["last_token"]).values()
-        called = predict(scores, calibration, run.info.study["veracity"]["alpha"])
+        called = predict(scores, calibration, stored_study(run).veracity.alpha)
         for statistic, flags in {
             **{outcome: called.outcomes == code for code, outcome in enumerate(OUTCOMES)},
             "likeliest_neither": called.log_probs.argmax(axis=1) == NEITHER,

@@ -19,6 +19,7 @@ from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.pipelines.randomness import seeded
 from probescope.pipelines.self_judgement.answers import Answer
 from probescope.pipelines.self_judgement.samples import MIN_ROWS
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.rows import Rows
 from probescope.pipelines.veracity.splitting import entities
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
@@ -89,10 +90,10 @@ class Inquiry:
         return self.audited.direction.layer
 
     def rng(self, *purpose: object) -> np.random.Generator:
-        return seeded(self.run.info.study["seed"], *purpose)
+        return seeded(stored_study(self.run).seed, *purpose)
 
     def weights(self, groups: Labels, name: str) -> Floats:
-        replicates = max(self.run.info.study["replicates"], _LEAST_REPLICATES)
+        replicates = max(stored_study(self.run).replicates, _LEAST_REPLICATES)
         if not len(groups):
             return np.ones((1 + replicates, 0))
         return group_weights(groups, replicates, self.rng("audit bootstrap", name))
@@ -143,7 +144,7 @@ class Inquiry:
     def _names(self, statement: Statement) -> set[str]:
         """Those that the run's split keeps apart. A fitted row's negation is not a new row."""
         subject, thing = entities(statement)
-        by_object = self.run.info.study["veracity"]["split"] == "entity"
+        by_object = stored_study(self.run).veracity.split == "entity"
         return {subject, thing} if by_object and thing else {subject}
 
     def _statements(self, read: Statements, fitted: set[str]) -> ScoredStatements:

@@ -11,6 +11,7 @@ from probescope.pipelines.self_judgement.judgement_steering import judgement_shi
 from probescope.pipelines.steering.cases import held_out_targets
 from probescope.pipelines.steering.effects import steered_cells
 from probescope.pipelines.steering.settings import SteeringSettings
+from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 from probescope.probes.nulls import null_directions, rank_p_value
@@ -24,7 +25,7 @@ def steering(inquiry: Inquiry) -> Iterator[Row]:
     if not inquiry.settings.steer:
         yield {"reason": "Steering was skipped. Audit again with --steer."}
         return
-    settings = SteeringSettings.model_validate(inquiry.run.info.study["steering"])
+    settings = stored_study(inquiry.run).steering
     count = inquiry.settings.judgements
     if count is None:
         count = settings.judgements or (0 if inquiry.datasets else _JUDGEMENTS)

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from probescope.db.reader import Run
 from probescope.pipelines.exchange.probe_file import Card, Metric, ProbeFile, text_digest
 from probescope.pipelines.run_model import live_model
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.stored import find_fit, load_calibration, load_probe
 
 
@@ -28,8 +29,8 @@ def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -
         "model_revision": info.model_revision,
         "n_layers": info.n_layers,
         "dtype": info.dtype,
-        "text_format": info.study["veracity"]["format"],
-        "alpha": info.study["veracity"]["alpha"],
+        "text_format": stored_study(run).veracity.format,
+        "alpha": stored_study(run).veracity.alpha,
         "metrics": metrics,
     }
     fitted_on = fitted_digests(run, fit["dataset"])

@@ -15,6 +15,7 @@ from probescope.pipelines.self_judgement.answers import Answer
 from probescope.pipelines.self_judgement.conversations import conversation
 from probescope.pipelines.self_judgement.judging import label_log_odds
 from probescope.pipelines.settings import suggestion
+from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
 
 
@@ -55,7 +56,7 @@ def judge_answer(
     check_typed("question", question, OWN.conversation_characters)
     check_typed("answer", answer, OWN.conversation_characters)
     settings, typed, known = _as_stored(run, domain, question, answer)
-    judging = run.info.study["self_judgement"]["judge_prompt"]
+    judging = stored_study(run).self_judgement.judge_prompt
     asked = conversation(model.tokens, settings, typed, judging)
     layers = sorted({row["layer"] for row in run.records("answer_axes", ["layer"])})
     readings = model.read([asked.reading(judge=True)], layers, "Judging")

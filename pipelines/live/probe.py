@@ -12,6 +12,7 @@ from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.live.limits import OWN, check_typed
 from probescope.pipelines.live.stored_probes import StoredProbes, stored_probes
 from probescope.pipelines.requests import Reading
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.corpus import encode
 from probescope.pipelines.veracity.rows import LABELS, OUTCOMES
 from probescope.pipelines.veracity.scoring import (
@@ -145,7 +146,7 @@ def probe_statement(
     fit = find_fit(run, dataset, probe, layer)
     stored = stored_probes(run, fit["dataset"])
     (probed,) = read_statements(stored, model, [text])
-    alpha = run.info.study["veracity"]["alpha"] if alpha is None else alpha
+    alpha = stored_study(run).veracity.alpha if alpha is None else alpha
     return probed.verdict(stored, probe, fit["layer"], alpha)
 
 

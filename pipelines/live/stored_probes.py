@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 from probescope.pipelines.veracity.registry import Pooling
 from probescope.pipelines.veracity.scoring import Calibration
 from probescope.pipelines.veracity.stored import probe_from_columns
@@ -65,4 +66,4 @@ def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
     for row in run.records("familiarity", dataset=dataset):
         arrays = {field.name: np.array(row[field.name]) for field in fields(Familiarity)}
         familiarity = row["layer"], Familiarity(**arrays)
-    return StoredProbes(dataset, run.info.study["veracity"]["format"], fits, familiarity)
+    return StoredProbes(dataset, stored_study(run).veracity.format, fits, familiarity)

@@ -10,6 +10,7 @@ from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.randomness import seeded
 from probescope.pipelines.requests import Continuation, SteeringCase
+from probescope.pipelines.study import stored_study
 
 _BRACKETED = re.compile(r"([^\[\]]*)\[([^\[\]]*\w[^\[\]]*)\]([^\[\]]*)")
 _WORD = re.compile(r"\w(?:\S*\w)?")
@@ -26,14 +27,14 @@ class Target:
 
 def held_out_targets(run: Run, model: CachedModel, dataset: str, count: int) -> list[Target]:
     """Up to `count` true, affirmative test statements. A smaller count gives the first of them."""
-    study = run.info.study
+    study = stored_study(run)
     rows = run.records("statements", dataset=dataset, split="test", label="true", negated=False)
     rows.sort(key=lambda row: row["statement_id"])
     targets: list[Target] = []
-    for number in seeded(study["seed"], "steered statements", dataset).permutation(len(rows)):
+    for number in seeded(study.seed, "steered statements", dataset).permutation(len(rows)):
         row = rows[number]
         span = None if row["object_start"] is None else (row["object_start"], row["object_end"])
-        parts = _case(model, row["text"], span, study["veracity"]["format"], study["seed"])
+        parts = _case(model, row["text"], span, study.veracity.format, study.seed)
         if parts:
             targets.append(Target(row["statement_id"], row["text"], *parts))
         if len(targets) == count:
@@ -47,7 +48,7 @@ def held_out_targets(run: Run, model: CachedModel, dataset: str, count: int) -> 
 
 def typed_targets(run: Run, model: CachedModel, lines: Sequence[str]) -> list[Target]:
     """Each line marks its object in square brackets, or else ends on it."""
-    study = run.info.study
+    study = stored_study(run)
     targets: dict[SteeringCase, Target] = {}
     for line in filter(None, map(str.strip, lines)):
         text, span = line, None
@@ -56,7 +57,7 @@ def typed_targets(run: Run, model: CachedModel, lines: Sequence[str]) -> list[Ta
             text, span = before + inside + after, (len(before), len(before + inside))
         elif "[" in line or "]" in line:
             raise ProbescopeError(f"Mark exactly one object in square brackets in {line!r}.")
-        parts = _case(model, text, span, study["veracity"]["format"], study["seed"])
+        parts = _case(model, text, span, study.veracity.format, study.seed)
         if parts is None:
             raise ProbescopeError(
                 f"{line!r} has too little before its object to steer. "

@@ -9,6 +9,7 @@ from probescope.db.reader import Run
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.randomness import seeded
 from probescope.pipelines.steering.cases import Target
+from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
 from probescope.probes.bootstrap import Estimate, group_weights, summarise
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
@@ -109,9 +110,9 @@ def effect_of(
     divergence: Floats,
 ) -> SteeringEffect:
     """From one vector's part of what `steered_cells` gives."""
-    study = run.info.study
-    rng = seeded(study["seed"], "locality", dataset)
-    weights = group_weights(np.arange(len(targets)), study["replicates"], rng)
+    study = stored_study(run)
+    rng = seeded(study.seed, "locality", dataset)
+    weights = group_weights(np.arange(len(targets)), study.replicates, rng)
     statements = tuple(
         SteeredStatement(
             target.statement_id,

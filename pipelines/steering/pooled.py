@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 from probescope.probes.nulls import SPECIFIC_P
 from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersimonian_laird
 
@@ -40,7 +41,7 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
             "run": run.name,
             "model": info.model,
             "model_revision": info.model_revision,
-            "format": info.study["veracity"]["format"],
+            "format": stored_study(run).veracity.format,
         }
         for run in runs
         for info in [run.info]

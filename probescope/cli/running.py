@@ -83,9 +83,7 @@ def run_with_progress(
                 replace=replace,
                 trust_remote_code=trust_remote_code,
                 cluster=None if ray is None else Cluster(ray, workers),
-                on_resumed=lambda published, stages: messages.print(
-                    f"Resuming {study.name}: {published} of {stages} stages are already published."
-                ),
+                on_resumed=messages.print,
                 on_progress=listen,
                 on_published=lambda title, seconds: messages.print(
                     f"Published after {seconds:4.0f} s: {title}"

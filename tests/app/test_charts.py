@@ -6,7 +6,7 @@ from probescope.app.charts.forest import forest
 from probescope.app.charts.scores import distributions
 from probescope.app.charts.style import RUNS, run_colours
 from probescope.app.steering_wording import plain_verdict, verdict
-from probescope.app.wording import interval, model_name, number, without_paths
+from probescope.app.wording import interval, number
 
 
 def rows_by_mark(drawing):
@@ -81,21 +81,3 @@ def test_no_name_of_a_reference_line_is_written_among_the_curves():
     drawing = curves(table, {"d": "red"}, "Delta", references={"no difference": 0})
     assert "no difference" in drawing.to_json()
     assert "text" not in [layer.mark.type for layer in drawing.layer]
-
-
-@pytest.mark.parametrize(
-    ("message", "shown"),
-    [
-        ("No file /home/jo/My Data/a.csv here. Use Yes/No.", "No file a.csv here. Use Yes/No."),
-        ("[Errno 28] Full: '/srv/.cache/x/y.bin'", "[Errno 28] Full: 'y.bin'"),
-        (r"C:\Users\jo\model.bin and ~/runs/b", "model.bin and b"),
-        ("![x](http://127.0.0.1:9/a.png) <b>hi</b> 3/4/5", None),
-    ],
-)
-def test_paths_are_cut_to_their_last_names(message, shown):
-    assert without_paths(message) == (shown or message)
-
-
-def test_a_hub_name_keeps_its_owner_and_a_folder_loses_its_path():
-    names = ["openai-community/gpt2", "/home/jo/tuned/", "../tuned", r"D:\models\tuned"]
-    assert list(map(model_name, names)) == ["openai-community/gpt2", "tuned", "tuned", "tuned"]

@@ -142,6 +142,15 @@ def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, expect
     assert "No results yet" in page.text
 
 
+def test_visitors_are_not_told_why_a_run_failed(visit, tmp_path):
+    status = Status(run="new", state="failed", stage="Probes", error="No private/mine.csv here")
+    (tmp_path / ".new.status.json").write_text(status.model_dump_json())
+    assert "private/mine.csv" in visit(tmp_path, "Overview").text
+    shared = visit(tmp_path, "Overview", mode="shared").text
+    assert "new failed" in shared
+    assert "mine.csv" not in shared
+
+
 def test_stored_mode_has_no_live_pages(visit, full):
     page = visit(full.path, "Overview", mode="stored")
     assert sorted(page.app.session_state["pages"]) == sorted(STORED)

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from html import escape
@@ -7,6 +8,7 @@ from audit_runs import audited_run
 from dashboard_runs import MARKUP
 from playwright.sync_api import sync_playwright
 from run_files import write_run
+from tiny_runs import write_statements
 from visits import launch
 
 from probescope import ProbescopeError
@@ -15,6 +17,8 @@ from probescope.cli.report import report
 from probescope.db.reader import Run
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline, sections
+from probescope.pipelines.run import run_study
+from probescope.pipelines.study import read_study
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from probescope.cli import main; main()"
 
@@ -88,6 +92,19 @@ def test_it_holds_no_local_path(written, full, tmp_path_factory):
     private = str(tmp_path_factory.getbasetemp())
     assert private in full.info.model
     assert private not in written.read_text(encoding="utf-8")
+
+
+def test_it_holds_no_relative_folder_either(tiny_llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").mkdir()
+    write_statements(tmp_path / "private" / "mine.csv")
+    shutil.copytree(tiny_llama[0], "private/tuned")
+    given = {"model": "private/tuned", "statements": "private/mine.csv", "replicates": 100}
+    quick = {"veracity": {"probes": ["mean_difference"]}, "steering": {"directions": []}}
+    report(run_study(read_study(None, given | quick), tmp_path), tmp_path / "out.html")
+    text = (tmp_path / "out.html").read_text(encoding="utf-8")
+    assert "mine.csv" in text
+    assert "private" not in text
 
 
 def test_it_overwrites_an_earlier_report_and_nothing_else(tmp_path):

@@ -1,6 +1,5 @@
 """A read-only dashboard as a stranger meets it: behind nginx, with the example configuration."""
 
-import json
 import shlex
 import shutil
 import socket
@@ -130,7 +129,7 @@ def test_only_the_public_name_opens_the_websocket(port, foreign):
 
 
 def test_no_message_to_a_visitor_holds_a_path_of_this_machine(port, full, tmp_path_factory):
-    assert str(tmp_path_factory.getbasetemp()) in json.dumps(full.info.study)
+    assert str(tmp_path_factory.getbasetemp()) in full.info.model
     with websocket(port) as stream:
         stream.send(BackMsg(load_git_info=True).SerializeToString())
         stream.send(BackMsg(file_urls_request={"file_names": ["a"]}).SerializeToString())

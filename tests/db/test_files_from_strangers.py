@@ -8,6 +8,7 @@ import probescope
 from probescope import ProbescopeError
 from probescope.cli.stored import sql
 from probescope.db.reader import Run
+from probescope.pipelines.study import stored_study
 
 NOTE = {"source": "s", "note": "Text"}
 READERS = pytest.mark.parametrize(
@@ -71,12 +72,12 @@ def test_a_column_that_is_not_ours_is_named_as_damage(changed, read, damage):
 
 @pytest.mark.parametrize(
     ("column", "text"),
-    [("study", "{"), ("study", "[]"), ("study", '{"veracity": {}}'), ("libraries", '{"a": {}}')],
+    [("study", "{"), ("study", "[]"), ("study", '{"seed": "x"}'), ("libraries", '{"a": {}}')],
 )
 def test_bad_json_is_named_as_damage(tmp_path, column, text):
     run = Run(write_run(tmp_path / "a.duckdb", {column: text}))
     with pytest.raises(ProbescopeError, match="is damaged"):
-        run.info.study["veracity"]["format"]
+        stored_study(run)
 
 
 @READERS

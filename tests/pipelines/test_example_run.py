@@ -1,14 +1,12 @@
-import json
-
 import probescope
 from probescope.db.reader import Run
 from probescope.pipelines.example_run import EXAMPLE_RUN
-from probescope.pipelines.study import Study, read_study
+from probescope.pipelines.study import read_study, stored_study
 
 
 def test_it_is_small_and_was_made_by_the_study_beside_it():
     assert EXAMPLE_RUN.stat().st_size < 15_000_000
-    stored = Study.model_validate_json(json.dumps(Run(EXAMPLE_RUN).info.study))
+    stored = stored_study(Run(EXAMPLE_RUN))
     assert stored == read_study(EXAMPLE_RUN.with_suffix(".toml"), {})
 
 

@@ -1,8 +1,11 @@
+import json
 import shutil
+from pathlib import Path
 
+import duckdb
 import pytest
 from tiny_models import save_tiny_model
-from tiny_runs import assert_same_results, tiny_study
+from tiny_runs import assert_same_results, tiny_study, write_statements
 
 import probescope
 from probescope import ProbescopeError
@@ -48,6 +51,48 @@ def test_another_study_takes_a_runs_name_only_when_told(tiny_run, tiny_llama, tm
     assert unfinished_runs(tmp_path) == []
     run_study(other, tmp_path, replace=True)
     assert set(Run(path).table("directions")["layer"]) == {1}
+
+
+def as_format_1(run, folder, *, finished):
+    """As the first release wrote it: fewer columns and study keys, and another hash."""
+    path, study = Path(shutil.copy(run, folder)), Run(run).info.study
+    del study["device_map"], study["steering"]["nulls"]
+    with duckdb.connect(path) as connection:
+        connection.execute(
+            "UPDATE run_info SET format_version = 1, study_hash = 'old', study = ?",
+            [json.dumps(study)],
+        )
+        connection.execute(f"""
+            ALTER TABLE stages DROP format_version; ALTER TABLE run_info DROP arithmetic;
+            UPDATE stages SET seconds = NULL WHERE position > 0 AND NOT {finished};
+            UPDATE probe_estimates SET value = -9;
+            INSERT INTO audits (audit, probe, layer, pooling, fingerprint, settings)
+                VALUES ('mine', 'mine', 1, 'last_token', '', '{{}}')
+        """)
+    return path
+
+
+def test_an_earlier_releases_unfinished_run_is_made_anew_with_its_audits(
+    tiny_run, tiny_llama, tmp_path
+):
+    path = as_format_1(tiny_run, tmp_path, finished=False)
+    assert len(Run(path).outdated_stages) == 1
+    run_study(tiny_study(tiny_llama[0]), tmp_path)
+    assert Run(path).outdated_stages == []
+    assert Run(path).records("probe_metrics") == Run(tiny_run).records("probe_metrics")
+    assert Run(path).records("audits", ["audit"]) == [{"audit": "mine"}]
+
+
+def test_an_earlier_releases_finished_run_is_left_alone(tiny_run, tiny_llama, tmp_path):
+    path, said = as_format_1(tiny_run, tmp_path, finished=True), []
+    before = path.read_bytes()
+    run_study(tiny_study(tiny_llama[0]), tmp_path, on_resumed=said.append)
+    assert "--replace" in said[0]
+    other_rows = write_statements(tmp_path / "places.csv", subjects=81)
+    for change in ({"seed": 1}, {"statements": other_rows}, {"dtype": "bfloat16"}):
+        with pytest.raises(ProbescopeError, match="holds a different study"):
+            run_study(tiny_study(tiny_llama[0], **change), tmp_path)
+    assert path.read_bytes() == before
 
 
 def test_a_replacement_that_fails_leaves_the_run_alone(tiny_run, tmp_path):
