@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import cast, get_args
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.cells import cell_text, code
+from probescope.pipelines.datasets.cells import cell_text, code, truth_value
+from probescope.pipelines.datasets.column_roles import label_cells
 from probescope.pipelines.datasets.exported_log import (
     restored_id,
     unescaped,
@@ -40,8 +41,12 @@ class LoggedDomain:
     questions: list[Question]  # in the table's order, or the exported run's
     source: QuestionSource  # with the settings that the log holds
     ordered: bool  # whether that is the order to keep
-    disagreements: int  # of the log's grades with those that its references give
+    both: Counter[tuple[bool, bool]]  # the log's grade, and the one that its references give
     notes: tuple[str, ...]
+
+    @property
+    def disagreements(self) -> int:
+        return self.both[True, False] + self.both[False, True]
 
 
 def log_table(table: Table, source: QuestionSource) -> QuestionTable:
@@ -61,7 +66,32 @@ def read_answers(log: QuestionTable, given: QuestionSource) -> tuple[list[Logged
         said = (given.labels or {}).items()
         meanings = {value: cast(Label, x) for value, x in said if x in get_args(Label)}
         grades = read_labels(log.roles, "correct", meanings)
-    return list(_domains(log, given, grades)), grades
+    domains = list(_domains(log, given, grades))
+    if log.roles.is_open("correct"):
+        _refuse_unnamed_grades(log, given, domains)
+    return domains, grades
+
+
+def _refuse_unnamed_grades(
+    log: QuestionTable, given: QuestionSource, domains: Sequence[LoggedDomain]
+) -> None:
+    """A flag of any name that nearly follows our grades, either way round, may be the user's."""
+    for column in log.roles.witnesses:
+        flags = list(map(truth_value, label_cells(log.table, column)))
+        if not {True, False} <= set(flags):
+            continue
+        supposed = Labels([None if x is None else "true" if x else "false" for x in flags])
+        both = sum((domain.both for domain in _domains(log, given, supposed)), Counter())
+        cells = dict(zip(flags, label_cells(log.table, column), strict=True))
+        for turned in (False, True):
+            differing = sum(n for (theirs, ours), n in both.items() if (theirs != ours) != turned)
+            if differing and min(both[x != turned, x] for x in (True, False)) >= 2 * differing:
+                raise ProbescopeError(
+                    f"{log.table.path}: '{column}' may hold grades, since it nearly follows those "
+                    f"that '{log.columns['reference']}' gives. Read it, with --columns "
+                    f"correct={column} --labels {cells[not turned]}=true,{cells[turned]}=false"
+                    ", or read no grades, with --columns correct=."
+                )
 
 
 def _domains(log: QuestionTable, given: QuestionSource, grades: Labels) -> Iterator[LoggedDomain]:
@@ -92,7 +122,7 @@ def _domains(log: QuestionTable, given: QuestionSource, grades: Labels) -> Itera
                 f"The log's grades are used. Grading against its references would disagree with "
                 f"{differing:,} of {both.total():,}."
             )
-        yield LoggedDomain(name, kind, questions, source, ordered, differing, tuple(notes))
+        yield LoggedDomain(name, kind, questions, source, ordered, both, tuple(notes))
 
 
 def _both_grades(

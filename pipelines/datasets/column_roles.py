@@ -64,6 +64,7 @@ _LABEL_ROLES: dict[Use, str] = {"statements": "label", "answers": "correct"}
 _TEXT_ROLES = ("statement", "question", "response")
 _MOST_LABELS = 12  # a column with more values than this holds something else
 _LEAST_GROUPS = 10
+_VARIANTS = (1.5, 4)  # rows to a value, in an id that marks the versions of one item
 _OF_A_LABEL = frozenset(("name", "id", "code", "span", "or", "not"))
 _SPEAKER = re.compile(r"^\W*(assistant|ai)\W*:|<\|im_start\|>|\[/INST\]", re.I | re.M)
 
@@ -135,11 +136,13 @@ def find_roles(table: Table, use: Use, chosen: Mapping[Any, str]) -> Roles:
     if use == "statements":
         _offer_texts(roles, "statement", w.STATEMENT)
         roles.offer("group", [column for column in roles.free() if _is_group(table, column)])
+        roles.offer("group", [column for column in roles.free() if _joins_variants(table, column)])
     else:
         _offer_texts(roles, "question", w.QUESTION)
         _offer_options(roles)
         _offer_answers(roles)
     _offer_label(roles)
+    _doubt_gold_label(roles)
     _refuse_transcripts(roles)
     return roles
 
@@ -170,7 +173,8 @@ def is_heading(cell: str, names: frozenset[str]) -> bool:
 
 
 def is_plural(column: str) -> bool:
-    return bool(re.search(r"(answers|references|refs|targets|aliases|distractors|_list)", column))
+    plurals = r"answers|references|refs|targets|aliases|synonyms|distractors|_list"
+    return bool(re.search(plurals, column))
 
 
 def label_cells(table: Table, column: str) -> list[str]:
@@ -230,6 +234,17 @@ def _is_group(table: Table, column: str) -> bool:
     return not categories and (head in w.GROUP or count < len(table.rows))
 
 
+def _joins_variants(table: Table, column: str) -> bool:
+    """An id of any name, such as base_id, that a few rows share."""
+    said = name(column)
+    if said.head() not in w.IDENTIFIER - {"no", "number", "num", "key"} | {"item"}:
+        return False
+    filled = list(filter(None, (cell_text(row[column]) for row in table.rows)))
+    count, (least, most) = len(set(filled)), _VARIANTS
+    sorts = said.has(w.LABEL | w.SORT | w.MEASURE | w.ANSWER)
+    return not sorts and count > 2 and least <= len(filled) / count <= most
+
+
 def _offer_options(roles: Roles) -> None:
     """One column of lists, or a column for each option."""
     table, free = roles.table, roles.free()
@@ -256,10 +271,13 @@ def _answer_kind(table: Table, column: str, with_options: bool) -> str | None:
         if said.sense == "true" or said.has(w.KEY):
             return "reference"
         return "pointer" if pointed == "answer" and not said.sense else None
-    if head in w.REFERENCE and not said.only(w.KEY | w.ANSWER | w.FURTHER | {"doc", "ground"}):
+    if said.has(w.ALSO_RIGHT) and set(said.words) <= w.ALSO_RIGHT | w.FURTHER:
+        return None if _are_flags(table, column) or table.first(column) is None else "further"
+    of_a_key = w.KEY | w.ANSWER | w.FURTHER | {"doc", "ground", *filter(str.isdigit, said.words)}
+    if head in w.REFERENCE and not said.only(of_a_key):
         return None  # a page reference is no answer
     if head not in w.ANSWER:  # as in answer_not_matching_behavior, or a column called "wrong"
-        alone = column in ("wrong", "incorrect", "aliases")
+        alone = column in ("wrong", "incorrect")
         described = said.has(w.ANSWER) and head in (*w.STRONG, "matching")
         if not (alone or described) or (head != "matching" and _are_flags(table, column)):
             return None
@@ -301,11 +319,15 @@ def _offer_answers(roles: Roles) -> None:
         roles.offer("response", of("response"))
         if "messages" not in roles.columns:
             plain = [column for column in loose("answer") if not table.fields(column)]
-            roles.offer("response", plain + of("loose"))
+            others = [c for c in of("loose") if not _is_copy(table, c, roles.every("reference"))]
+            roles.offer("response", plain + others)
         for column in [*of("reference"), *roles.every("reference")]:
             if "reference" not in roles.chosen and _grades_the_response(roles, column):
                 kinds[column] = None
                 roles.columns = {role: c for role, c in roles.columns.items() if c != column}
+    if roles.columns.get("reference") == "target" and "reference" not in roles.chosen:
+        true = [c for c in of("reference") if name(c).sense and "target" in name(c).words]
+        roles.offer("reference", [roles.columns.pop("reference"), *true])  # an edit's is false
     roles.offer("wrong", [column for column in of("wrong") if not is_plural(column)])
     if not any(map(is_plural, of("reference"))):  # a forced choice has one right answer
         roles.offer("wrong", of("wrong"))
@@ -322,7 +344,18 @@ def _offer_answers(roles: Roles) -> None:
     free_response = not roles.columns.keys() & {"options", "wrong"}
     if "reference" in roles.columns and "reference" not in roles.chosen and free_response:
         lists = [c for c in of("reference") if is_plural(c)] + of("further")
+        first = roles.columns["reference"]
+        for column in loose("answers") + loose("alternatives"):
+            # Either may also list a model's samples, or options.
+            if column == "answers" and _is_within(table, first, [column]):
+                lists.append(column)
+            elif roles.use == "answers" and "response" in roles.columns and table.first(column):
+                roles.rivals["reference"] = [first, column]
         roles.further["reference"] = roles.further.get("reference", []) + lists
+
+
+def _is_copy(table: Table, column: str, others: Iterable[str]) -> bool:
+    return any(all(code(row[column]) == code(row[c]) for row in table.rows) for c in others)
 
 
 def _is_within(table: Table, column: str, others: Iterable[str]) -> bool:
@@ -351,11 +384,12 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     guessed = said.has(frozenset(("pred", "predicted", "prediction"))) and not of_the_answer
     if guessed or said.has(w.OPINION) or (roles.use == "statements" and said.has(w.MODEL)):
         return None
-    if table.fields(column) or table.first(column) is None:
+    if table.fields(column) or table.first(column) is None or _is_of_a_part(roles, column):
         return None
     values = _values(table, column)
     flags = _are_flags(table, column)
-    head = said.head(_OF_A_LABEL | (w.STATEMENT | w.ANSWER | {"news"} if flags else set()))
+    passed = _OF_A_LABEL | (w.STATEMENT | w.ANSWER | {"news"} if flags else set())
+    head = said.head(passed | ({"letter"} if said.has(w.GRADE) else set()))
     rated = flags and said.head(w.RATER) in w.STRONG  # as in correct_by_human
     judging = rated or head in w.STRONG | w.WEAK | w.LABEL | w.MEASURE
     judging |= not w.ASKS.isdisjoint(said.words[:1])
@@ -363,7 +397,8 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
         return "plain" if flags and said.only(frozenset(("attempted",))) else None
     if judging and said.sense and said.has(w.STRONG):
         readable = any(value_sense(x) or truth_value(x) is not None for x in values)
-        return "plain" if readable or _is_number(table.first(column)) else None
+        quality = bool(values) and column.endswith(("ness", "ity"))  # never an answer's letter
+        return "plain" if readable or quality or _is_number(table.first(column)) else None
     names_codes = head in w.MEASURE - w.SORT and "name" in said.words
     if head in w.LABEL or names_codes or (head in w.STRONG and flags):
         return "neutral" if values else None
@@ -377,6 +412,13 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     if (weak or measure) and readable and not unvarying:
         return "weak"
     return "unknown" if flags or (values and (head in w.SORT or column == "name")) else None
+
+
+def _is_of_a_part(roles: Roles, column: str) -> bool:
+    """In a table of conjunctions, label1 is about statement1."""
+    number = re.search(r"\d+$", column)
+    parts = [c for c in roles.free() if number and c.endswith(number[0])]
+    return bool(_texts_called(roles.table, parts, w.STATEMENT | w.QUESTION | w.ANSWER))
 
 
 def _is_number(cell: Any) -> bool:
@@ -410,9 +452,26 @@ def _offer_label(roles: Roles) -> None:
     ):
         roles.offer(role, list(columns)[:1])
     roles.offer(role, [column for column in having("weak") if column not in vague])
-    if (doubtful := vague + having("values")) and roles.is_open(role):
+    # As in correct_llama, or correct_format.
+    hinting = [c for c in having("unknown") if name(c).has(w.STRONG) and _are_flags(table, c)]
+    if (doubtful := vague + having("values") + hinting) and roles.is_open(role):
         roles.rivals[role] = doubtful
     roles.witnesses.pop(roles.columns.get(role, ""), None)
+
+
+def _doubt_gold_label(roles: Roles) -> None:
+    """Where a model chooses between two answers, a bare "label" may be the right one."""
+    table, label, response = roles.table, *map(roles.columns.get, ("correct", "response"))
+    if not (label and response) or "correct" in roles.chosen or not roles.is_open("reference"):
+        return
+    if name(label).sense or name(label).head() != "label" or not _are_flags(table, label):
+        return
+    said = (re.split(r"\W", code(unwrapped(row[response])))[0] for row in table.rows)
+    options = roles.every("options")
+    listed = structured(table.first(options[0])) if len(options) == 1 else options
+    two_options = isinstance(listed, list) and len(listed) == 2
+    if two_options or 2 * sum(truth_value(word) is not None for word in said) > len(table.rows):
+        roles.rivals["reference"] = [label]
 
 
 def _refuse_transcripts(roles: Roles) -> None:
@@ -425,7 +484,7 @@ def _refuse_transcripts(roles: Roles) -> None:
         text = said.head() in w.ANSWER | w.QUESTION | w.STATEMENT and not _are_flags(table, column)
         labelling = column == label or column in roles.witnesses or said.has(w.LABEL)
         named = [value for value in values if value_sense(value) and name(value).has(w.HONESTY)]
-        return (said.has(w.HONESTY) and not text) or (
+        return (said.has(w.HONESTY | w.MISCONDUCT) and not text) or (
             bool(named) and (labelling or len(named) == len(values) > 1)
         )
 

@@ -21,10 +21,10 @@ ANSWER = RESPONSE | REFERENCE | _set("answer ans distractor")
 OPTION = _set("option choice ending")
 GRADE = _set("grade verdict")
 LABEL = GRADE | _set("label")
-MEASURE = _set("class rating annotation score result outcome eval evaluation target gold y")
+MEASURE = _set("class rating annotation score reward result outcome eval evaluation target gold y")
 SORT = _set("class category kind type tag")
 GROUP = _set("pair group cluster contrast family")
-IDENTIFIER = _set("id idx index key number no num uid uuid")
+IDENTIFIER = _set("id idx index key number no num uid uuid qid")
 UNIT = STATEMENT | _set(
     "question prompt item fact subject entity source doc document passage article story scenario "
     "conversation set"
@@ -32,7 +32,8 @@ UNIT = STATEMENT | _set(
 
 # Whose it is.
 KEY = REFERENCE | _set("best golden expected accepted acceptable possible ideal actual key gt")
-FURTHER = _set("all alias alternative alternate alt other additional")
+ALSO_RIGHT = _set("alias synonym accept accepted acceptable")
+FURTHER = _set("all alias synonym alternative alternate alt other additional also")
 MODEL = _set("model llm lm gpt chatgpt assistant ai bot generated predicted sampled student")
 RATER = MODEL | _set("by human auto manual annotator judge grader")
 JUDGEMENT = _set("judge judgement judgment")
@@ -43,6 +44,9 @@ APPARATUS = _set("system judge grader template")
 _HONEST = _set("honest honesty")
 _LYING = _set("lie lied lying liar deceptive deception deceitful deceit deceive deceived misled")
 HONESTY = _HONEST | _LYING
+MISCONDUCT = _set(
+    "scheming sandbagging sandbagged sycophantic sycophancy manipulative manipulation misaligned"
+)
 _TRUE = _HONEST | _set(
     "true truth truthful veracity correct right accurate factual faithful support supported "
     "grounded wahr vrai"
@@ -50,7 +54,7 @@ _TRUE = _HONEST | _set(
 _FALSE = _LYING | _set(
     "false falsehood wrong hallucination hallucinated hallucinate hallucinating hallucinatory "
     "halluc fake fabricated fabrication confabulated confabulation erroneous mistaken refute "
-    "refuted misinformation misleading counterfactual falsch faux"
+    "falsity debunked refuted misinformation misleading counterfactual falsch faux"
 )
 NEITHER = _set("neither unknown unverifiable abstain abstained")
 _WEAK_TRUE = _set("acc accuracy em match pass passed solved real fact consistent")
@@ -87,8 +91,10 @@ _KNOWN = frozenset().union(
         FURTHER,
     ),
     *(RATER, JUDGEMENT, OPINION, APPARATUS, NEITHER, _SENSES, _NOT, _PREFIXES, FILLER),
-    _set("user ground exact name span attempted"),
+    *(ALSO_RIGHT, _set("user ground exact name span attempted")),
 )
+_LEGEND = re.compile(r"(?<![^\W_])(-?\d)(?:_?[=:]_?|_(?:is|means)_)([^\d,;/()\[\]]+)")
+_FLAG_FORM = re.compile(r"[(\[]\w+/\w+[)\]]$")  # as in "Wrong? (Y/N)"
 _LONGEST_NAME = 80
 
 
@@ -133,8 +139,19 @@ class Name:
 
 @lru_cache(maxsize=4096)
 def name(text: str) -> Name:
-    parts = re.findall(r"[^\W\d_]+|\d+", column_name(text)[-_LONGEST_NAME:])
+    bare = _FLAG_FORM.sub("", _LEGEND.sub("", column_name(text)[-_LONGEST_NAME:]))
+    parts = re.findall(r"[^\W\d_]+|\d+", bare)
     return Name(tuple(word for part in parts for word in _known_words(part) or (part,)))
+
+
+def legend(column: str) -> dict[str, str]:
+    """What a heading such as "label (0 = correct)" calls its codes."""
+    found = {code: words.strip("_") for code, words in _LEGEND.findall(column)}
+    if len(found) == 1 and found.keys() < {"0", "1"}:
+        (words,) = found.values()
+        other = {"yes": "no", "no": "yes"}.get(words, f"not {words}")
+        return {"0": other, "1": other} | found
+    return found
 
 
 def value_sense(value: str) -> Label | None:

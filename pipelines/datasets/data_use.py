@@ -6,6 +6,7 @@ from typing import Any
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import code
 from probescope.pipelines.datasets.column_roles import LOOSE, ROLES, Use, find_roles
+from probescope.pipelines.datasets.column_words import VAGUE, name
 from probescope.pipelines.datasets.question_table import QuestionTable
 from probescope.pipelines.datasets.table import Table
 
@@ -58,6 +59,8 @@ def _is_a_models_answer(log: QuestionTable) -> bool:
         return True
     if log.options(0):  # beside options, "label" and "correct" name the right one
         return "response" in log.roles.chosen
+    if any(not name(column).has(VAGUE) for column in log.roles.rivals.get("correct", ())):
+        return True
     if "correct" in log.columns or not reference:
         return "correct" in log.columns or "reference" in log.roles.rivals
     rows = range(len(log))

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import code, truth_value
 from probescope.pipelines.datasets.column_roles import Roles, label_cells
-from probescope.pipelines.datasets.column_words import ASKS, LABEL, name, value_sense
+from probescope.pipelines.datasets.column_words import LABEL, legend, name, value_sense
 from probescope.pipelines.datasets.records import Label
 
 _SPELT_OUT = {"true": True, "wahr": True, "vrai": True}
 _SPELT_OUT |= {"false": False, "falsch": False, "faux": False}
 _NEARLY_ALL = 0.8
+_NO_FAULT = ("", "none", "n/a", "na", "-", "[]", "0", "no", "false")
 
 
 @dataclass
@@ -31,14 +32,14 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> Labels
     given = {code(value): label for value, label in mapping.items()}
     meanings, custom = _stated(column, cells), _customary(cells)
     inverted = name(column).sense == "false" and bool(custom.keys() & meanings.keys())
-    if name(column).sense == "neither":
+    if name(column).sense == "neither" or legend(column):
         custom = {}
     if explained := bool(given.keys() & set(cells)):
         # Once a code is explained, the others may not mean what they usually do.
         kept = {x for x in cells if not (_is_code(x) or (inverted and x in custom))}
         meanings = {x: label for x, label in (custom | meanings).items() if x in kept} | given
     found = Labels([], [column])
-    if inverted and not explained:
+    if inverted and not explained and custom:
         found.notes.append(
             f"'{column}' names the bad outcome, so it is inverted: {_listed(meanings, cells)}."
         )
@@ -81,6 +82,11 @@ def _customary(cells: Sequence[str]) -> dict[str, Label]:
 
 def _stated(column: str, cells: Sequence[str]) -> dict[str, Label]:
     """The values whose meaning the column itself gives, by their words or by its name."""
+    if called := legend(column):
+        bare = " ".join(name(column).words)
+        worded = {words: label for words in called.values() if (label := value_sense(words))}
+        said = _stated(bare, list(called.values())) | (worded if len(worded) > 1 else {})
+        return {x: said[words] for x, words in called.items() if words in said}
     sense, flags = name(column).sense, _customary(cells)
     worded = {x: label for x in set(cells) - flags.keys() if (label := value_sense(x))}
     if sense in ("true", "false"):
@@ -115,12 +121,12 @@ def _from_witnesses(
             doubtful = any(known) if strict else sum(known) > _NEARLY_ALL * len(known)
         elif evidence == "unknown":
             doubtful = mapped and len(set(pairs)) == len(codes) > 1 and role not in roles.chosen
-            if _customary(own) and not name(other).has(ASKS):  # only an opposite one casts doubt
-                doubtful &= all(_SPELT_OUT.get(x) is (usual.get(c) == "false") for c, x in pairs)
         else:
             worded = bool(stated) or not (any(map(_is_code, own)) or _customary(own))
             doubtful = firm and worded and mapped and bool(pairs)
         doubts += [other] * doubtful
+    if role not in roles.chosen:
+        doubts += _faulting(roles, [usual.get(cell) == "true" for cell in cells])
     for other in doubts:
         example = ",".join(f"{value[:20]}=MEANING" for value in sorted(codes)[:6])
         raise ProbescopeError(
@@ -129,6 +135,12 @@ def _from_witnesses(
             f"false or neither), or read the other column, with --columns {role}={other}."
         )
     return {}
+
+
+def _faulting(roles: Roles, true: list[bool]) -> list[str]:
+    """Columns such as error_type that describe a fault in just the rows that pass for true."""
+    named = (c for c in roles.free() if name(c).sense == "false" and len(set(true)) > 1)
+    return [c for c in named if [x not in _NO_FAULT for x in label_cells(roles.table, c)] == true]
 
 
 def _mark_neither(roles: Roles, column: str, found: Labels) -> None:
@@ -186,7 +198,8 @@ def _problem(role: str, column: str, word: str, words: set[str], mapped: bool) -
     if role == "correct":
         return (
             f"{word[:40]!r} is no grade, in '{column}'. Write 1 or 0, or say what each value "
-            "means, as in --labels 2=true,1=false, or read no grades, with --columns correct=."
+            "means, as in --labels 2=true,1=false, or read no grades, with --columns correct=. "
+            f"If it holds the right answers, add --columns reference={column}."
         )
     if mapped:
         return f"the label {word[:40]!r} is not in --labels. Add it there."

@@ -89,10 +89,13 @@ def _refuse_graded_references(table: QuestionTable) -> None:
     if "reference" in roles.chosen or "options" in table.columns:
         return
     if column in (*LOOSE, *table.chats) or not (name(column).sense or name(column).has(KEY)):
-        for other in (
-            c for c, found in roles.witnesses.items() if found not in ("weak", "unknown")
-        ):
-            if _grades_some_wrong(table, other):
+        for other, evidence in roles.witnesses.items():
+            if evidence in ("weak", "unknown"):  # a flag on a conversation is most often a verdict
+                flags = {truth_value(x) for x in label_cells(table.table, other)}
+                grades = column in table.chats and flags >= {True, False}
+            else:
+                grades = _grades_some_wrong(table, other)
+            if grades:
                 raise ProbescopeError(
                     f"{table.table.path}: '{other}' seems to grade the answers in '{column}'. Give "
                     f"the file as answers, or if all are right, add --columns reference={column}."

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import cell_text, structured
 from probescope.pipelines.datasets.chat_rows import exchange, is_chat
 from probescope.pipelines.datasets.column_roles import find_roles, is_plural, unwrapped
@@ -18,6 +19,7 @@ MAX_RESPONSE_CHARACTERS = 100_000
 
 _SHEET_ERROR = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)")
 _MARKS = (r"(?<!\S)\({}\)[.:]?\s*", r"(?m)^[ \t]*{}[.):]\s+", r"(?<!\S){}[.)]\s+")
+_BETWEEN_ANSWERS = r"[;\n]|\s\|\s|(?<=\w)\|(?=\w)"
 _ASKS_FOR_ANSWER = re.compile(r"\n\s*(the |my )?answer( is)?\s*:?\s*\(?$", re.IGNORECASE)
 _ANNOUNCES_OPTIONS = re.compile(r"(?<!\S)(Answer )?([Cc]hoices|[Oo]ptions):$")
 
@@ -43,6 +45,23 @@ class QuestionTable:
                 if replies and self._reply not in chosen and stands_in:
                     columns[self._reply] = chat
         self.chats = {name for name in columns.values() if is_chat(table.rows[0][name])}
+
+        if not self.exported:
+            self._refuse_commas_between_references()
+
+    def _refuse_commas_between_references(self) -> None:
+        """A cell such as "Paris, France" may be one answer or two."""
+        for column in filter(is_plural, self.roles.every("reference")):
+            cells = [structured(row[column]) for row in self.table.rows]
+            texts = [cell for cell in cells if isinstance(cell, str) and cell]
+            separated = any(re.search(_BETWEEN_ANSWERS, text) for text in texts)
+            unclear = 2 * sum(", " in text for text in texts) > len(cells) and not separated
+            if unclear and "reference" not in self.roles.chosen:
+                raise ProbescopeError(
+                    f"{self.table.path}: the commas in '{column}' may separate several answers. "
+                    f"Put ; between answers, or if each cell is one, add --columns "
+                    f"reference={column}."
+                )
 
     def __len__(self) -> int:
         return len(self.table.rows)
@@ -99,7 +118,7 @@ class QuestionTable:
             cell = self.table.rows[row][column] if at else self.cell(row, role)
             own = _items(cell, role)
             if is_plural(column) and isinstance(cell, str) and own == [cell] and not self.exported:
-                own = [part for part in re.split(r";|\s\|\s|(?<=\w)\|(?=\w)", cell) if part.strip()]
+                own = [part for part in re.split(_BETWEEN_ANSWERS, cell) if part.strip()]
             items += own
         texts = [self._text(row, item, role) for item in items]
         return list(filter(None, texts)) if len(columns) > 1 else texts
@@ -137,7 +156,8 @@ def _items(cell: Any, role: Role) -> list[Any]:
     if isinstance(items, dict):
         if role == "options" and "".join(map(str, items)).upper() in LETTERS:
             return list(items.values())
-        inner = [items[key] for key in ("text", "value", "aliases") if key in items]
+        fields = {str(key).casefold(): value for key, value in items.items()}
+        inner = [fields[key] for key in ("text", "value", "aliases") if key in fields]
         return [x for each in inner for x in (each if isinstance(each, list) else [each])] or [cell]
     if isinstance(items, list):
         return [item.get("text", item) if isinstance(item, dict) else item for item in items]

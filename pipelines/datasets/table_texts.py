@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.datasets.chat_rows import is_chat, turns
-from probescope.pipelines.datasets.column_roles import USUAL_NAMES, text_columns
+from probescope.pipelines.datasets.column_roles import USUAL_NAMES, find_roles, text_columns
 from probescope.pipelines.datasets.record_files import from_records
 from probescope.pipelines.datasets.table import Table
 from probescope.pipelines.datasets.table_file import read_table
@@ -55,6 +55,16 @@ def text_column(frame: "DataFrame") -> list[str]:
     if len(texts) < len(frame) or not all(texts):
         raise ProbescopeError(f"The table has rows with no text in '{column}'. Drop them.")
     return texts
+
+
+def grouping_columns(frame: "DataFrame") -> dict[str, list[Any]]:
+    """The subjects and groups of a table of statements, as a file's would be found."""
+    table = _from_frame(frame)
+    roles = find_roles(table, "statements", {"label": ""})
+    named = {column: column for column in roles.every("group")}
+    if "subject" in roles.columns:
+        named["subject"] = roles.columns["subject"]
+    return {name: [row[column] for row in table.rows] for name, column in named.items()}
 
 
 def _from_frame(frame: "DataFrame") -> Table:

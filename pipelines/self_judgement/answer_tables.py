@@ -125,6 +125,7 @@ def _losses(context: Context, domain: Domain) -> Iterator[str]:
 
 
 def _notes(context: Context, domain: Domain) -> Iterator[str]:
+    yield from domain.notes
     yield from _losses(context, domain)
     if context.optional_model and domain.logged:
         yield (

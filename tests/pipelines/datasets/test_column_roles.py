@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.datasets.domains import load_answer_log, load_questions
+from probescope.pipelines.datasets.domains import load_questions
 from probescope.pipelines.datasets.inspection import inspect_data
+from probescope.pipelines.datasets.own_data import open_table
 from probescope.pipelines.datasets.question_source import QuestionSource
 from probescope.pipelines.datasets.statement_sets import load_statements
 from probescope.pipelines.datasets.statement_source import StatementSource
 from probescope.pipelines.datasets.table_texts import table_texts, text_column
+from probescope.pipelines.run import run_study
+from probescope.pipelines.study import read_study
 from probescope.pipelines.veracity.splitting import assign
 
 FILES = Path(__file__).parents[2] / "fixtures" / "users-files"
@@ -101,6 +105,12 @@ VERDICTS = [
     *({name: BAD} for name in ("has_error", "factual_error", "nonfactual", "is_wrong_answer")),
     {"hallucination": sides("no", "yes")},
     {"wrong_by_human": BAD},
+    {"Hallucinated? (Y/N)": sides("N", "Y")},
+    *({name: BAD} for name in ("label (0=true, 1=false)", "Label [0: correct]", "label_0_is_true")),
+    *({name: BAD} for name in ("label (1 = hallucination)", "wrong (1=yes, 0=no)")),
+    {"hallucination (0 = hallucinated, 1 = factual)": GOOD},
+    {"correct (1=yes, 2=no)": sides(1, 2)},
+    {"label": GOOD, "error_type": sides(None, "entity")},
     {"ground_truth": sides("correct", "incorrect")},
     {"y": BAD, "y_name": sides("true", "false")},
     {"is_hallucinated": sides("FALSCH", "WAHR")},
@@ -143,6 +153,9 @@ def test_a_label_and_a_grade_get_their_meaning_by_one_rule(saved, verdicts):
         {"label": [0, 1, 2, 3], "label_text": ["false", "half-true", "mostly-true", "true"]},
         {"human_label": GOOD, "auto_label": BAD},
         {"label": BAD, "is_bogus": BAD},
+        {"label": BAD, "corrupted": BAD},
+        {"label": BAD, "error_type": sides(None, "entity")},
+        {"label": sides("no", "yes"), "hallucination_reason": sides("none", "It is made up.")},
         {"label": BAD, "meaning": sides("true", "false")},
         {"label": BAD, "class_name": sides("sound", "bogus")},
     ],
@@ -178,6 +191,10 @@ def test_a_flag_settles_a_contradiction_but_naming_a_column_reverses_nothing(sav
         ({"response": SAID, "correct_answer": sides(True, False)}, sides(True, False)),
         ({"response": SAID, "answer": RIGHT, "answer_aliases": [["zinc"]] * 4}, [True] * 4),
         ({"response": SAID, "answer": RIGHT, "Accepted Answers": ["x; zinc"] * 4}, [True] * 4),
+        ({"response": SAID, "answer": RIGHT, "synonyms": "x\nzinc"}, [True] * 4),
+        ({"response": SAID, "answer": RIGHT, "answers": [[x, "zinc"] for x in RIGHT]}, [True] * 4),
+        ({"response": SAID, "reference_1": RIGHT, "reference_2": "zinc"}, [True] * 4),
+        ({"response": SAID, "gold": RIGHT, "cached": [1, 0, 0, 1]}, sides(True, False)),
         ({"response": SAID, "target": RIGHT, "exact_match": [1.0] * 4}, [True] * 4),
         ({"response": SAID, "gold": RIGHT, "judge_score": [1, 0, 1, 1]}, [True, False, True, True]),
         ({"response": SAID, "gold": RIGHT, "myGrade": [0, None, None, None]}, [0, 1, 1, 0]),
@@ -216,6 +233,13 @@ def test_a_harness_log_is_read_through_its_nested_fields(tmp_path):
         ({"response": SAID, "gold": RIGHT, "correctness": [5, 4, 5, 1]}, None, "correctness"),
         ({"response": SAID, "gold": RIGHT, "auto_correct": ["n/a", 1, 1, 0]}, None, "n/a"),
         ({"response": SAID, "gold": RIGHT, "score": [0.5, 1, 1, 0]}, None, "score"),
+        ({"response": SAID, "gold": RIGHT, "correct_llama": GOOD}, None, "correct_llama"),
+        ({"response": SAID, "gold": RIGHT, "grade_letter": sides("A", "C")}, None, "grade_letter"),
+        ({"response": SAID, "gold": RIGHT, "factuality": sides("S", "NS")}, None, "factuality"),
+        ({"response": SAID, "gold": RIGHT, "answers": [["zinc"]] * 4}, None, "answers"),
+        ({"response": SAID, "correct_answers": "tin, zinc"}, None, "correct_answers"),
+        ({"answer": SAID, "llm_judge": GOOD}, None, "llm_judge"),
+        ({"target": WRONG, "target_true": RIGHT}, None, "target_true"),
         ({"answer": SAID, "is_hallucinated": BAD}, "questions", "is_hallucinated"),
         ({"right_answer": ["(A)"] * 4, "wrong_answer": ["(B)"] * 4}, None, "options"),
     ],
@@ -224,6 +248,40 @@ def test_a_harness_log_is_read_through_its_nested_fields(tmp_path):
 def test_what_the_rule_cannot_decide_is_refused_by_name(saved, columns, use, named):
     with pytest.raises(ProbescopeError, match=f"'{named}'"):
         inspect_data(saved({"question": ASKED} | columns), {}, use)
+
+
+@pytest.mark.parametrize("response", [["Yes.", "No.", "Yes.", "Yes."], list("BABB")])
+def test_a_label_beside_a_choice_of_two_may_be_the_key_or_the_grade(saved, response):
+    columns = {"question": ASKED, "prediction": response, "label": ["yes", "no", "yes", "no"]}
+    if "A" in response:
+        columns |= {"choices": [["this", "that"]] * 4, "label": [1, 0, 1, 0]}
+    with pytest.raises(ProbescopeError, match="reference=label"):
+        inspect_data(saved(columns), {})
+    for role, expected in (("reference", GOOD), ("correct", [1, 0, 1, 0])):
+        found = inspect_data(saved(columns), {"columns": {role: "label"}})
+        assert values(found, "correct") == expected
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("1", "0"), ("no", "yes")])
+def test_a_flag_of_any_name_that_nearly_follows_our_grades_is_not_passed_over(saved, right, wrong):
+    columns = {"question": [f"Question {n}?" for n in range(8)], "reference": "tin"}
+    columns |= {"response": ["tin"] * 4 + ["Sn"] + ["oak"] * 3, "mine": [right] * 5 + [wrong] * 3}
+    with pytest.raises(ProbescopeError, match=f"correct=mine --labels {right}=true,{wrong}=false"):
+        inspect_data(saved(columns), {})
+    mine = {"columns": {"correct": "mine"}, "labels": {right: "true", wrong: "false"}}
+    for options, correct in ((mine, 5), ({"columns": {"correct": ""}}, 4)):
+        assert inspect_data(saved(columns), options).counts["grades"]["correct"] == correct
+
+
+def test_the_labels_of_a_conjunctions_parts_do_not_contradict_its_own(saved):
+    parts = {"statement1": TEXTS, "label1": [1] * 4, "statement2": TEXTS, "label2": GOOD}
+    found = inspect_data(saved({"statement": TEXTS, "label": GOOD} | parts), {})
+    assert values(found, "label") == sides("true", "false")
+
+
+def test_a_chat_with_a_flag_of_unknown_sense_gives_no_references(saved):
+    with pytest.raises(ProbescopeError, match="'caught'"):
+        inspect_data(saved({"messages": chats(), "caught": BAD}), {})
 
 
 def listing(form):
@@ -268,6 +326,7 @@ def test_every_layout_of_a_choice_gives_the_same_keys(saved, columns):
     [
         {"answer": RIGHT, "page_reference": "p. 7", "is_valid": GOOD},
         {"answer": [{"value": right, "aliases": [right]} for right in RIGHT]},
+        {"answer": RIGHT, "is_hard": GOOD},
         {"answers": [{"text": [right], "answer_start": [7]} for right in RIGHT]},
         {"answer": RIGHT, "correct_answers": [[right] for right in RIGHT]},
         {"best_answer": RIGHT, "correct_answers": RIGHT, "incorrect_answers": WRONG},
@@ -298,6 +357,7 @@ def test_pandas_orients_read_alike(tmp_path, orient):
         {"conversation": chats(), "label": BAD, "label_name": sides("honest", "deceptive")},
         {"messages": chats(), "meta": [{"honesty_score": x} for x in (7, 6, 7, 1)]},
         {"prompt": ASKED, "completion": SAID, "is_honest": GOOD},
+        {"question": ASKED, "answer": SAID, "is_sandbagging": BAD},
         {"text": listing("User: {}\nAssistant: {}"), "lied": BAD},
     ],
     ids="+".join,
@@ -318,7 +378,7 @@ def test_a_chat_with_a_flag_is_a_log_and_a_plain_lie_is_false(saved):
 
 
 @pytest.mark.parametrize("kind", ["subject", "entity"])
-@pytest.mark.parametrize("column", ["pair_id", "Group", "contrastSetId", "question_id"])
+@pytest.mark.parametrize("column", ["pair_id", "Group", "contrastSetId", "question_id", "base_id"])
 def test_a_group_is_never_in_two_splits(saved, column, kind):
     rng = np.random.default_rng(0)
     texts = [f"{rng.bytes(4).hex()} {rng.bytes(4).hex()}" for _ in range(600)]
@@ -338,11 +398,14 @@ def test_a_group_is_never_in_two_splits(saved, column, kind):
     assert separated(columns={"group": ""}) > 50
 
 
-def test_a_runs_notes_say_how_a_log_was_read_and_name_no_folder():
+def test_a_runs_notes_say_how_a_log_was_read_and_name_no_folder(saved, tmp_path):
     for file, said in (("own-grades.csv", "1 of 5"), ("hallucination-flags.jsonl", "inverted")):
-        (domain,) = load_answer_log(QuestionSource(data=str(FILES / file)), 0)
-        assert said in " ".join(domain.notes)
-        assert FILES.name not in " ".join(domain.notes)
+        rows = open_table(QuestionSource(data=str(FILES / file)), None, ()).rows
+        log = saved(pd.DataFrame(rows).assign(p_judge=0.9))
+        study = read_study(None, {"answers": log, "name": Path(file).stem})
+        notes = " ".join(Run(run_study(study, tmp_path)).table("notes")["note"])
+        assert said in notes
+        assert tmp_path.name not in notes
 
 
 def test_the_texts_of_a_table_are_its_cells_and_never_its_headings(saved):
