@@ -15,6 +15,8 @@ from tiny_models import save_tiny_model
 import probescope
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.datasets.statement_sets import load_statements
+from probescope.pipelines.datasets.statement_source import StatementSource
 
 ROOT = Path(__file__).parents[1]
 
@@ -105,6 +107,8 @@ def test_a_probe_needs_its_own_weights_and_real_texts(tmp_path):
     probe = probescope.load_probe(ROOT / "tests/fixtures/format-1/probe.safetensors")
     for arguments, message in [
         (["Ice is cold."], "Give a list"),
+        ([[]], "one text or more"),
+        ([{"statement": ["Ice is cold."]}], "Give a list"),
         ([["Ice is cold.", " "]], "At index 1: the statement is empty"),
         ([["Ice is cold."], 1.5], "alpha is 1.5"),
         ([["Ice is cold."]], "Say where that is"),
@@ -167,6 +171,27 @@ def test_a_table_gives_its_texts_and_never_its_column_names(tiny_llama, rows):
             probescope.fit_probe(model, texts, rows["label"])
     with pytest.raises(ProbescopeError, match="list of labels"):
         probescope.fit_probe(model, frame, rows["label"].to_dict())
+
+
+def test_a_tables_groups_hold_as_subjects_do(tiny_llama, rows):
+    frame = rows[["statement"]].assign(pair_id=np.arange(len(rows)) % (len(rows) // 2))
+    path = Path("pairs.csv")
+    frame.assign(label=rows["label"]).to_csv(path, index=False)
+    read = load_statements(StatementSource(data=str(path)), 0).statements
+    subjects = frame["statement"].map({s.text: s.subject for s in read})
+    assert subjects.groupby(frame["pair_id"]).nunique().max() == 1
+    grouped, named, alone = (
+        probescope.fit_probe(
+            tiny_llama[0], texts, rows["label"], layers=[1], probe="mean_difference", subjects=own
+        ).file.linear.readout
+        for texts, own in (
+            (frame, None),
+            (frame["statement"], subjects),
+            (frame["statement"], None),
+        )
+    )
+    np.testing.assert_array_equal(grouped, named)
+    assert not np.array_equal(grouped, alone)
 
 
 def test_the_manuals_code_runs(tiny_run, tiny_llama, rows, tmp_path, capsys):

@@ -14,6 +14,7 @@ from probescope.pipelines.datasets.cells import plain_text
 from probescope.pipelines.datasets.statement_file import check_text
 from probescope.pipelines.exchange.output import new_file
 from probescope.pipelines.exchange.probe_file import Metric, ProbeFile
+from probescope.pipelines.exchange.texts import text_list
 from probescope.pipelines.progress import Progress
 from probescope.pipelines.requests import Reading
 from probescope.pipelines.veracity.corpus import encode
@@ -51,7 +52,8 @@ class CalibratedProbe:
         """For each text: probabilities, conformal p-values, the conformal set and the outcome."""
         alpha = self.card.alpha if alpha is None else alpha
         check_alpha(alpha)
-        texts = text_list(texts)
+        if not (texts := text_list(texts)):
+            raise ProbescopeError("Give a list of one text or more.")
         statements = [_statement(text, number) for number, text in enumerate(texts)]
         tables = [
             predictions(self.file, self._read(statements[start : start + _BATCH_TEXTS]), alpha)
@@ -106,13 +108,6 @@ def predictions(file: ProbeFile, bags: Bags, alpha: float) -> pd.DataFrame:
             **{f"p_value_{label}": found.p_values[:, at] for label, at in known.items()},
         }
     )
-
-
-def text_list(texts: Iterable[str]) -> list[str]:
-    listed = [] if isinstance(texts, str | pd.DataFrame) else list(texts)
-    if not listed or not all(isinstance(text, str) for text in listed):
-        raise ProbescopeError("Give a list of one text or more, each of them a string.")
-    return listed
 
 
 def _statement(text: str, number: int) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
@@ -16,6 +18,7 @@ from probescope.pipelines.context import Context
 from probescope.pipelines.datasets.cells import cell_text
 from probescope.pipelines.datasets.records import StatementSet
 from probescope.pipelines.datasets.statement_sets import load_statements
+from probescope.pipelines.datasets.table_texts import grouping_columns
 from probescope.pipelines.exchange.calibrated import CalibratedProbe
 from probescope.pipelines.exchange.run_probe import probe_of_run
 from probescope.pipelines.exchange.texts import column, text_list
@@ -67,6 +70,8 @@ def fit_from_texts(
 def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None:
     """The reader skips a row that is wholly empty, and names any other that lacks something."""
     cells = {role: _cells(role, given) for role, given in columns.items() if given is not None}
+    if isinstance(frame := columns["statement"], pd.DataFrame):
+        cells = {name: _cells(name, own) for name, own in grouping_columns(frame).items()} | cells
     count = len(cells["statement"])
     for role, given in cells.items():
         if len(given) != count:
