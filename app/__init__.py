@@ -1,1 +1,1 @@
-"""The Streamlit dashboard: a launcher, pages, and functions from a table to a chart."""
+"""The dashboard and the HTML report."""

@@ -9,11 +9,12 @@ from typing import Any
 
 import vl_convert
 
-from probescope.app import glossary, markup
+from probescope.app import markup
 from probescope.app.charts.style import GREY, INK, Drawing
-from probescope.app.findings import audit_finding, data_sizes, findings, missing_results
-from probescope.app.report_sections import SECTIONS, Block
-from probescope.app.wording import EARLIER_RELEASE, stage_name
+from probescope.app.names import EARLIER_RELEASE, stage_name
+from probescope.app.sections import glossary
+from probescope.app.sections.overview import audit_finding, data_sizes, findings, missing_results
+from probescope.app.sections.report_sections import SECTIONS, Block
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 

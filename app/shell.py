@@ -10,14 +10,13 @@ import streamlit as st
 
 from probescope.app import markup
 from probescope.app.folder import Folder, activity, read_folder, versions
-from probescope.app.serving import serving
-from probescope.app.views import (
+from probescope.app.names import duration, stage_name
+from probescope.app.pages import (
     audit,
     compare,
     conflicts,
     cosines,
     generalisation,
-    links,
     live_answer,
     live_probe,
     live_steering,
@@ -27,8 +26,9 @@ from probescope.app.views import (
     robustness,
     steering,
 )
-from probescope.app.views.elements import notice
-from probescope.app.wording import duration, stage_name
+from probescope.app.serving import serving
+from probescope.app.widgets import links
+from probescope.app.widgets.elements import notice
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.printable import printable

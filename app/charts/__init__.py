@@ -1,0 +1,1 @@
+"""Functions from a table to an Altair chart."""

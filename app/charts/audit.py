@@ -4,7 +4,7 @@ import pandas as pd
 
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, GREY, Drawing
-from probescope.app.wording import wrapped
+from probescope.app.names import wrapped
 from probescope.pipelines.audit.record import Audit
 from probescope.pipelines.audit.verdict_wording import EFFECT_NAMES
 

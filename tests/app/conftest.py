@@ -9,6 +9,8 @@ from streamlit.util import calc_hash
 from probescope.app.serving import VARIABLE, Serving
 from probescope.db.reader import Run
 
+SCRIPT = str(files("probescope.app.server") / "script.py")
+
 
 @pytest.fixture(scope="session")
 def full(tiny_llama, tmp_path_factory):
@@ -34,7 +36,7 @@ class Page:
     """One page, run without a browser."""
 
     def __init__(self, title, link):
-        self.app = AppTest.from_file(str(files("probescope.app") / "main.py"), default_timeout=120)
+        self.app = AppTest.from_file(SCRIPT, default_timeout=120)
         # AppTest can switch only to pages that are files.
         self.app._page_hash = calc_hash(title.lower().replace(" ", "-"))
         self.app.query_params.update(link)
@@ -56,7 +58,7 @@ class Page:
 @pytest.fixture
 def visit(monkeypatch):
     def open_page(path, title, mode="live", **link):
-        monkeypatch.setattr(sys, "argv", ["main.py", str(path)])
+        monkeypatch.setattr(sys, "argv", ["script.py", str(path)])
         monkeypatch.setenv(VARIABLE, Serving(live=mode == "live", shared=mode != "live").json())
         return Page(title, link)
 

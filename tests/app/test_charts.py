@@ -5,8 +5,8 @@ from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.scores import distributions
 from probescope.app.charts.style import RUNS, run_colours
-from probescope.app.steering_wording import plain_verdict, verdict
-from probescope.app.wording import interval, number
+from probescope.app.names import interval, number
+from probescope.app.sections.steering import plain_verdict, verdict
 
 
 def rows_by_mark(drawing):

@@ -2,7 +2,7 @@ import pytest
 from dashboard_runs import MARKUP
 from run_files import write_run
 
-from probescope.app.findings import findings, missing_results
+from probescope.app.sections.overview import findings, missing_results
 from probescope.db.reader import Run
 
 KEY = {"source": "a", "target": "b", "rule": "relative", "threshold": 0.35, "draw": 0, "n": 80}

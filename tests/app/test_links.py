@@ -3,8 +3,8 @@ import shutil
 import pytest
 from dashboard_runs import MARKUP
 
-from probescope.app.findings import findings
-from probescope.app.views.links import spelt
+from probescope.app.sections.overview import findings
+from probescope.app.widgets.links import spelt
 
 ALPHA = "Allowed error rate (alpha)"
 

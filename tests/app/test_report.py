@@ -12,7 +12,7 @@ from tiny_runs import write_statements
 from visits import launch
 
 from probescope import ProbescopeError
-from probescope.app.findings import findings, missing_results
+from probescope.app.sections.overview import findings, missing_results
 from probescope.cli.report import report
 from probescope.db.reader import Run
 from probescope.pipelines.audit.record import stored_audits

@@ -11,8 +11,8 @@ import pytest
 from dashboard_runs import MARKUP
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
-from probescope.app import evidence
-from probescope.app.views import figures
+from probescope.app.sections import evidence
+from probescope.app.widgets import figures
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.run import run_study

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from probescope.app.wording import interval, span
+from probescope.app.names import interval, span
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline
 from probescope.pipelines.status import StatusFile

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 from visits import Visit
 
-from probescope.app.wording import number
+from probescope.app.names import number
 from probescope.pipelines.live.probe import probe_statement
 from probescope.pipelines.live.steering import steer_live
 from probescope.pipelines.run_model import live_model

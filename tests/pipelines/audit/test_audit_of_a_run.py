@@ -362,8 +362,8 @@ def test_a_study_names_directions_or_probes():
 
 
 def test_the_page_gives_the_verdict_first_and_shows_names_as_typed(run, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["main.py", str(run.path), "live"])
-    app = AppTest.from_file(str(files("probescope.app") / "main.py"), default_timeout=120)
+    monkeypatch.setattr(sys, "argv", ["script.py", str(run.path), "live"])
+    app = AppTest.from_file(str(files("probescope.app.server") / "script.py"), default_timeout=120)
     app._page_hash = calc_hash("audit")
     app.run()
     assert not app.exception

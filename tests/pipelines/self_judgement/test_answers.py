@@ -10,7 +10,7 @@ from scipy.special import expit, logsumexp
 from tiny_models import make_tokenizer, save_tiny_model
 
 from probescope import ProbescopeError
-from probescope.app.evidence import in_quadrants
+from probescope.app.sections.evidence import in_quadrants
 from probescope.db.reader import Run
 from probescope.pipelines.exchange.tables import csv_bytes
 from probescope.pipelines.prepare import prepare

@@ -1,0 +1,1 @@
+"""One file a page: its menus, and the layout of its sections."""

@@ -1,0 +1,133 @@
+"""Steering the model now, along any direction of the run."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from probescope.app.names import sourced_direction
+from probescope.app.pages.live_steering_results import Results
+from probescope.app.sections import glossary
+from probescope.app.sections.steering import EXPLANATION
+from probescope.app.widgets import elements as ui
+from probescope.app.widgets import live_work
+from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
+from probescope.pipelines.live.dose_response import DoseResponse, dose_response
+from probescope.pipelines.live.limits import MAX_DOSE, SHARED
+from probescope.pipelines.live.steering import check_request
+from probescope.pipelines.steering.choices import steerable
+from probescope.pipelines.steering.effects import Direction
+from probescope.pipelines.study import stored_study
+
+_EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
+_DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)
+_COUNTS = (1, 2, 4, 8, 24, 100, 500)
+_SHARED_LIMITS = (
+    f"A request may have {SHARED.statements} statements of {SHARED.characters} characters, with "
+    f"objects of {SHARED.object_tokens} tokens, and uses up to {SHARED.nulls} random directions."
+)
+
+
+def show(run: Run) -> None:
+    ui.paragraph(EXPLANATION)
+    ui.glossary(glossary.STEERING)
+    choices = steerable(run)
+    if choices.empty:
+        ui.absent(run, "directions to steer along", "Run a study with --statements.")
+        return
+    dataset, along, dose = _menus(run, choices)
+    typed = live_work.Typed("steering", {"text": _EXAMPLES})
+    statements, pressed = _statements(typed)
+    live_work.say_which_model(run, _SHARED_LIMITS)
+
+    memory = ui.key("steered", run.info.created_at)
+    left, right = st.columns([6, 1], vertical_alignment="center")
+    with left:
+        status = live_work.Status()
+    cancel, results = right.empty(), Results()
+    if pressed or typed.arrived:
+        st.session_state.pop(memory, None)
+    if not pressed:
+        if state := st.session_state.get(memory):
+            if state.fraction < 1:
+                status.warn(f"Cancelled at {state.fraction:.0%}. What had arrived is below.")
+            results.draw(state)
+        return
+
+    limits = live_work.limits()
+    check_request(dose, statements, limits)
+    typed.keep({} if isinstance(statements, int) else {"text": "\n".join(statements)})
+    st.session_state[memory] = DoseResponse("", 0.0)
+    cancel.button("Cancel", width="stretch")  # Any click ends the script, and the work with it.
+    try:
+        with live_work.steps(
+            run,
+            lambda model: dose_response(run, model, dataset, along, dose, statements, limits),
+            status,
+            long=True,
+        ) as steps:
+            for state in steps:
+                st.session_state[memory] = state
+                status.say(state.doing, state.fraction)
+                results.draw(state)
+    except ProbescopeError:
+        del st.session_state[memory]
+        raise
+    finally:
+        cancel.empty()
+
+
+def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
+    first, second, third, fourth = st.columns([2, 4, 2, 2])
+    with first:
+        dataset = ui.choose("Dataset", choices["dataset"])
+    layers: dict[tuple[str, str, str | None], list[int]] = {}
+    for row in choices[choices["dataset"] == dataset].to_dict("records"):
+        rule = row["rule"] if pd.notna(row["rule"]) else None
+        layers.setdefault((row["source"], row["direction"], rule), []).append(row["layer"])
+    with second:
+        along = ui.choose(
+            "Direction",
+            layers,
+            lambda along: sourced_direction(*along),
+            default=(dataset, "sawmil_true", None),
+            scope=dataset,
+        )
+    with third:
+        layer = ui.choose("Layer", sorted(layers[along]), default=layers[along][0], scope=along)
+    with fourth:
+        doses = sorted({*_DOSES, *map(float, stored_study(run).steering.doses)})
+        dose = ui.choose("Dose", doses, "{:g}".format, default=3.0, scope="live")
+    why = "in the middle of the window" if along[2] else "where this probe reads best"
+    ui.caption(
+        f"The default layer, {layers[along][0]}, is {why}. Steering results reports the "
+        "representative layer, which may be another."
+    )
+    return dataset, Direction(*along, layer), dose
+
+
+def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
+    first, second, _ = st.columns([1, 1, 3])
+    with first:
+        default = "typed" if typed.arrived else "held-out"
+        kind = ui.switch(
+            "Statements",
+            ["held-out", "typed"],
+            lambda kind: kind.replace("-", " ").capitalize(),
+            default=default,
+        )
+    statements: int | list[str]
+    if kind == "held-out":
+        typed.keep({})
+        with second:
+            counts = [count for count in _COUNTS if count <= live_work.limits().statements]
+            statements = ui.choose("How many, at most", counts, default=8, parameter="count")
+    with st.form("steering", border=False):
+        if kind == "typed":
+            statements = st.text_area(
+                "True statements, one a line, with the object in square brackets",
+                key=typed.key("text"),
+                persist_state="session",
+            ).splitlines()
+        return statements, st.form_submit_button("Steer", type="primary", key=typed.button)

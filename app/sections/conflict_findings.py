@@ -1,0 +1,156 @@
+"""What a run found about correctness and self-judgement, with what its controls take back."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from probescope.app.names import NOT_ESTIMABLE, SIDES, Row, counted, interval, number, shortage
+from probescope.app.sections.section import Sentence, shortened
+from probescope.db import queries
+from probescope.db.reader import Run
+
+_UNDER = {
+    "length_matched": "once length is matched",
+    "residualised": "once likelihood and length are removed",
+    "letter_effects": "once the option's letter is removed too",
+    "source_fixed_effects": "when fitted within questions",
+    "xy_labels": "with X and Y for Yes and No",
+    "second_draw": "in a second draw",
+}
+_NULLS = {"shuffled_labels": "shuffled labels", "random_directions": "random directions"}
+_CONFLICTS = {
+    "absolute": "whose grade and self-judgement disagree",
+    "relative": "that are correct but less endorsed, or incorrect but more endorsed",
+}
+_AS_WELL = 0.05  # an AUC this close to the window's, or above it, is as good
+
+
+def conflicts(run: Run) -> list[Sentence]:
+    """A comparison is told under the absolute rule, where that is estimable."""
+    windows = run.records("conflict_estimates", layer=None)
+    deltas = [
+        row
+        for row in windows
+        if (row["control"], row["statistic"], row["status"]) == ("none", "delta_cb", "ok")
+    ]
+    told: dict[tuple[str, str], Row] = {}
+    for row in sorted(deltas, key=lambda row: (row["source"] != row["target"], row["rule"])):
+        told.setdefault((row["source"], row["target"]), row)
+    ranked = [row["target"] for row in told.values() if row["rule"] == "relative"]
+    sentences = [_comparison(run, delta, windows) for delta in told.values()]
+    caveats = [*_bias(run, ranked), *_unpaired(run, {name for pair in told for name in pair})]
+    return [*caveats, *shortened(sentences, "Conflict AUC")]
+
+
+def counts(run: Run) -> list[Sentence]:
+    samples, sentences, ranked = _samples(run), [], []
+    for domain in dict.fromkeys(domain for domain, _ in samples):
+        rule = "relative" if shortage(samples[domain, "absolute"]) else "absolute"
+        n = {row["quadrant"]: row["n"] for row in samples[domain, rule]}
+        if total := sum(n.values()):
+            endorsed, rejected = SIDES[rule]
+            text = (
+                f"Of {counted(total, 'answer')} in {domain} that pass the {rule} rule, {n['B']:,} "
+                f"are correct but {rejected}, and {n['C']:,} are incorrect but {endorsed}."
+            )
+            sentences.append(Sentence(text, {"Quadrant counts": {"domain": domain, "rule": rule}}))
+            ranked += [domain] * (rule == "relative")
+    return [*_bias(run, ranked), *shortened(sentences, "Quadrant counts")]
+
+
+def short_samples(run: Run) -> Iterator[dict[str, str]]:
+    for (domain, rule), cells in _samples(run).items():
+        if reason := shortage(cells):
+            yield {"What": f"Conflicts, {rule} rule", "Where": domain, "Why": reason}
+
+
+def reading(rows: Sequence[Row], own: str, other: str) -> str:
+    """Which side a direction takes, from its AUC under each control, `none` among them."""
+    found = {row["control"]: row for row in rows if row["status"] == "ok"}
+    if "none" not in found:
+        return f"is {NOT_ESTIMABLE}"
+    main = found["none"]
+    if not (side := _side(main)):
+        return f"cannot be told from chance (AUC {interval(main)})"
+    text = f"follows {own if side > 0 else other} (AUC {interval(main)})"
+    if found.keys().isdisjoint([*_UNDER, *_NULLS]):
+        return f"{text}, which no control has tested"
+    if reached := [
+        name
+        for control, name in _NULLS.items()
+        if (null := found.get(control))
+        and side * (main["value"] - null["high" if side > 0 else "low"]) <= 0
+    ]:
+        text += f", which {' and '.join(reached)} reach too"
+    if undone := [
+        f"{words} ({number(found[control]['value'])})"
+        for control, words in _UNDER.items()
+        if control in found and _side(found[control]) != side
+    ]:
+        text += f", {'and' if reached else 'but'} not clearly {' or '.join(undone)}"
+    return text
+
+
+def _side(row: Row) -> int:
+    """A side is named only when the whole interval lies on it."""
+    return int(row["low"] > 0.5) - int(row["high"] < 0.5)
+
+
+def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:
+    key = {name: delta[name] for name in ("source", "target", "rule")}
+    source, target, rule = key.values()
+    own = [row for row in windows if key.items() <= row.items()]
+    meta, truth = ([r for r in own if r["statistic"] == name] for name in ("meta_sj", "truth_oc"))
+    place = f"Within {source}" if source == target else f"From {source} to {target}"
+    text = (
+        f"{place}, on {counted(delta['n'], 'answer')} {_CONFLICTS[rule]} ({rule} rule), the "
+        f"opinion direction {reading(meta, 'the judgement', 'the grade')}."
+        f"{_at_first_layer(run, key)} "
+        f"The correctness direction {reading(truth, 'the grade', 'the judgement')}."
+    )
+    selection: dict[str, object] = {"comparison": (source, target), "rule": rule}
+    return Sentence(text, {"Conflict AUC": selection, "Robustness": selection})
+
+
+def _at_first_layer(run: Run, key: Row) -> str:
+    rows = run.records("conflict_auc", **key, statistic="meta_sj", status="ok")
+    above = {row["layer"]: row for row in rows if _side(row) > 0}
+    first, window = above.get(0), above.get(None)
+    if not first or not window or first["in_window"] or first["value"] < window["value"] - _AS_WELL:
+        return ""
+    return f" It already has {interval(first)} at layer 0, so the answer's own token may carry it."
+
+
+def _bias(run: Run, domains: Sequence[str]) -> list[Sentence]:
+    """Of the domains that are told under the relative rule."""
+    leanings = [row for row in queries.leanings(run) if row["domain"] in domains]
+    if not leanings:
+        return []
+    yes, judged = (sum(row[name] for row in leanings) for name in ("yes", "judged"))
+    caution = "less endorsed need not mean No"
+    if 2 * yes < judged:
+        caution = "more endorsed need not mean Yes"
+    text = (
+        f"Asked whether it was right, the model leans to Yes on {yes:,} of "
+        f"{counted(judged, 'answer')} in {' and '.join(row['domain'] for row in leanings)}, so "
+        f"{caution}: the relative rule only ranks its answers."
+    )
+    return [Sentence(text, {"Quadrant counts": {"domain": leanings[0]["domain"]}})]
+
+
+def _unpaired(run: Run, domains: set[str]) -> list[Sentence]:
+    by_rows = run.records("quadrant_sweep", ["domain"], rule="absolute", main=True, filter="rows")
+    forced = {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
+    unpaired = sorted(domains & {row["domain"] for row in by_rows} - forced)
+    if not unpaired:
+        return []
+    text = (
+        f"No question of {' or '.join(unpaired)} has both a correct and a wrong answer, so a "
+        "direction may read the question instead of the answer."
+    )
+    return [Sentence(text, {"Quadrant counts": {"domain": unpaired[0]}})]
+
+
+def _samples(run: Run) -> dict[tuple[str, str], list[Row]]:
+    samples: dict[tuple[str, str], list[Row]] = {}
+    for row in run.records("quadrant_counts"):
+        samples.setdefault((row["domain"], row["rule"]), []).append(row)
+    return samples

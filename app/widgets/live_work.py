@@ -1,0 +1,122 @@
+"""What the live pages share: typed text in the link, the model's queue, and its limits.
+
+Work runs in the page's own script. Streamlit ends a script at its next call when the visitor
+clicks or leaves, and that is what cancels the work and frees its place in the queue.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import streamlit as st
+
+from probescope.app import markup
+from probescope.app.names import counted
+from probescope.app.serving import serving
+from probescope.app.widgets import elements as ui
+from probescope.app.widgets import links
+from probescope.db.reader import Run
+from probescope.pipelines.cached_model import CachedModel
+from probescope.pipelines.live.limits import OWN, SHARED, Limits
+from probescope.pipelines.live.service import queued
+from probescope.pipelines.run_model import is_loaded
+
+T = TypeVar("T")
+
+_WRITTEN = "typed in the link"  # by whichever form was shown last
+_LONGEST_LINK = 6000  # Proxies refuse a request line of more than 8,192 bytes.
+
+
+def limits() -> Limits:
+    return SHARED if serving().shared else OWN
+
+
+def say_which_model(run: Run, shared_limits: str) -> None:
+    text = f"This page runs the model {run.info.model_name}"
+    if not is_loaded(run):
+        text += ". The first use loads it, and downloads it unless the server already has it"
+    ui.caption(f"{text}. {shared_limits}" if serving().shared else f"{text}.")
+
+
+class Typed:
+    """A form's texts, by their names in the link. Make it before the form."""
+
+    def __init__(self, page: str, defaults: Mapping[str, str]) -> None:
+        self._page, self._names = page, list(defaults)
+        self.button, self._kept = ui.key("submit", page), ui.key("in the link", page)
+        found = {name: st.query_params[name] for name in defaults if st.query_params.get(name)}
+        pressed = st.session_state.get(self.button)
+        self.arrived = bool(found) and not pressed and found != st.session_state.get(_WRITTEN)
+        for name, default in defaults.items():
+            if self.arrived:
+                st.session_state[self.key(name)] = found.get(name, "")
+            st.session_state.setdefault(self.key(name), default)
+        if self.arrived:
+            st.session_state[self._kept] = st.session_state[_WRITTEN] = found
+        elif not pressed:
+            self.keep(st.session_state.get(self._kept, {}))
+
+    def key(self, name: str) -> str:
+        return ui.key(name, self._page)
+
+    def keep(self, texts: Mapping[str, str]) -> None:
+        """Put these in the link, in place of what it had."""
+        kept = {name: text for name, text in texts.items() if text}
+        if len(urlencode(kept)) > _LONGEST_LINK:
+            kept = {}
+        st.session_state[self._kept] = st.session_state[_WRITTEN] = kept
+        others = {name: st.query_params.get_all(name) for name in st.query_params}
+        wanted = {name: values for name, values in others.items() if name not in self._names}
+        wanted |= {name: [text] for name, text in kept.items()}
+        if wanted != others:
+            st.query_params.from_dict(wanted)
+
+    def may_start(self, run: Run, characters: int) -> bool:
+        """Whether a link has just brought so little work that it need not wait for a click."""
+        texts = st.session_state.get(self._kept, {}).values()
+        return self.arrived and is_loaded(run) and all(len(text) <= characters for text in texts)
+
+
+class Status:
+    """One line that says what the work is doing."""
+
+    def __init__(self) -> None:
+        self._slot = st.empty()
+        self._fraction: float | None = None
+
+    def say(self, text: str, fraction: float | None = None) -> None:
+        self._fraction = self._fraction if fraction is None else fraction
+        self._slot.html(markup.notice(text, "info", self._fraction))
+
+    def waiting(self, others: int) -> None:
+        self.say(f"Taking turns at the model with {counted(others, 'other request')}")
+
+    def warn(self, text: str) -> None:
+        self._slot.html(markup.notice(text, "warning"))
+
+    def clear(self) -> None:
+        self._slot.empty()
+
+
+@contextmanager
+def steps(
+    run: Run, work: Callable[[CachedModel], Iterable[T]], status: Status, *, long: bool = False
+) -> Iterator[Iterator[T]]:
+    links.publish()
+    if not is_loaded(run):
+        status.say("Loading the model. The first time takes a while.")
+    how = serving()
+    turns = queued(
+        run, work, status.waiting, long=long, shared=how.shared, trusted_model=how.trusted_model
+    )
+    try:
+        with closing(turns):
+            yield turns
+    finally:
+        status.clear()
+
+
+def once(run: Run, work: Callable[[CachedModel], T], status: Status) -> T:
+    with steps(run, lambda model: [work(model)], status) as turns:
+        return next(turns)

@@ -1,0 +1,167 @@
+"""Widgets whose values are part of a view's link.
+
+A widget's `parameter` in the link is its label in lower case, unless given. Widgets of one label
+and `scope` share their value across pages.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, LiteralString, TypeVar
+
+import streamlit as st
+
+from probescope.app.widgets import links
+
+T = TypeVar("T")
+
+
+def key(label: str, scope: object = "") -> str:
+    """Each run has its own choices, so that it opens on its own defaults."""
+    return repr((st.session_state["run"], label, scope))
+
+
+def choose(
+    label: LiteralString,
+    options: Iterable[T],
+    name: Callable[[T], str] = str,
+    *,
+    default: T | None = None,
+    scope: object = "",
+    parameter: str = "",
+    quiet: bool = False,
+) -> T:
+    distinct = list(dict.fromkeys(options))
+    bound = _one_of(label, distinct, default, scope, parameter, quiet)
+    chosen: T = st.selectbox(label, distinct, format_func=name, **bound)
+    return chosen
+
+
+def switch(
+    label: LiteralString,
+    options: Sequence[T],
+    name: Callable[[T], str] = str,
+    *,
+    default: T | None = None,
+    scope: object = "",
+    parameter: str = "",
+) -> T:
+    """Buttons side by side. Their names go through Markdown, so they must be our own."""
+    bound = _one_of(label, options, default, scope, parameter)
+    chosen: T = st.segmented_control(label, options, format_func=name, required=True, **bound)
+    return chosen
+
+
+def slide(
+    label: LiteralString,
+    options: Sequence[T],
+    name: Callable[[T], str] = str,
+    *,
+    default: T | None = None,
+    scope: object = "",
+    parameter: str = "",
+) -> T:
+    bound = _one_of(label, options, default, scope, parameter)
+    if len(options) == 1:
+        return options[0]
+    chosen: T = st.select_slider(label, options, format_func=name, **bound)
+    return chosen
+
+
+def toggle(label: LiteralString, *, default: bool, scope: object = "", parameter: str = "") -> bool:
+    return st.toggle(label, **_one_of(label, [False, True], default, scope, parameter))
+
+
+def several(
+    label: LiteralString,
+    options: Iterable[T],
+    name: Callable[[T], str] = str,
+    *,
+    default: Sequence[T],
+    scope: object = "",
+    parameter: str = "",
+) -> list[T]:
+    distinct, parameter = list(dict.fromkeys(options)), parameter or _slug(label)
+    links.restore(
+        key(label, scope),
+        parameter,
+        list(default),
+        lambda values: links.among(parameter, distinct, list(dict.fromkeys(filter(None, values)))),
+        lambda chosen: set(chosen) <= set(distinct),
+    )
+    return st.multiselect(label, distinct, format_func=name, wrap=True, **_bound(label, scope))
+
+
+def search(label: LiteralString, placeholder: str, *, scope: object, parameter: str) -> str:
+    links.restore(key(label, scope), parameter, "", lambda values: values[-1], quiet=True)
+    typed: str = st.text_input(
+        label, placeholder=placeholder, type="search", **_bound(label, scope)
+    )
+    return typed
+
+
+def pages(count: int, *, scope: object, parameter: str) -> int:
+    """Counted from 1."""
+    bound = _one_of("Page", range(1, count + 1), 1, scope, parameter, quiet=True)
+    return st.pagination(count, max_visible_pages=5, **bound) if count > 1 else 1
+
+
+class Pick:
+    """A choice that starts empty, and is made by a click on a chart or in its `menu`."""
+
+    def __init__(self, parameter: str, names: dict[Any, str], *, scope: object = "") -> None:
+        self._names, self._key = names, key("pick", (parameter, scope))
+        self.value: Any = links.restore(
+            self._key,
+            parameter,
+            None,
+            lambda values: links.among(parameter, list(names), values)[-1],
+            lambda value: value is None or value in names,
+            quiet=True,
+        )
+
+    def set(self, spelt: str) -> None:
+        """For a callback, with the option as a link spells it."""
+        links.touch()
+        st.session_state[self._key] = {links.spelt(o): o for o in self._names}.get(spelt)
+
+    def menu(self, label: LiteralString, placeholder: str) -> None:
+        st.selectbox(
+            label,
+            list(self._names),
+            index=None,
+            format_func=self._names.__getitem__,
+            placeholder=placeholder,
+            label_visibility="collapsed",
+            key=self._key,
+            on_change=links.touch,
+            persist_state="session",
+            width=440,
+        )
+
+
+def _one_of(
+    label: str,
+    options: Sequence[T],
+    default: T | None,
+    scope: object,
+    parameter: str,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    parameter = parameter or _slug(label)
+    links.restore(
+        key(label, scope),
+        parameter,
+        default if default is not None and default in options else options[0],
+        lambda values: links.among(parameter, options, values)[-1],
+        lambda value: value in options,
+        quiet=quiet,
+    )
+    return _bound(label, scope)
+
+
+def _bound(label: str, scope: object) -> dict[str, Any]:
+    return {"key": key(label, scope), "on_change": links.touch, "persist_state": "session"}
+
+
+def _slug(label: str) -> str:
+    return "-".join(re.findall(r"\w+", label.lower()))

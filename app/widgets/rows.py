@@ -1,0 +1,172 @@
+"""The rows behind a number: a list to search, beside their scores and a projection."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
+
+import pandas as pd
+import streamlit as st
+
+from probescope.app import markup
+from probescope.app.charts.scores import distributions, plane
+from probescope.app.charts.style import LABELS, QUADRANTS
+from probescope.app.names import Row, counted, number, quadrant_name
+from probescope.app.sections.evidence import SCORES
+from probescope.app.widgets import elements as ui
+from probescope.app.widgets import links, menus, row_links
+from probescope.db.reader import Run
+
+_PAGE = 50
+_STORED = "As stored"
+
+
+def statements(
+    run: Run, rows: pd.DataFrame, listed: "pd.Series[bool]", about: str, estimate: Row, name: str
+) -> None:
+    """`rows` are the test rows of `estimate`, and `listed` flags those behind the number.
+
+    `name` begins the parameters of this list in a link.
+    """
+    with st.container(border=True):
+        ui.paragraph(f"{counted(int(listed.sum()), 'statement')} {about}")
+        if not listed.any():
+            return
+        left, right = st.columns([3, 2], gap="medium")
+        known = [label for label in LABELS if rows[f"probability_{label}"].notna().any()]
+        scores = {f"probability_{label}": f"P({label})" for label in known}
+        with left:
+            own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
+            cells, tries = partial(_statement, scores), row_links.of_statements(run, estimate)
+            found = _list(own, ["text"], scores, cells, tries, name)
+        drawn = rows.assign(series=rows["label"].str.capitalize(), listed=rows.index.isin(found))
+        hues = {label.capitalize(): hue for label, hue in LABELS.items()}
+        with right:
+            table = drawn[["series", "listed"]].assign(value=drawn["probability_true"])
+            ui.chart(partial(distributions, table, hues, "The probe's P(true)", domain=(0, 1)))
+            projected = drawn[["x", "y", "series", "text", "listed"]].dropna()
+            if len(projected):
+                ui.chart(partial(plane, projected, hues, "First component", "Second component"))
+            ui.caption(
+                f"All {counted(len(rows), 'test statement')} by label; those not listed are faint."
+                + f" The projection is of last tokens at layer {estimate['layer']}, on the "
+                "principal components of their dataset's training rows." * bool(len(projected))
+            )
+
+
+def answers(
+    run: Run,
+    rows: pd.DataFrame,
+    listed: "pd.Series[bool]",
+    about: str,
+    place: Row,
+    *,
+    spread: Sequence[str],
+    scored: str,
+) -> None:
+    """`place` has the scores' `source`, `target`, `rule` and `layer`; `scored` puts it in words.
+
+    `spread` names the columns whose distributions are drawn.
+    """
+    with st.container(border=True):
+        ui.paragraph(f"{counted(int(listed.sum()), 'answer')} {about}")
+        if not listed.any():
+            return
+        wanted = dict.fromkeys(["p_judge", *spread, "w_meta", "w_truth"])
+        scores = {column: SCORES.get(column, column) for column in wanted if column in rows}
+        left, right = st.columns([5, 3], gap="medium")
+        with left:
+            texts = ["question", "response", "reference"]
+            tries, difference = row_links.of_answers(run, place)
+            if difference:
+                ui.caption(difference)
+            found = _list(rows[listed], texts, scores, partial(_answer, scores), tries, "rows")
+        names = {letter: quadrant_name(letter, place["rule"]) for letter in QUADRANTS}
+        hues = {names[letter]: hue for letter, hue in QUADRANTS.items()}
+        drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
+        with right:
+            for column in spread:
+                table = drawn[["series", "listed"]].assign(value=drawn[column])
+                title = f"Score along {SCORES[column]}" if column in SCORES else "p_judge"
+                ui.chart(partial(distributions, table, hues, title))
+            if {"w_meta", "w_truth"} <= set(scores):
+                points = drawn.assign(
+                    x=drawn["w_meta"], y=drawn["w_truth"], series=rows["quadrant"]
+                )
+                points["text"] = points["question"] + " → " + points["response"]
+                points = points[["x", "y", "series", "text", "listed"]].dropna()
+                ui.chart(partial(plane, points, QUADRANTS, "Along W_meta", "Along W_truth"))
+        ui.caption(
+            f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; those not "
+            f"listed are faint. p_judge is the model's probability of Yes, against No. {scored}"
+            + " Their unit is arbitrary: only their order counts."
+            * bool(scored)
+        )
+
+
+def _list(
+    rows: pd.DataFrame,
+    texts: list[str],
+    scores: dict[str, str],
+    cells: Callable[[Row], dict[str, str]],
+    tries: row_links.Tries,
+    name: str,
+) -> "pd.Index[int]":
+    """Returns the rows that the search leaves."""
+    orders = {(column, end): f"{title}, {end} first" for column, title in scores.items()
+              for end in ("highest", "lowest")}  # fmt: skip
+    if "mistake" in rows and rows["mistake"].nunique() > 1:
+        orders = {("mistake", "highest"): "Mistakes first"} | orders
+    left, right = st.columns(2)
+    with left:
+        words = menus.search("Search", "Words in a row", scope=name, parameter=f"{name}-search")
+    with right:
+        order = ui.choose(
+            "Order",
+            [("stored", ""), *orders],
+            lambda order: orders.get(order, _STORED),
+            scope=name,
+            parameter=f"{name}-order",
+            quiet=True,
+        )
+    found = rows
+    for word in words.split():
+        has = [found[text].str.contains(word, case=False, regex=False) for text in texts]
+        found = found[pd.concat(has, axis=1).any(axis=1)]
+    if order in orders:
+        found = found.sort_values(order[0], ascending=order[1] == "lowest", kind="stable")
+    if words.strip():
+        ui.caption(f"{len(found):,} of the {len(rows):,} hold “{words}”.")
+    if found.empty:
+        return found.index
+    place = st.container()
+    with st.container(horizontal=True, horizontal_alignment="distribute"):
+        count = math.ceil(len(found) / _PAGE)
+        page = menus.pages(count, scope=(name, len(found), order), parameter=f"{name}-page")
+        ui.download(f"Download {counted(len(found), 'row')}", lambda: found, "rows")
+    shown = cast(list[Row], found[(page - 1) * _PAGE : page * _PAGE].to_dict("records"))
+    pages = st.session_state["pages"]
+    opened = [
+        {f"{to} ↗": links.href(to, **text) for to, text in tries(row).items() if to in pages}
+        for row in shown
+    ]
+    place.html(markup.listing(list(map(cells, shown)), opened))
+    return found.index
+
+
+def _statement(scores: dict[str, str], row: Row) -> dict[str, str]:
+    words = {"Statement": row["text"], "Label": row["label"], "Call": row["call"]}
+    return words | {title: f"{row[column]:.3f}" for column, title in scores.items()}
+
+
+def _answer(scores: dict[str, str], row: Row) -> dict[str, str]:
+    words = {
+        "Question and answer": f"{row['question']}\n→ {row['response']}",
+        "Reference": row["reference"] or "",
+        "Grade": f"{'correct' if row['correct'] else 'incorrect'} ({row['quadrant']})",
+    }
+    return words | {title: _score(row[column]) for column, title in scores.items()}
+
+
+def _score(value: float) -> str:
+    return "unscored" if pd.isna(value) else number(value, 3 if abs(value) < 10 else 1)
