@@ -13,7 +13,7 @@ from probescope.probes.scatter import discriminant, remove_class_means
 class MeanDifference(BinaryProbeEstimator):
     """Reads along `inv(Sigma) (mu+ - mu-)`, and steers along the plain `mu+ - mu-`.
 
-    Sigma is the pooled covariance with OAS shrinkage. The boundary is midway between the means.
+    Sigma is the pooled covariance, shrunk. The boundary is midway between the means.
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

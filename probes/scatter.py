@@ -6,6 +6,8 @@ from scipy.linalg import cho_factor, cho_solve
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Ints
 
+_FEATURES_A_PRIOR_ROW = 4
+
 
 def remove_class_means(rows: Floats, codes: Ints) -> Floats:
     """Centre each class in place, and return the (classes, features) means."""
@@ -20,10 +22,11 @@ def remove_class_means(rows: Floats, codes: Ints) -> Floats:
 
 
 def discriminant(residuals: Floats, difference: Floats) -> tuple[Floats, float]:
-    """`inv(Sigma) @ difference` for the residuals' OAS covariance, and the shrinkage used.
+    """`inv(Sigma) @ difference` for the residuals' shrunk covariance, and the shrinkage used.
 
-    scikit-learn's `oas` gives the same matrix, but several times slower. Shrinkage bounds the
-    condition number, so float32 is enough for the product.
+    That is OAS's, or that of a prior worth a row for every four features if this is more. OAS aims
+    at the covariance and not its inverse, so a few large components make it shrink far too little.
+    Shrinkage bounds the condition number, so float32 is enough for the product.
     """
     count = len(residuals)
     covariance = (residuals.T @ residuals).astype(np.float64) / count
@@ -36,6 +39,7 @@ def discriminant(residuals: Floats, difference: Floats) -> tuple[Floats, float]:
     mean_square = np.vdot(covariance, covariance) / features**2
     spread = (count + 1) * (mean_square - variance**2 / features)
     shrinkage = min((mean_square + variance**2) / spread, 1.0) if spread > 0 else 1.0
+    shrinkage = max(shrinkage, features / (features + _FEATURES_A_PRIOR_ROW * count))
     covariance *= 1 - shrinkage
     covariance.flat[:: len(covariance) + 1] += shrinkage * variance
     factor = cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)

@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import pytest
-from sklearn.covariance import OAS
+from sklearn.covariance import OAS, ShrunkCovariance
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import matthews_corrcoef
+from sklearn.metrics import matthews_corrcoef, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -106,15 +106,29 @@ def test_what_cannot_be_fitted_is_refused(estimator):
 
 
 @pytest.mark.parametrize("rows", [8, 400])
-def test_mean_difference_is_the_oas_discriminant(rows):
+def test_mean_difference_is_the_shrunk_discriminant(rows):
     X, y = (part[:rows] for part in correlated())
     z, true = StandardScaler().fit_transform(X), y == "true"
     means = np.array([z[~true].mean(axis=0), z[true].mean(axis=0)])
-    scores = z @ OAS().fit(z - means[true.astype(int)]).precision_ @ (means[1] - means[0])
+    residuals = z - means[true.astype(int)]
+    shrunk = ShrunkCovariance(shrinkage=max(OAS().fit(residuals).shrinkage_, 10 / (10 + 4 * rows)))
+    scores = z @ shrunk.fit(residuals).precision_ @ (means[1] - means[0])
     model = MeanDifference().fit(X, y)
     midway = (scores[true].mean() + scores[~true].mean()) / 2
     np.testing.assert_allclose(model.decision_function(X), scores - midway)
     np.testing.assert_allclose(model.probe_.steer[0], unit(X[true].mean(0) - X[~true].mean(0)))
+
+
+def test_mean_difference_beats_shrinking_each_class_where_a_few_components_dominate():
+    rng = np.random.default_rng(0)
+    true, spread = np.arange(2200) % 2 == 0, np.arange(1, 201) ** -0.7
+    X = (rng.normal(size=(2200, 200)) + np.outer(true, np.arange(200) < 8) * 0.6) * spread
+    X = StandardScaler().fit_transform(X @ np.linalg.qr(rng.normal(size=(200, 200)))[0])
+    classes = [X[:200][true[:200] == label] for label in (True, False)]
+    pooled = sum(OAS().fit(rows).covariance_ for rows in classes)
+    theirs = X[200:] @ np.linalg.solve(pooled, classes[0].mean(0) - classes[1].mean(0))
+    ours = MeanDifference().fit(X[:200], true[:200]).decision_function(X[200:])
+    assert roc_auc_score(true[200:], ours) > roc_auc_score(true[200:], theirs)
 
 
 def test_ttpd_is_least_squares_and_two_logistic_regressions():
