@@ -10,7 +10,7 @@ from probescope.probes.arrays import Floats, Labels
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its percentile interval, from `replicates` valid resamples."""
+    """A value with its interval, and how many valid resamples lie behind that."""
 
     value: float
     low: float
@@ -29,7 +29,10 @@ def group_weights(groups: Labels, replicates: int, rng: np.random.Generator) -> 
 
 
 def summarise(statistics: Floats, level: float = 0.95) -> Estimate:
-    """Read a statistic computed under each row of `group_weights`; NaN marks an undefined one."""
+    """A statistic and the percentiles of its draws, which follow it; NaN marks an undefined one.
+
+    This is right for a band of null draws. For a 95% interval, see `intervals`.
+    """
     value, replicates = statistics[0], statistics[1:]
     valid = replicates[np.isfinite(replicates)]
     if not np.isfinite(value) or not len(valid):

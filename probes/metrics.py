@@ -16,6 +16,17 @@ def confusions(labels: Ints, predicted: Ints, classes: int, weights: Floats) -> 
     return counts
 
 
+def unseen_rows(possible: Bools, replicates: int, rng: np.random.Generator) -> Floats:
+    """Counts to add to resampled `confusions`, so that a cell with no row is not always empty.
+
+    They are two rows on average, over the `possible` cells: for two classes, Jeffreys' prior. The
+    first weighting, which is the estimate, gets none.
+    """
+    counts = np.zeros((1 + replicates, *possible.shape))
+    counts[1:, possible] = rng.gamma(2 / possible.sum(), size=(replicates, possible.sum()))
+    return counts
+
+
 def mcc(confusions: Floats) -> Floats:
     """The Matthews correlation of the rows that did not abstain.
 

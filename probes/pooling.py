@@ -17,6 +17,10 @@ class PooledEffect:
 
 
 def dersimonian_laird(effects: Floats, variances: Floats) -> PooledEffect:
+    """The interval is Knapp and Hartung's, unless the plain normal one is wider.
+
+    The plain one takes tau^2 as known, which a few configurations are far from showing.
+    """
     tau2 = None
     if len(effects) > 1:
         weights = 1 / variances
@@ -26,7 +30,20 @@ def dersimonian_laird(effects: Floats, variances: Floats) -> PooledEffect:
     weights = 1 / (variances + (tau2 or 0.0))
     value = float(np.average(effects, weights=weights))
     margin = float(stats.norm.ppf(0.975) / np.sqrt(weights.sum()))
+    if spare := len(effects) - 1:
+        variance = np.average((effects - value) ** 2, weights=weights) / spare
+        margin = max(margin, float(stats.t.ppf(0.975, spare) * np.sqrt(variance)))
     return PooledEffect(value, value - margin, value + margin, tau2)
+
+
+def standardised_margin(effect: Floats, error: Floats, statements: Floats) -> Floats:
+    """Half the 95% interval of an effect that is in units of a residual standard deviation.
+
+    That unit is an estimate too, which adds Hedges' term to the `error` of the effect alone.
+    """
+    variance = error**2 + effect**2 / (2 * statements)
+    margin: Floats = stats.t.ppf(0.975, statements - 1) * np.sqrt(variance)
+    return margin
 
 
 def benjamini_hochberg(p_values: Floats) -> Bools:

@@ -74,7 +74,7 @@ def dose_response(
 
     outcomes = yield from steered(np.outer(doses, sigma * steer), "Steering along the direction")
     curve = [
-        effect_of(run, dataset, (along, each), sigma, targets, cells, divergence)
+        effect_of(dataset, (along, each), sigma, targets, cells, divergence)
         for each, cells, divergence in zip(doses, *outcomes, strict=True)
     ]
     for at in sorted(range(len(doses)), key=lambda at: at != _ASKED):

@@ -17,8 +17,9 @@ from probescope.pipelines.self_judgement.conversations import conversation
 from probescope.pipelines.self_judgement.quadrants import RULES
 from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample, main_samples
 from probescope.probes.arrays import Bools, Floats
-from probescope.probes.bootstrap import group_weights, summarise
+from probescope.probes.bootstrap import group_weights
 from probescope.probes.contrasts import mean_contrasts
+from probescope.probes.intervals import t_interval
 from probescope.probes.nulls import null_directions, rank_p_value, unit
 from probescope.probes.quadrants import LEFT_OUT
 from probescope.probes.window import distance_from_middle
@@ -90,7 +91,7 @@ def _effects(
     shifts = judgement_shifts(context.model, domain.name, cases, layer, vectors)
     weights = group_weights(questions, context.study.replicates, sample.rng("steering bootstrap"))
     for (name, dose), changes in zip(arms, np.split(shifts, len(arms)), strict=True):
-        effect = summarise(weights @ changes[0] / weights.sum(axis=1))
+        effect = t_interval(weights @ changes[0] / weights.sum(axis=1), len(set(questions)))
         null_effects = changes[1:].mean(axis=1)
         yield {
             "direction": name,
@@ -113,6 +114,8 @@ def _hold_out(context: Context, sample: Sample) -> tuple[Bools, Sample]:
     answers = sample.answers
     questions = sample.rng("steered").permutation(np.unique(answers.question_id[sample.rows]))
     chosen = questions[: min(context.study.steering.judgements, len(questions) // 2)]
+    if len(chosen) < 2:
+        raise NotEstimableError("One question gives no interval. Raise `judgements` to 2 or more.")
     steered = np.isin(answers.question_id, chosen) & (sample.letters != LEFT_OUT)
     letters = np.where(steered, LEFT_OUT, sample.letters)
     source = Sample(context, answers, letters, sample.rule, sample.threshold)

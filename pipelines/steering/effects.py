@@ -7,12 +7,11 @@ import numpy as np
 
 from probescope.db.reader import Run
 from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.randomness import seeded
 from probescope.pipelines.steering.cases import Target
-from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
-from probescope.probes.bootstrap import Estimate, group_weights, summarise
+from probescope.probes.bootstrap import Estimate
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
+from probescope.probes.intervals import gamma_interval
 from probescope.probes.nulls import SPECIFIC_P, rank_p_value
 
 
@@ -73,7 +72,7 @@ def measure(
     vectors = [dose * sigma * steer for (_, dose), (sigma, steer) in zip(arms, scaled, strict=True)]
     outcomes = steered_cells(model, targets, layer, np.array(vectors), f"Steering layer {layer}")
     return [
-        effect_of(run, dataset, arm, sigma, targets, cells, divergence)
+        effect_of(dataset, arm, sigma, targets, cells, divergence)
         for arm, (sigma, _), cells, divergence in zip(arms, scaled, *outcomes, strict=True)
     ]
 
@@ -101,7 +100,6 @@ def null_vectors(run: Run, along: Direction) -> Floats:
 
 
 def effect_of(
-    run: Run,
     dataset: str,
     arm: tuple[Direction, float],
     sigma: float,
@@ -110,9 +108,6 @@ def effect_of(
     divergence: Floats,
 ) -> SteeringEffect:
     """From one vector's part of what `steered_cells` gives."""
-    study = stored_study(run)
-    rng = seeded(study.seed, "locality", dataset)
-    weights = group_weights(np.arange(len(targets)), study.replicates, rng)
     statements = tuple(
         SteeredStatement(
             target.statement_id,
@@ -123,7 +118,7 @@ def effect_of(
         )
         for target, row, kl in zip(targets, cells.tolist(), divergence.tolist(), strict=True)
     )
-    locality = summarise(weights @ divergence / len(targets))
+    locality = gamma_interval(divergence)
     did = difference_in_differences(cells)
     return SteeringEffect(dataset, *arm, sigma, did, locality, statements)
 

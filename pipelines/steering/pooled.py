@@ -1,7 +1,7 @@
 """Steering effects pooled over every model and dataset in a set of runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,13 @@ import pandas as pd
 from probescope.db.reader import Run
 from probescope.pipelines.study import stored_study
 from probescope.probes.nulls import SPECIFIC_P
-from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersimonian_laird
+from probescope.probes.pooling import (
+    PooledEffect,
+    benjamini_hochberg,
+    clopper_pearson,
+    dersimonian_laird,
+    standardised_margin,
+)
 
 _CONFIGURATION = ["model_revision", "format", "dataset", "direction", "dose"]
 
@@ -53,8 +59,7 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
     # directions of its several domains and rules.
     table = pd.DataFrame(rows).sort_values(["n", "rule", "source"], ascending=[False, True, True])
     table = table.drop_duplicates(_CONFIGURATION).sort_index()
-    for column, raw in (("", "beta3"), ("_low", "low"), ("_high", "high")):
-        table[f"signed_nie{column}"] = table[raw] / table["residual_sd"]
+    table = with_signed_nie(table)
     families = table.groupby(["direction", "dose"])
     table["significant"] = families["p_value"].transform(lambda p: benjamini_hochberg(p.to_numpy()))
     table["specific"] = table["null_p_value"] <= SPECIFIC_P
@@ -65,11 +70,30 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
     return Pooled(table.reset_index(drop=True), summary, len(rows) - len(table))
 
 
+def with_signed_nie(table: pd.DataFrame) -> pd.DataFrame:
+    effect, error = (
+        table[["beta3", "standard_error"]].to_numpy().T / table["residual_sd"].to_numpy()
+    )
+    margin = standardised_margin(effect, error, table["n"].to_numpy())
+    return table.assign(
+        signed_nie=effect, signed_nie_low=effect - margin, signed_nie_high=effect + margin
+    )
+
+
+def pooled_nie(family: pd.DataFrame, name: str) -> PooledEffect:
+    """Of `nie` or `signed_nie`. One configuration alone keeps its own interval."""
+    variances = ((family["standard_error"] / family["residual_sd"]) ** 2).to_numpy()
+    pooled = dersimonian_laird(family[name].to_numpy(), variances)
+    if len(family) == 1:
+        margin = (family["signed_nie_high"] - family["signed_nie"]).item()
+        pooled = replace(pooled, low=pooled.value - margin, high=pooled.value + margin)
+    return replace(pooled, low=max(pooled.low, 0.0)) if name == "nie" else pooled
+
+
 def _summarise(family: pd.DataFrame) -> dict[str, Any]:
     summary: dict[str, Any] = {"n": len(family)}
-    variances = ((family["standard_error"] / family["residual_sd"]) ** 2).to_numpy()
     for name in ("nie", "signed_nie"):
-        pooled = dersimonian_laird(family[name].to_numpy(), variances)
+        pooled = pooled_nie(family, name)
         summary |= {
             name: pooled.value,
             f"{name}_low": pooled.low,

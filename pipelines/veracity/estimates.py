@@ -1,7 +1,8 @@
 """The metrics of a probe's predictions, with intervals from resampling whole subjects."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from probescope.pipelines.veracity.rows import (
     FALSE,
     LABELS,
     NEITHER,
+    OUTCOMES,
     TRUE,
     Rows,
     label_codes,
@@ -19,8 +21,22 @@ from probescope.pipelines.veracity.rows import (
 from probescope.pipelines.veracity.scoring import Predictions
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
-from probescope.probes.bootstrap import group_weights, summarise
-from probescope.probes.metrics import MIN_ACCEPTED, confusions, coverage_and_size, mcc, share
+from probescope.probes.bootstrap import Estimate, group_weights
+from probescope.probes.conformal import prediction_sets
+from probescope.probes.intervals import (
+    auc_interval,
+    difference_interval,
+    percentile_interval,
+    share_interval,
+)
+from probescope.probes.metrics import (
+    MIN_ACCEPTED,
+    confusions,
+    coverage_and_size,
+    mcc,
+    share,
+    unseen_rows,
+)
 
 METRICS = (
     "mcc",
@@ -44,6 +60,7 @@ class _Measured:
     rows: Bools  # those behind the estimate
     statistics: Floats | None = None  # under each weighting
     reason: str = "No test row is of this kind."  # should it be undefined
+    interval: Callable[[Bools], Estimate] | None = None  # from the rows in use; None for a share
 
 
 class Scoreboard:
@@ -56,6 +73,8 @@ class Scoreboard:
         self._subjects = np.unique(rows.subjects, return_inverse=True)[1]
         rng = context.rng("test bootstrap")
         self._weights = group_weights(self._subjects, context.study.replicates, rng)
+        self._rng = context.rng
+        self._unseen: dict[bytes, Floats] = {}
 
     def estimates(self, predictions: Predictions, *, by_polarity: bool) -> Iterator[dict[str, Any]]:
         """Rows of `probe_estimates`, less the columns that name the probe."""
@@ -71,7 +90,8 @@ class Scoreboard:
                 yield {"polarity": polarity, "metric": metric} | self._estimate(measured, subset)
 
     def _estimate(self, measured: _Measured, subset: Bools) -> dict[str, Any]:
-        subjects = self._subjects[measured.rows & subset]
+        used = measured.rows & subset
+        subjects = self._subjects[used]
         row = {"n": len(subjects), "status": "not_estimable"}
         if measured.statistics is None or not np.isfinite(measured.statistics[0]):
             return row | {"reason": measured.reason}
@@ -81,7 +101,41 @@ class Scoreboard:
             # The resamples that are left all hold the same few rows, and so agree too well.
             reason = "It rests on a few rows: nearly all have one label, or get one prediction."
             return row | {"reason": reason}
-        return row | asdict(summarise(measured.statistics)) | {"status": "ok"}
+        interval = measured.interval or partial(self._share, measured.statistics)
+        return row | asdict(interval(used)) | {"status": "ok"}
+
+    def _groups(self, rows: Bools) -> int:
+        return len(np.unique(self._subjects[rows]))
+
+    def _share(self, statistics: Floats, used: Bools) -> Estimate:
+        return share_interval(statistics, int(used.sum()), self._groups(used))
+
+    def _auc(
+        self, scores: Floats, positive: Bools, rows: Bools, weights: Floats, reason: str
+    ) -> _Measured:
+        if not rows.any():
+            return _Measured(rows, reason=reason)
+        aucs = weighted_auc(scores[rows], positive[rows], weights[:, rows])
+        return _Measured(
+            rows,
+            aucs,
+            reason,
+            lambda used: auc_interval(aucs, positive[used], self._subjects[used]),
+        )
+
+    def _mcc(
+        self, predicted: Ints, classes: tuple[str, ...], rows: Bools, weights: Floats, reason: str
+    ) -> tuple[_Measured, Floats]:
+        """And the MCCs behind its interval, of resamples with unseen rows."""
+        counts = confusions(self._labels, predicted, len(LABELS), weights)
+        possible = np.outer(counts[0].any(axis=1), np.isin(OUTCOMES, classes))
+        if (key := possible.tobytes()) not in self._unseen:
+            self._unseen[key] = unseen_rows(possible, len(weights) - 1, self._rng("unseen rows"))
+        smoothed = mcc(counts + self._unseen[key])
+        return _Measured(rows, mcc(counts), reason, self._percentiles(smoothed)), smoothed
+
+    def _percentiles(self, statistics: Floats) -> Callable[[Bools], Estimate]:
+        return lambda used: percentile_interval(statistics, self._groups(used))
 
     def _measure(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
         yield from self._agreement(given, weights)
@@ -90,28 +144,33 @@ class Scoreboard:
         yield from self._selectivity(given, weights)
 
     def _agreement(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
-        def correlation(predicted: Ints) -> Floats:
-            return mcc(confusions(self._labels, predicted, len(LABELS), weights))
-
         every, accepted = np.ones(len(self.rows), bool), given.outcomes != ABSTAIN
-        on_accepted, acceptance = correlation(given.outcomes), share(accepted, every, weights)
-        counted = weights[0] > 0
+        counted, acceptance = weights[0] > 0, share(accepted, every, weights)
         of_all = self._why_no_mcc("test", counted)
         of_accepted = self._why_no_mcc("accepted", counted & accepted)
+        on_accepted, smoothed = self._mcc(
+            given.outcomes, given.classes, accepted, weights, of_accepted
+        )
         if 0 < weights[0] @ accepted < MIN_ACCEPTED:
-            on_accepted = np.full(len(weights), np.nan)
-            of_accepted = f"Under {MIN_ACCEPTED} rows are accepted. Add statements, or raise alpha."
-        yield "mcc", _Measured(every, correlation(given.log_probs.argmax(axis=1)), of_all)
-        yield "mcc_accepted", _Measured(accepted, on_accepted, of_accepted)
+            reason = f"Under {MIN_ACCEPTED} rows are accepted. Add statements, or raise alpha."
+            on_accepted = _Measured(accepted, reason=reason)
+        likeliest = given.log_probs.argmax(axis=1)
+        yield "mcc", self._mcc(likeliest, given.classes, every, weights, of_all)[0]
+        yield "mcc_accepted", on_accepted
         yield "acceptance", _Measured(every, acceptance)
-        yield "weighted_mcc", _Measured(every, on_accepted * acceptance, of_accepted)
+        weighted = replace(
+            on_accepted, rows=every, interval=self._percentiles(smoothed * acceptance)
+        )
+        if weighted.statistics is not None:
+            weighted = replace(weighted, statistics=weighted.statistics * acceptance)
+        yield "weighted_mcc", weighted
         if "neither" in given.classes:
             as_neither = _Measured(every, reason="The probe has a neither class of its own.")
         elif NEITHER not in self._labels:
             as_neither = _Measured(every, reason=_NO_NEITHER)
         else:
             predicted = np.where(accepted, given.outcomes, NEITHER)
-            as_neither = _Measured(every, correlation(predicted), of_all)
+            as_neither = self._mcc(predicted, LABELS, every, weights, of_all)[0]
         yield "mcc_abstain_as_neither", as_neither
 
     def _why_no_mcc(self, kind: str, rows: Bools) -> str:
@@ -131,23 +190,33 @@ class Scoreboard:
         else:
             coverage, size = coverage_and_size(self._labels, given.p_values, self._alpha, weights)
             yield "coverage", _Measured(known, coverage)
-            yield "set_size", _Measured(known, size)
+            sizes = prediction_sets(given.p_values, self._alpha).sum(axis=1)
+            interval = partial(self._set_size, sizes, len(given.classes) - 1, weights)
+            yield "set_size", _Measured(known, size, interval=interval)
+
+    def _set_size(self, sizes: Ints, spare: int, weights: Floats, used: Bools) -> Estimate:
+        """One label, plus the share of the `spare` places that are filled, less the empty sets."""
+        filled = share(np.maximum(sizes - 1, 0) * used, spare * used, weights)
+        empty = share((sizes == 0) & used, used, weights)
+        more = self._share(filled, used)
+        with_more = Estimate(*(1 + spare * x for x in (more.value, more.low, more.high)), 0)
+        return difference_interval(with_more, self._share(empty, used), np.array([filled, empty]))
 
     def _ranking(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
         true, false, neither = given.log_probs.T
         decided, every = self._labels != NEITHER, np.ones(len(self.rows), bool)
-        auc = None
-        if decided.any():
-            positive = self._labels[decided] == TRUE
-            auc = weighted_auc((true - false)[decided], positive, weights[:, decided])
-        yield "auc_true_false", _Measured(decided, auc, "It needs both true and false test rows.")
+        reason = "It needs both true and false test rows."
+        with np.errstate(invalid="ignore"):  # a row that is surely neither has no odds
+            log_odds = true - false
+        yield "auc_true_false", self._auc(log_odds, self._labels == TRUE, decided, weights, reason)
         if decided.all():
             yield "auc_neither", _Measured(every, reason=_NO_NEITHER)
         elif "neither" not in given.classes:
             yield "auc_neither", _Measured(every, reason="The probe has no neither class.")
         else:
-            auc = weighted_auc(neither - np.logaddexp(true, false), ~decided, weights)
-            yield "auc_neither", _Measured(every, auc, "It needs neither and other test rows.")
+            log_odds = neither - np.logaddexp(true, false)
+            reason = "It needs neither and other test rows."
+            yield "auc_neither", self._auc(log_odds, ~decided, every, weights, reason)
 
     def _selectivity(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
         neither = self._labels == NEITHER

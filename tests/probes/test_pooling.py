@@ -9,11 +9,17 @@ from probescope.probes.pooling import benjamini_hochberg, clopper_pearson, dersi
 def test_pooling_equals_statsmodels():
     rng = np.random.default_rng(0)
     effects, variances = rng.normal(0.3, 0.3, 48), rng.uniform(0.002, 0.02, 48)
-    expected = combine_effects(effects, variances, method_re="dl")
+    expected = combine_effects(effects, variances, method_re="dl", use_t=True)
     pooled = dersimonian_laird(effects, variances)
     assert pooled.value == pytest.approx(expected.mean_effect_re)
     assert pooled.tau2 == pytest.approx(expected.tau2)
-    assert (pooled.low, pooled.high) == pytest.approx(tuple(expected.conf_int()[1]))
+    assert (pooled.low, pooled.high) == pytest.approx(tuple(expected.conf_int()[3]))
+
+
+def test_three_configurations_that_differ_are_covered():
+    effects = np.random.default_rng(0).normal(0.3, 0.3, (500, 3))
+    pooled = [dersimonian_laird(each, np.full(3, 0.01)) for each in effects]
+    assert 0.93 <= np.mean([each.low <= 0.3 <= each.high for each in pooled]) <= 0.98
 
 
 def test_effects_that_agree_have_no_heterogeneity_and_one_alone_has_none_to_show():
