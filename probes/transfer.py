@@ -11,6 +11,7 @@ from probescope.probes.auc import weighted_auc
 from probescope.probes.quadrants import QUADRANTS
 
 FOLDS = 5
+DEALS = 20  # how often the questions are dealt into folds; a held-out estimate is their mean
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def question_folds(questions: Labels, quadrants: Labels, rng: np.random.Generato
 
 
 def training_weights(folds: Ints) -> Floats:
-    """(folds, rows): 1 on the rows that each fold's directions are fitted on."""
-    weights: Floats = (folds != np.arange(FOLDS)[:, None]).astype(np.float32)
+    """(..., rows) -> (..., folds, rows): 1 on each fold's training rows."""
+    weights: Floats = (folds[..., None, :] != np.arange(FOLDS)[:, None]).astype(np.float32)
     return weights
 
 
@@ -88,6 +89,23 @@ def held_out_scores(
     ]
     place = np.argsort(np.argsort(target_folds, kind="stable"))
     return np.concatenate(by_fold, axis=-1).take(place, axis=-1)
+
+
+def dealt_scores(
+    contrasts: Floats, source: Centred, source_folds: Ints, target: Centred, target_folds: Ints
+) -> Floats:
+    """`held_out_scores` under many deals at once: (directions, deals, target rows).
+
+    The folds are (deals, rows), and `contrasts` is (directions, deals, folds, source rows).
+    """
+    training = training_weights(source_folds).reshape(-1, source_folds.shape[1])
+    centres = training / training.sum(axis=1, keepdims=True) @ source.deviations
+    centres += (source.mean - target.mean).astype(np.float32)
+    directions = contrasts.reshape(-1, training.shape[1]) @ source.deviations
+    shifts = np.vecdot(directions.reshape(len(contrasts), *centres.shape), centres)
+    scores = directions @ target.deviations.T - shifts.reshape(-1, 1)
+    by_fold = scores.reshape(*contrasts.shape[:-1], -1)
+    return np.take_along_axis(by_fold, target_folds[None, :, None], axis=2)[:, :, 0]
 
 
 def component_aucs(scores: Floats, endorsed: Bools, weights: Floats) -> Floats:

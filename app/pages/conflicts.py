@@ -168,7 +168,9 @@ def _rows(run: Run, rows: list[Row], pick: ui.Pick, statistics: Sequence[str]) -
     (point,) = (row for row in rows if (row["statistic"], row["layer"]) == pick.value)
     source, target, layer = (point[key] for key in ("source", "target", "layer"))
     answers = evidence.of_point(run, point)
-    fitted = "the other questions" if source == target else source
+    fitted = source
+    if source == target:
+        fitted = "the other folds of one deal, so their AUC can differ from a mean over deals"
     listing.answers(
         run,
         answers,
@@ -181,9 +183,11 @@ def _rows(run: Run, rows: list[Row], pick: ui.Pick, statistics: Sequence[str]) -
 
 
 def _footing(rows: list[Row]) -> str:
+    refitted = any(row["refitted"] for row in rows if row["layer"] is not None)
     return (
         f"{counted(rows[0]['n'], 'conflict')} of {rows[0]['target']}, {rows[0]['rule']} rule. "
-        "Bands are 95% intervals, and the window is 40% to 80% of the model's depth."
+        f"Bands are 95% intervals that {'refit' if refitted else 'do not refit'} the "
+        "directions, and the window is 40% to 80% of the model's depth."
     )
 
 
@@ -209,7 +213,7 @@ def _every_pair(run: Run, windows: list[Row]) -> None:
         ui.caption(
             f"Means over the window's layers with 95% intervals, {windows[0]['rule']} rule. A star "
             "marks an interval that also resamples the rows behind the direction and refits it. "
-            "The others, like the curves' bands, take the direction as given."
+            "The others take the direction as given."
         )
     if refused := {(row["source"], row["target"]) for row in windows if row["status"] != "ok"}:
         with st.expander(

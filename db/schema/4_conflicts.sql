@@ -26,7 +26,7 @@ CREATE TABLE conflict_estimates (
 -- Descriptive: the layer with the highest mean delta_cb over the transfers.
 CREATE TABLE peak_layers (rule VARCHAR NOT NULL, layer INTEGER NOT NULL, delta_cb DOUBLE NOT NULL);
 
--- The main sample of target; out of fold when it is the source.
+-- The main sample of target; out of fold when it is the source, under the first deal into folds.
 CREATE TABLE answer_scores (
     source VARCHAR NOT NULL,
     target VARCHAR NOT NULL,

@@ -1,17 +1,20 @@
 """Controls that take a rival explanation out of the directions, the scores or the rows."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.self_judgement.estimates import Measure
-from probescope.pipelines.self_judgement.experiments import conflict_aucs, joint
+from probescope.pipelines.self_judgement.experiments import aucs, conflict_aucs, joint
 from probescope.pipelines.self_judgement.samples import COMPONENTS, MIN_ROWS
-from probescope.pipelines.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.self_judgement.transfers import Transfer
 from probescope.probes.arrays import Floats
 from probescope.probes.fixed_effects import source_contrasts, target_effects, within_questions
+from probescope.probes.intervals import fewest_groups, t_interval
 from probescope.probes.matching import length_matched
 from probescope.probes.regression import WeightedRegression
-from probescope.probes.transfer import component_aucs
 
 FIXED_EFFECT_STATISTICS = (
     "meta_sj_coefficient",
@@ -32,17 +35,26 @@ def source_fixed_effects(transfer: Transfer) -> Measure:
     def fit(weights: Floats) -> Floats:
         return source_contrasts(within_questions(source.quadrants, source.questions, weights))
 
-    scores = transfer.resampled_scores(fit, transfer.target.conflicts)
-    return conflict_aucs(transfer, scores, refitted=transfer.refits_folds)
+    return conflict_aucs(transfer, fit, transfer.target.conflicts)
 
 
 def target_fixed_effects(transfer: Transfer) -> Measure:
     transfer.require(COMPONENTS, target_cells="ABCD")
     target = transfer.target
-    regression, n = target.fixed_effects, int(target.with_siblings.sum())
-    scores = transfer.resampled_scores(transfer.means(), np.arange(len(target.rows)))
+    _ = target.fixed_effects  # refuses too few pairs
+    paired = target.with_siblings
+    groups = fewest_groups(target.quadrants[paired], target.questions[paired])
+
+    def effects(weights: Floats) -> Callable[[Floats], Floats]:
+        return partial(
+            target_effects, within_questions(target.quadrants, target.questions, weights)
+        )
+
     return Measure(
-        lambda layer: target_effects(regression, scores(layer)), n, transfer.refits_folds
+        transfer.resampled(transfer.means(), np.arange(len(target.rows)), effects),
+        lambda statistics: [t_interval(each, groups) for each in statistics],
+        int(paired.sum()),
+        transfer.held_out,
     )
 
 
@@ -60,13 +72,13 @@ def residualised(transfer: Transfer, *, letters: bool = False) -> Measure:
         raise NotEstimableError(
             f"Some answers in {target.domain} have no finite log-probability. Use float32."
         )
-    regression = WeightedRegression.on_covariates(covariates, target.conflict_weights)
-    scores = transfer.resampled_scores(transfer.means(), target.conflicts)
 
-    def residuals(layer: Layer) -> Floats:
-        return np.array([regression.residuals(score) for score in scores(layer)])
+    def of_residuals(weights: Floats) -> Callable[[Floats], Floats]:
+        regression = WeightedRegression.on_covariates(covariates, weights)
+        statistic = aucs(target.endorsed, weights)
+        return lambda scores: statistic(np.array([regression.residuals(s) for s in scores]))
 
-    return conflict_aucs(transfer, residuals, refitted=transfer.refits_folds)
+    return conflict_aucs(transfer, transfer.means(), target.conflicts, of_residuals)
 
 
 def matched_on_length(transfer: Transfer) -> Measure:
@@ -74,11 +86,4 @@ def matched_on_length(transfer: Transfer) -> Measure:
     target = transfer.target
     lengths = target.answers.rendered_length[target.rows[target.conflicts]]
     kept = length_matched(lengths, target.endorsed, MIN_ROWS, target.rng("matching"))
-    rows, endorsed = target.conflicts[kept], target.endorsed[kept]
-    weights = target.weights.take(rows, axis=1)
-    scores = transfer.resampled_scores(transfer.means(), rows)
-    return Measure(
-        lambda layer: component_aucs(scores(layer), endorsed, weights),
-        len(rows),
-        transfer.refits_folds,
-    )
+    return conflict_aucs(transfer, transfer.means(), target.conflicts[kept])

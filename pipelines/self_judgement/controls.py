@@ -11,7 +11,7 @@ from scipy.special import expit
 from probescope.pipelines.context import Context, Tables
 from probescope.pipelines.self_judgement import adjustments, null_controls
 from probescope.pipelines.self_judgement.estimates import Analysis, Measure, estimate
-from probescope.pipelines.self_judgement.experiments import frozen, over_window
+from probescope.pipelines.self_judgement.experiments import over_target, over_window
 from probescope.pipelines.self_judgement.quadrants import (
     RULES,
     Rule,
@@ -52,7 +52,7 @@ def _passes(context: Context, rule: Rule) -> Iterator[tuple[str, list[Analysis]]
     yield "Controls", list(_on_main_sample(transfers(samples, samples), controls))
     if "xy_labels" in controls:
         pairs = transfers(samples, [_relabelled(sample) for sample in samples])
-        yield "X/Y labels", [Analysis(pair, "xy_labels", frozen) for pair in pairs]
+        yield "X/Y labels", [Analysis(pair, "xy_labels", over_target) for pair in pairs]
     if "threshold_sweep" in controls:
         for threshold in _SWEEP[rule]:
             swept = [_swept(sample, threshold) for sample in samples]

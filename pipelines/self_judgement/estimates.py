@@ -13,7 +13,7 @@ from probescope.errors import NotEstimableError
 from probescope.pipelines.context import Context
 from probescope.pipelines.self_judgement.transfers import AtLayer, Layer, Transfer
 from probescope.probes.arrays import Floats
-from probescope.probes.bootstrap import summarise
+from probescope.probes.bootstrap import Estimate
 from probescope.probes.nulls import rank_p_value
 from probescope.probes.window import window_layers
 
@@ -27,6 +27,7 @@ _MAX_THREADS = 8  # each holds one analysis's resampled scores
 @dataclass(frozen=True)
 class Measure:
     at: AtLayer  # gives (statistics, 1 + replicates); the first column is the estimate
+    intervals: Callable[[Floats], list[Estimate]]  # of that, or of its mean over layers
     n: int
     refitted: bool = False
     null: bool = False  # the replicates are null draws
@@ -96,14 +97,16 @@ def _blas() -> Any:
 def _measured(
     analysis: Analysis, measure: Measure, values: Floats, layer: int | None, in_window: bool
 ) -> Iterator[Row]:
-    for key, drawn in zip(_keys(analysis), values, strict=True):
-        row = key | {"layer": layer, "in_window": in_window, "n": measure.n}
-        try:
-            row |= asdict(summarise(drawn)) | {"status": "ok"}
-        except NotEstimableError:
-            reason = "The activations are constant or not finite. Try other layers, or float32."
-            yield row | {"status": "not_estimable", "reason": reason}
-            continue
+    place = {"layer": layer, "in_window": in_window, "n": measure.n}
+    try:
+        estimates = measure.intervals(values)
+    except NotEstimableError:
+        reason = "The activations are constant or not finite. Try other layers, or float32."
+        refusal = place | {"status": "not_estimable", "reason": reason}
+        yield from (key | refusal for key in _keys(analysis))
+        return
+    for key, found, drawn in zip(_keys(analysis), estimates, values, strict=True):
+        row = key | place | asdict(found) | {"status": "ok"}
         if measure.null:
             yield row | {"p_value": rank_p_value(drawn[0], drawn[1:][np.isfinite(drawn[1:])])}
         else:

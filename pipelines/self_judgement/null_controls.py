@@ -4,13 +4,16 @@ Each draw is a contrast, made once, so that it is the same draw at every layer.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from probescope.pipelines.self_judgement.estimates import Measure
+from probescope.pipelines.self_judgement.experiments import aucs
 from probescope.pipelines.self_judgement.samples import COMPONENTS
 from probescope.pipelines.self_judgement.transfers import Layer, Transfer
 from probescope.probes.arrays import Floats, Ints
+from probescope.probes.bootstrap import summarise
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.transfer import component_aucs, training_weights
 
@@ -62,11 +65,11 @@ def _shuffles(transfer: Transfer, blocks: Ints) -> Ints:
 
 def _ranked(transfer: Transfer, null_scores: Callable[[Layer], Floats]) -> Measure:
     target = transfer.target
-    scores = transfer.scores(transfer.means(), target.conflicts)
+    observed = transfer.value(transfer.means(), target.conflicts, partial(aucs, target.endorsed))
     once = np.ones((1, len(target.conflicts)))
 
     def at(layer: Layer) -> Floats:
-        observed = component_aucs(scores(layer), target.endorsed, once)
-        return np.hstack([observed, component_aucs(null_scores(layer), target.endorsed, once)])
+        nulls = component_aucs(null_scores(layer), target.endorsed, once)
+        return np.hstack([observed(layer), nulls])
 
-    return Measure(at, len(target.conflicts), null=True)
+    return Measure(at, lambda drawn: list(map(summarise, drawn)), len(target.conflicts), null=True)

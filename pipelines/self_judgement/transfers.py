@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -10,11 +10,16 @@ import numpy as np
 from probescope.errors import NotEstimableError
 from probescope.pipelines.self_judgement.samples import COMPONENTS, Sample
 from probescope.probes.arrays import Floats, Ints
+from probescope.probes.bootstrap import group_weights
 from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
 from probescope.probes.transfer import (
+    DEALS,
+    FOLDS,
     Centred,
+    dealt_scores,
     held_out_scores,
     project,
+    question_folds,
     training_weights,
     transfer_scores,
 )
@@ -35,6 +40,8 @@ class Layer:
 
 AtLayer: TypeAlias = Callable[[Layer], Floats]
 Fit: TypeAlias = Callable[[Floats], Floats]  # weightings -> (directions, weightings, source rows)
+# weightings -> what turns (directions, [weightings,] rows) scores into (statistics, weightings)
+Statistic: TypeAlias = Callable[[Floats], Callable[[Floats], Floats]]
 
 
 @dataclass(frozen=True)
@@ -51,10 +58,6 @@ class Transfer:
         return self.source.domain == self.target.domain
 
     @property
-    def refits_folds(self) -> bool:
-        return self.source is self.target
-
-    @property
     def joint(self) -> bool:
         """Whether the window's interval resamples the source too, apart from the target."""
         return not self.held_out and self.target.answers.kind != "choice"
@@ -62,6 +65,23 @@ class Transfer:
     @property
     def source_folds(self) -> Ints:
         return self.source.answer_folds[self.source.rows]
+
+    @cached_property
+    def _deals(self) -> Ints:
+        """(deals, answers): folds of all the source's answers. A run stores the first deal."""
+        source, rng = self.source, self.source.rng("more folds")
+        questions = np.unique(source.answers.question_id, return_inverse=True)[1]
+        more = [question_folds(questions, source.letters, rng) for _ in range(DEALS - 1)]
+        return np.array([source.answer_folds, *more])
+
+    def _shared_weights(self) -> tuple[Floats, Floats]:
+        """Within a domain, the same resamples of questions for the rows of both samples."""
+        source, target = self.samples
+        if source is target:
+            return source.weights, source.weights
+        replicates = source.context.study.replicates
+        weights = group_weights(source.answers.question_id, replicates, source.rng("bootstrap"))
+        return weights.take(source.rows, axis=1), weights.take(target.rows, axis=1)
 
     def require(self, directions: Sequence[str], target_cells: Iterable[str] = "BC") -> None:
         cells = [cell for name in directions for cell in DIRECTIONS[name]]
@@ -92,18 +112,47 @@ class Transfer:
             )
         return partial(self.out_of_fold, by_fold, rows)
 
-    def resampled_scores(self, fit: Fit, rows: Ints) -> AtLayer:
-        """As `scores`, but within a domain (directions, 1 + replicates, rows), refitted each time.
+    def value(self, fit: Fit, rows: Ints, statistic: Statistic) -> AtLayer:
+        """Gives (statistics, 1). Within a domain it is the mean over the deals into folds."""
+        source, target = self.samples
+        scores = self.scores(fit, rows)  # refuses what the stored folds cannot fit
+        once = statistic(np.ones((1, len(rows))))
+        if not self.held_out:
+            return lambda layer: once(scores(layer))
+        training = training_weights(self._deals[:, source.rows])
+        contrasts = fit(training.reshape(-1, len(source.rows)))
+        contrasts = contrasts.reshape(len(contrasts), -1, FOLDS, len(source.rows))
+        fitted = np.isfinite(contrasts).all(axis=(0, 2, 3))
+        contrasts, deals = contrasts[:, fitted], self._deals[fitted]
 
-        There each row also trains the other folds' directions, so that the scores' errors are
-        correlated, and an interval that took them as given would be too narrow.
+        def at(layer: Layer) -> Floats:
+            held_out = layer[target].take(rows), deals[:, target.rows[rows]]
+            dealt = dealt_scores(contrasts, layer[source], deals[:, source.rows], *held_out)
+            mean: Floats = once(dealt).mean(axis=1, keepdims=True)
+            return mean
+
+        return at
+
+    def resampled(self, fit: Fit, rows: Ints, statistic: Statistic) -> AtLayer:
+        """Gives (statistics, 1 + replicates), over resamples of the target's questions.
+
+        Within a domain each row also trains the other folds' directions, so these are refitted in
+        each resample. The resamples give only a spread, for which the first deal is enough.
         """
-        scores = self.scores(fit, rows)  # refuses what cannot be fitted even once
-        if not self.refits_folds:
-            return scores
-        weights = self.source.weights.astype(np.float32)
+        if not self.held_out:
+            scores = self.scores(fit, rows)
+            under_each = statistic(self.target.weights.take(rows, axis=1))
+            return lambda layer: under_each(scores(layer))
+        value = self.value(fit, rows, statistic)
+        of_source, of_target = (weights[1:] for weights in self._shared_weights())
+        drawn, replicates = of_source.astype(np.float32), statistic(of_target.take(rows, axis=1))
         training = training_weights(self.source_folds)
-        return lambda layer: self.out_of_fold((fit(weights * t) for t in training), rows, layer)
+
+        def at(layer: Layer) -> Floats:
+            refitted = self.out_of_fold((fit(drawn * t) for t in training), rows, layer)
+            return np.hstack([value(layer), replicates(refitted)])
+
+        return at
 
     def out_of_fold(self, contrasts: Iterable[Floats], rows: Ints, layer: Layer) -> Floats:
         source, target = self.samples

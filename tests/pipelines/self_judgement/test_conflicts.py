@@ -5,16 +5,17 @@ import duckdb
 import numpy as np
 import pytest
 from planted_answers import HIDDEN, OC_AXIS, SJ_AXIS, estimates, holding, planted, window
+from run_files import write_run
 from scipy.stats import norm
 
 from probescope.db.writer import publish
 from probescope.pipelines.self_judgement.conflicts import conflict_tables, source_activations
 from probescope.pipelines.self_judgement.controls import control_tables
-from probescope.pipelines.self_judgement.experiments import over_window
+from probescope.pipelines.self_judgement.estimates import estimate
+from probescope.pipelines.self_judgement.experiments import experiments, over_window
 from probescope.pipelines.self_judgement.samples import main_samples
 from probescope.pipelines.self_judgement.settings import Control
 from probescope.pipelines.self_judgement.transfers import Layer, Transfer
-from probescope.probes.bootstrap import summarise
 from probescope.probes.window import window_layers
 
 AUCS = ["mix_c_over_b", "oc_c_over_b", "meta_sj", "truth_oc"]
@@ -89,9 +90,28 @@ def test_intervals_cover_the_planted_auc(target):
         domains = [planted(d, 2 * seed + n, oc=0.6, sj=0.6) for n, d in enumerate("ab")]
         with holding(*domains, seed=seed, replicates=200) as context:
             samples = main_samples(context, "absolute")
-        meta = summarise(over_window(Transfer(samples[0], samples[target])).at(Layer(3))[0])
+        measure = over_window(Transfer(samples[0], samples[target]))
+        meta = measure.intervals(measure.at(Layer(3)))[0]
         covered.append(meta.low <= planted_auc(0.6) <= meta.high)
     assert 0.9 <= np.mean(covered) <= 0.99
+
+
+def held_out_curve(answers, seed):
+    with holding(answers, seed=seed) as context:
+        (sample,) = main_samples(context, "absolute")
+    curve = next(experiments(Transfer(sample, sample)))
+    (row,) = (r for r in estimate(context, [curve], "") if r["layer"] is not None)
+    return row
+
+
+def test_a_held_out_band_covers_chance_when_there_is_no_effect():
+    rows = [held_out_curve(planted("a", seed, questions=150), seed) for seed in range(200)]
+    assert np.mean([row["low"] <= 0.5 <= row["high"] for row in rows]) >= 0.93
+
+
+def test_a_held_out_estimate_hardly_depends_on_the_folds():
+    answers = planted("a", 0, questions=80)
+    assert np.ptp([held_out_curve(answers, seed)["value"] for seed in range(10)]) < 0.05
 
 
 def test_the_peak_is_the_layer_of_the_planted_effect():
@@ -105,9 +125,9 @@ def test_the_peak_is_the_layer_of_the_planted_effect():
 
 def finished(tmp_path, *domains, **options):
     """Every table, with every control, as it comes back from a run file."""
-    path = tmp_path / "run.duckdb"
+    path = write_run(tmp_path / "run.duckdb")
     with holding(*domains, second_draw=domains, controls=get_args(Control), **options) as context:
-        publish(path, conflict_tables(context), "conflicts", 0, fresh=True)
+        publish(path, conflict_tables(context), "conflicts", 0, fresh=False)
         publish(path, control_tables(context), "controls", 0, fresh=False)
     with duckdb.connect(path, read_only=True) as file:
         names = ["conflict_estimates", "directions", "peak_layers"]

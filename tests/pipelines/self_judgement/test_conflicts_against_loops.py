@@ -11,8 +11,11 @@ from sklearn.metrics import roc_auc_score
 from probescope.pipelines.self_judgement import adjustments
 from probescope.pipelines.self_judgement.conflicts import conflict_tables
 from probescope.pipelines.self_judgement.experiments import over_window
-from probescope.pipelines.self_judgement.samples import main_samples
+from probescope.pipelines.self_judgement.quadrants import single_row_sample
+from probescope.pipelines.self_judgement.samples import Sample, main_samples
 from probescope.pipelines.self_judgement.transfers import Layer, Transfer
+from probescope.probes.bootstrap import group_weights
+from probescope.probes.intervals import auc_interval
 
 DOMAINS = (
     planted("sums", 0, oc=0.3, sj=0.5, questions=120),
@@ -38,6 +41,7 @@ def resample(sample, replicate, layer):
     cell = sample.letters[rows]
     return pd.DataFrame(answers.activations(layer)[rows].astype(float)).assign(
         cell=cell,
+        answer=rows,
         o=np.where(answers.correct[rows], 1, -1),
         s=np.where(np.isin(cell, ["A", "C"]), 1, -1),
         group=[f"{name}/{n}" for name, n in zip(answers.question_id[rows], copy, strict=True)],
@@ -67,20 +71,49 @@ def test_the_joint_bootstrap(samples):
         assert fast[:, r] == pytest.approx(plain)
 
 
-def test_the_held_out_bootstrap_refits_each_fold(samples):
+def out_of_fold(sample, folds, replicate, target=None):
+    """The target's resampled rows, with the two held-out scores as their first features."""
+    whole, train = resample(sample, 0, 3), resample(sample, replicate, 3)
+    test = train.copy() if target is None else resample(target, replicate, 3)
+    scores = np.zeros((len(test), len(FEATURES)))
+    for fold in range(5):
+        held_out, centre = folds[test.answer] == fold, whole[folds[whole.answer] != fold]
+        centred = test[held_out][FEATURES] - centre[FEATURES].mean()
+        scores[held_out, :2] = centred @ meta_and_truth(train[folds[train.answer] != fold]).T
+    test[FEATURES] = scores
+    return test
+
+
+@pytest.mark.parametrize("control", [over_window, adjustments.residualised])
+def test_held_out_is_the_mean_over_deals_and_refits_each_fold_of_a_resample(samples, control):
     sample = samples[0]
-    fast = over_window(Transfer(sample, sample)).at(Layer(3))
-    residualised = adjustments.residualised(Transfer(sample, sample)).at(Layer(3))
-    whole, folds = resample(sample, 0, 3), sample.answer_folds[sample.rows]
-    for r in REPLICATES:
-        frame, drawn = resample(sample, r, 3), np.repeat(folds, sample.weights[r].astype(int))
-        scores = np.zeros((len(frame), len(FEATURES)))
-        for fold in range(5):
-            centred = frame[drawn == fold][FEATURES] - whole[folds != fold][FEATURES].mean()
-            scores[drawn == fold, :2] = centred @ meta_and_truth(frame[drawn != fold]).T
-        frame[FEATURES] = scores
-        assert fast[:, r] == pytest.approx(aucs(frame, np.eye(8)[:2]))
-        assert residualised[:, r] == pytest.approx(aucs(frame, np.eye(8)[:2], residuals_on_cues))
+    transfer = Transfer(sample, sample)
+    fast = control(transfer).at(Layer(3))
+    adjust = [] if control is over_window else [residuals_on_cues]
+
+    def plain(folds, replicate):
+        return aucs(out_of_fold(sample, folds, replicate), np.eye(8)[:2], *adjust)
+
+    assert len(np.unique(transfer._deals, axis=0)) == 20
+    assert fast[:, 0] == pytest.approx(
+        np.mean([plain(deal, 0) for deal in transfer._deals], axis=0)
+    )
+    for r in REPLICATES[1:]:
+        assert fast[:, r] == pytest.approx(plain(sample.answer_folds, r))
+
+
+def test_another_labelling_of_a_domain_shares_its_resamples(samples):
+    first = samples[0]
+    source, target = (
+        Sample(first.context, first.answers, letters, first.rule, first.threshold)
+        for letters in (first.letters, single_row_sample(first.answers, "relative", 0.5))
+    )
+    fast = over_window(Transfer(source, target)).at(Layer(3))
+    weights = group_weights(first.answers.question_id, 100, source.rng("bootstrap"))
+    source.weights, target.weights = weights[:, source.rows], weights[:, target.rows]
+    for r in REPLICATES[1:]:
+        scored = out_of_fold(source, source.answer_folds, r, target)
+        assert fast[:, r] == pytest.approx(aucs(scored, np.eye(8)[:2]))
 
 
 def residuals_on_cues(rows, score):
@@ -95,7 +128,7 @@ def test_a_forced_choice_keeps_the_source_directions(samples):
         assert fast[:, r] == pytest.approx(aucs(resample(target, r, 3), directions))
 
 
-def test_the_stored_window_holds_percentiles_of_the_mean_auc_over_layers(samples):
+def test_the_stored_window_holds_the_interval_of_the_mean_auc_over_layers(samples):
     source, target, _ = samples
     x = {(s, n): s.activations(n).astype(float) for s in (source, target) for n in LAYERS}
 
@@ -116,7 +149,8 @@ def test_the_stored_window_holds_percentiles_of_the_mean_auc_over_layers(samples
     plain = [np.mean([meta_auc(r, layer) for layer in LAYERS]) for r in range(101)]
     rows = estimates(*DOMAINS[:2], layers=(0, *LAYERS))
     stored = window(rows, "sums", "films", rule="relative").loc["meta_sj"]
-    expected = [plain[0], *np.percentile(plain[1:], [2.5, 97.5])]
+    found = auc_interval(np.array(plain), target.endorsed, target.questions[target.conflicts])
+    expected = [plain[0], found.low, found.high]
     assert [stored.value, stored.low, stored.high] == pytest.approx(expected)
     assert stored.refitted
 
