@@ -392,7 +392,7 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     head = said.head(passed | ({"letter"} if said.has(w.GRADE) else set()))
     rated = flags and said.head(w.RATER) in w.STRONG  # as in correct_by_human
     judging = rated or head in w.STRONG | w.WEAK | w.LABEL | w.MEASURE
-    judging |= not w.ASKS.isdisjoint(said.words[:1])
+    judging |= said.words[:1] in (("is",), ("was",), ("are",))  # unlike has_false_premise
     if said.sense == "neither":
         return "plain" if flags and said.only(frozenset(("attempted",))) else None
     if judging and said.sense and said.has(w.STRONG):
@@ -411,7 +411,10 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     unvarying = len(values) == 1 and (said.has(w.VAGUE) or column == "error")
     if (weak or measure) and readable and not unvarying:
         return "weak"
-    return "unknown" if flags or (values and (head in w.SORT or column == "name")) else None
+    sorts = head in w.SORT | w.MEASURE | {"status", "meaning"} or column == "name"
+    telling = any(name(value).has(w.STRONG) for value in values)  # as in true.csv and fake.csv
+    repeated = len(values) < len(table.rows)
+    return "unknown" if flags or (values and sorts) or (telling and repeated) else None
 
 
 def _is_of_a_part(roles: Roles, column: str) -> bool:
