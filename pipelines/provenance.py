@@ -50,7 +50,7 @@ def made_by_earlier_release(context: Context) -> bool:
         return False
     revision, dtype = run.info.model_revision, run.info.dtype
     if model is None or revision is None:
-        same_weights = model is revision
+        same_weights = model is None and revision is None
     else:
         same_weights = model.checkpoint.dtype == dtype and model.checkpoint.has_revision(revision)
     return same_weights and _same_rows(context)

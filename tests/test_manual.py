@@ -59,7 +59,8 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     assert len(quick) > 20
     for number, words in enumerate(dict.fromkeys(map(tuple, quick))):
         stand_ins = {
-            "--model": tiny_llama[0],
+            # A run of answers alone fails unless its model says Yes or No.
+            "--model": Run(smol_run).info.model if "--answers" in words else tiny_llama[0],
             "doctor": tiny_llama[0],
             "--layers": 1,
             "--layer": 14,
