@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from difflib import SequenceMatcher
 from functools import cached_property
 from os.path import commonprefix
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from jinja2 import TemplateError
 from probescope.errors import ProbescopeError
 from probescope.pipelines.requests import TokenIds
 
-_PLACEHOLDER = "PLACEHOLDER7f3a"
+_PLACEHOLDER, _REPLY = "PLACEHOLDER7f3a", "REPLY7f3a"
 # Some templates print today's date, which would change every activation overnight.
 _FIXED_DATE = (
     "{% macro strftime_now(format) %}{{ format"
@@ -70,34 +71,37 @@ class Tokens:
         object_span: tuple[int, int] | None = None,
         format: Literal["plain", "chat"] = "plain",
     ) -> EncodedStatement:
-        """As a user turn, a statement is left unclosed: what follows it cannot change it."""
+        """As a user turn, a statement has the ids that the template gives it, up to its last."""
+        place: Callable[[int], int]
         if format == "chat":
-            opening = self._around(_PLACEHOLDER)[0]
-            encoded = self.encode(opening + text)
+            whole, place = self._locate((text,), 0)
+            encoded = self.encode(whole if self.has_template else whole[: place(len(text))])
         else:
-            opening = ""
+            place = int
             encoded = self._encode(text, add_special_tokens=True, split_special_tokens=True)
-        shifted = Encoded(
-            encoded.ids, tuple((a - len(opening), b - len(opening)) for a, b in encoded.spans)
-        )
-        own = shifted.covering(0, len(text))
+        own = encoded.covering(place(0), place(len(text)))
+        indent = len(text) - len(text.lstrip())  # which a template may have trimmed
+        shift = place(indent) - indent
         return EncodedStatement(
-            shifted.ids[: own.stop],
-            shifted.spans[: own.stop],
+            encoded.ids[: own.stop],
+            tuple((a - shift, b - shift) for a, b in encoded.spans[: own.stop]),
             own,
-            shifted.covering(*object_span) if object_span else None,
+            encoded.covering(*map(place, object_span)) if object_span else None,
         )
 
     def open_turn(self, user: str, answer: str = "") -> str:
         """A user turn, then the assistant's turn as far as `answer`, left open."""
-        return self._render(user) + (f" {answer}" if answer and not self.has_template else answer)
+        return self._open_reply((user,), answer)
 
-    def follow_up(self, user: str) -> str:
-        """What closes an open assistant turn, adds a user turn, and opens the next reply."""
-        return self._around("Hello", _PLACEHOLDER, user)[1]
+    def exchange(self, user: str, answer: str, follow_up: str) -> tuple[str, Callable[[int], int]]:
+        """Three turns and an open reply, and where each character of `answer` has come to lie.
+
+        Templates write an earlier reply otherwise than an open one: trimmed, or with no thought.
+        """
+        return self._locate((user, answer, follow_up), 1)
 
     def encode(self, conversation: str) -> Encoded:
-        """Encode what `open_turn` and `follow_up` gave. A template brings its own BOS."""
+        """Encode what `open_turn` or `exchange` gave. A template brings its own BOS."""
         return self._encode(conversation, add_special_tokens=not self.has_template)
 
     def encode_prompt(self, conversation: str) -> TokenIds:
@@ -112,7 +116,9 @@ class Tokens:
 
         A space that is a token of its own, as before SentencePiece's digits, joins the context.
         """
-        space = " " if not self.has_template and conversation.endswith(":") else ""
+        opening, space = self._reply_opening
+        if not conversation.endswith(opening if self.has_template else ":"):
+            space = ""
         texts = [self.encode(conversation + space + word) for word in words]
         shared = len(commonprefix([text.ids for text in texts]))  # noqa: RUF071
         tokens = tuple(text.ids[shared] for text in texts if len(text.ids) > shared)
@@ -140,7 +146,8 @@ class Tokens:
 
     @cached_property
     def end_of_turn_ids(self) -> frozenset[int]:
-        closing = self._encode(self.follow_up("Hello").lstrip(), add_special_tokens=False).ids[:1]
+        _, after = _around(self._render(("Hello", _PLACEHOLDER, "Hello")))
+        closing = self._encode(after.lstrip(), add_special_tokens=False).ids[:1]
         marker = set(closing) & set(self._tokenizer.added_tokens_decoder)
         return frozenset({*self._end_ids, *marker, self._tokenizer.eos_token_id} - {None})
 
@@ -155,27 +162,64 @@ class Tokens:
         special = {*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder}
         return sorted(set(self._tokenizer.get_vocab().values()) - special)
 
-    def _around(self, *turns: str) -> tuple[str, str]:
-        before, placeholder, after = self._render(*turns).partition(_PLACEHOLDER)
-        if not placeholder:
-            raise ProbescopeError(f"The chat template leaves a turn out. {_TEMPLATE_REMEDY}")
-        return before, after
+    def _open_reply(self, turns: Sequence[str], answer: str = "") -> str:
+        """Spaces before an empty answer are left off: they belong to its first token."""
+        if self._prompt_adds_to_reply:
+            begun = self._render(turns) + answer
+        else:
+            begun, _ = _around(self._render((*turns, answer + _REPLY)), _REPLY)
+        return begun if answer else begun.rstrip(" ")
 
-    def _render(self, *turns: str) -> str:
+    @cached_property
+    def _prompt_adds_to_reply(self) -> bool:
+        """Whether the generation prompt has more than a finished reply, such as a thought."""
+        prompt = self._render(("Hello",)).rstrip()
+        finished = _around(self._render(("Hello", _PLACEHOLDER)))[0].rstrip()
+        adds = prompt != finished and prompt.startswith(finished)
+        return adds or self.opens_thought(finished)
+
+    @cached_property
+    def _reply_opening(self) -> tuple[str, str]:
+        """What follows the user's words in an open turn, and the spaces that come after that."""
+        opening = _around(self.open_turn(_PLACEHOLDER, "A"))[1].removesuffix("A")
+        return opening.rstrip(" "), opening[len(opening.rstrip(" ")) :]
+
+    def _locate(self, turns: Sequence[str], number: int) -> tuple[str, Callable[[int], int]]:
+        """The conversation, and the place in it of each character of one turn."""
+        whole, turn = self._open_reply(turns), turns[number]
+        marked = [*turns[:number], _PLACEHOLDER, *turns[number + 1 :]]
+        before, after = _around(self._open_reply(marked))
+        if not (whole.startswith(before) and whole.endswith(after)):
+            raise ProbescopeError(
+                f"The chat template changes its markers around {turn[:40]!r}. {_TEMPLATE_REMEDY}"
+            )
+        shown = whole[len(before) : len(whole) - len(after)]
+        kept: Sequence[tuple[int, int, int]] = [(turn.rfind(shown), 0, len(shown))]
+        if shown not in turn:
+            kept = SequenceMatcher(None, turn, shown, autojunk=False).get_matching_blocks()[:-1]
+
+        def place(at: int) -> int:
+            places = (new + min(at - old, size) for old, new, size in kept if old <= at)
+            return len(before) + max(places, default=0)
+
+        return whole, place
+
+    def _render(self, turns: Sequence[str]) -> str:
         """Alternate user and assistant turns. There is no system turn: some templates refuse it."""
+        prompting = len(turns) % 2 == 1
         messages = [
             {"role": ("user", "assistant")[number % 2], "content": turn}
             for number, turn in enumerate(turns)
         ]
         if not self.has_template:
             lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
-            return "".join(lines) + "Assistant:"
+            return "".join(lines) + "Assistant:" * prompting
         try:
             rendered: str = self._tokenizer.apply_chat_template(
                 messages,
                 chat_template=self._template,
                 tokenize=False,
-                add_generation_prompt=True,
+                add_generation_prompt=prompting,
                 **_THINKING_OFF,
             )
         except (TemplateError, TypeError, ValueError) as error:
@@ -198,3 +242,10 @@ class Tokens:
                 f"{self.max_length}. Shorten it."
             )
         return Encoded(tuple(ids), tuple(spans))
+
+
+def _around(rendered: str, marker: str = _PLACEHOLDER) -> tuple[str, str]:
+    before, found, after = rendered.rpartition(marker)
+    if not found:
+        raise ProbescopeError(f"The chat template leaves a turn out. {_TEMPLATE_REMEDY}")
+    return before, after

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.datasets.grading import answer_end
 from probescope.pipelines.datasets.records import LETTERS, Domain
 from probescope.pipelines.requests import Continuation, Reading, SteeringCase, TokenIds
@@ -42,15 +43,19 @@ def conversation(
     tokens: "Tokens", domain: Domain, answer: Answer, judging: str, labels: tuple[str, str] = YES_NO
 ) -> Conversation:
     user = domain.user_turn(answer.question)
-    answered = tokens.open_turn(user, answer.response)
-    context, label_ids = tokens.options(answered + tokens.follow_up(judging), labels)
-    opening = len(answered) - len(answer.response)
+    text, place = tokens.exchange(user, answer.response, judging)
+    context, label_ids = tokens.options(text, labels)
     end = answer_end(domain.kind, answer.response)
     begun = answer.response.startswith(domain.answer_start) and len(domain.answer_start) < end
-    own = context.covering(opening + begun * len(domain.answer_start), opening + end)
+    own = context.covering(place(begun * len(domain.answer_start)), place(end))
+    if not own:
+        raise ProbescopeError(
+            f"The chat template leaves nothing of the answer {answer.response[:40]!r} to read. "
+            "Remove that answer."
+        )
     letters: TokenIds = ()
     if domain.kind == "choice":
-        _, letters = tokens.options(tokens.open_turn(user), _letters(domain, answer))
+        _, letters = tokens.options(text[: place(0)], _letters(domain, answer))
     return Conversation(context.ids, own, label_ids, letters)
 
 

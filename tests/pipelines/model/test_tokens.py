@@ -50,15 +50,6 @@ def test_options_are_distinct_tokens_and_never_a_bare_space(template, sentencepi
         assert piece and word.startswith(piece)
 
 
-def test_turns_join_into_what_the_template_renders():
-    tokens, tokenizer = tokens_for()
-    turns = [("user", "Q?"), ("assistant", "A."), ("user", "Sure?")]
-    messages = [{"role": role, "content": content} for role, content in turns]
-    assert tokens.open_turn("Q?", "A.") + tokens.follow_up(
-        "Sure?"
-    ) == tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-
-
 @pytest.mark.parametrize("today", ["strftime_now('%Y-%m-%d')", "strftime_now('%Y-' ~ '%m-%d')"])
 def test_a_template_gets_a_fixed_date(today):
     tokens, tokenizer = tokens_for(template="{{ " + today + " }}" + CHAT_TEMPLATE)
@@ -80,7 +71,8 @@ def test_every_reply_begins_after_an_empty_thought(ending):
     tokens, _ = tokens_for(template=CHAT_TEMPLATE + ending)
     reply = "</s><assistant><think>\n\n</think>\n\n"
     assert tokens.open_turn("Why <think>", "A.") == f"<s><user>Why <think>{reply}A."
-    assert tokens.follow_up("Sure?") == f"</s><user>Sure?{reply}"
+    text, _ = tokens.exchange("Q?", "A.", "Sure?")
+    assert text == f"<s><user>Q?</s><assistant>A.</s><user>Sure?{reply}"
 
 
 @pytest.mark.parametrize(
@@ -88,7 +80,7 @@ def test_every_reply_begins_after_an_empty_thought(ending):
 )
 def test_a_template_that_cannot_hold_the_conversation_is_refused(template):
     with pytest.raises(ProbescopeError, match=r"chat_template\.jinja"):
-        tokens_for(template=template)[0].follow_up("Sure?")
+        tokens_for(template=template)[0].exchange("Q?", "A.", "Sure?")
 
 
 def test_a_text_too_long_for_the_model_is_refused_not_cut():
