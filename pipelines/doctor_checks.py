@@ -115,7 +115,7 @@ def yes_no_bias(judged: list[Judgement], tau: float) -> Check:
 
 
 def batch_invariance(context: Context, conversations: list[Reading]) -> Check:
-    from probescope.pipelines.model.packing_check import tolerance
+    from probescope.pipelines.model.comparison import tolerance
 
     texts = (STATEMENT, "Ice is cold.", " ".join([STATEMENT] * 5))
     statements = (encode(context.model, text, None, "plain") for text in texts)

@@ -3,23 +3,36 @@
 import inspect
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from probescope.errors import ProbescopeError
 
 _SOFTMAX_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_WITH_A_STATE = {"linear_attention", "conv", "hybrid", "mamba", "attention", "mlp", "moe"}
+# Settings past which what a token sees depends on its place in the row, pads included.
+_ROW_LIMITS = ("attention_chunk_size", "keep_window_size")
 
 
 def blocks_path(model: Any) -> str:
     """The dotted name of the list of transformer blocks."""
     n_layers = model.config.get_text_config().num_hidden_layers
-    for module in model.get_decoder().modules():
+    # Some families call their head `decoder`.
+    for module in (*model.get_decoder().modules(), *model.base_model.modules()):
         if isinstance(module, nn.ModuleList) and len(module) == n_layers:
             return path_of(model, module)
     raise ProbescopeError(
         f"Found no list of {n_layers} blocks in {type(model).__name__}. Use a decoder-only model."
     )
+
+
+def head_path(model: Any) -> str:
+    if (head := model.get_output_embeddings()) is None:
+        raise ProbescopeError(
+            f"{type(model).__name__} has no head that gives next tokens. Use a language model."
+        )
+    return path_of(model, head)
 
 
 def path_of(model: nn.Module, module: nn.Module) -> str:
@@ -48,23 +61,83 @@ def takes_position_ids(model: Any) -> bool:
     return "position_ids" in inspect.signature(model.forward).parameters
 
 
+def only_stream(model: Any, output: Any, length: int) -> torch.Tensor:
+    """The residual stream in what a block returned for one text of `length` tokens."""
+    shape = (1, length, model.config.get_text_config().hidden_size)
+    state, others = hidden_state(output), output[1:] if isinstance(output, tuple) else ()
+    several = isinstance(state, torch.Tensor) and state.numel() > np.prod(shape)
+    if several or any(getattr(other, "shape", None) == shape for other in others):
+        raise no_layers(model, "has several residual streams")
+    if getattr(state, "shape", None) != shape:
+        raise no_layers(model, "has blocks that return no residual stream of its hidden size")
+    return state
+
+
+def no_layers(model: Any, reason: str) -> ProbescopeError:
+    return ProbescopeError(
+        f"{type(model).__name__} {reason}, so a layer has no one vector for a token to probe or "
+        "steer. Use another model."
+    )
+
+
 def cached_numbers_per_token(model: Any) -> int:
     """Keys and values over all layers. An estimate, for sizing batches."""
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    shared_heads = getattr(config, "num_key_value_heads", None) or heads
-    return int(2 * config.num_hidden_layers * config.hidden_size * shared_heads // heads)
+    total = 0
+    for layer in model.config.get_text_config().per_layer_config:
+        heads = getattr(layer, "num_attention_heads", None) or 1
+        shared_heads = getattr(layer, "num_key_value_heads", None) or heads
+        total += int(2 * layer.hidden_size * np.mean(shared_heads) / np.mean(heads))
+    return total
+
+
+def max_length(config: Any) -> int | None:
+    """Past `index_topk` sparse attention picks its keys, and the batch decides between ties."""
+    return min(_values(config, "max_position_embeddings", "index_topk"), default=None)
+
+
+def switch_lengths(config: Any) -> list[int]:
+    """In a text longer than one of these, every position is encoded otherwise, the first too.
+
+    Dynamic scaling begins past `max_position_embeddings`, which no text may exceed.
+    """
+    lengths = set()
+    for settings in _values(config, "rope_parameters"):
+        for rope in (settings, *(each for each in settings.values() if isinstance(each, dict))):
+            if rope.get("rope_type") == "longrope" or "long_mscale" in rope:
+                lengths.add(rope["original_max_position_embeddings"])
+    return sorted(lengths)
+
+
+def paddable_length(model: Any) -> float:
+    """How long a row may be for pads on its left to change nothing."""
+    config = model.config
+    if not _layer_types(config) <= _SOFTMAX_ATTENTION | _WITH_A_STATE:
+        return 0
+    limits = switch_lengths(config) + _values(config, *_ROW_LIMITS)
+    if _values(config, "attn_temperature_tuning"):
+        limits += [scale - 1 for scale in _values(config, "floor_scale")]
+    return min(limits, default=float("inf"))
 
 
 def packable_length(model: Any) -> float:
     """How long a sequence may be for a tree mask to say all there is about what a token sees."""
-    config = model.config.get_text_config()
+    config = model.config
     if (
         not takes_position_ids(model)
-        or getattr(config, "alibi", False)
         or getattr(model, "_is_stateful", False)
-        or not set(getattr(config, "layer_types", None) or ()) <= _SOFTMAX_ATTENTION
+        or not _layer_types(config) <= _SOFTMAX_ATTENTION
+        # These go by a token's place in the row, which in a tree is not its position.
+        or _values(config, "alibi", "attn_temperature_tuning", "window_size")
     ):
         return 0
-    windows = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
-    return min(filter(None, windows), default=float("inf"))
+    return min([paddable_length(model), *_values(config, "sliding_window")])
+
+
+def _layer_types(config: Any) -> set[str]:
+    return set(getattr(config.get_text_config(), "layer_types", None) or ())
+
+
+def _values(config: Any, *names: str) -> list[Any]:
+    """What any layer has set. Layers may differ."""
+    layers = config.get_text_config().per_layer_config
+    return [value for layer in layers for name in names if (value := getattr(layer, name, None))]

@@ -20,7 +20,7 @@ from probescope.pipelines.model.loading import (
     needs_own_code,
 )
 from probescope.pipelines.model.network import Network
-from probescope.pipelines.model.own_code import guard_generation, rename_cache
+from probescope.pipelines.model.own_code import rename_cache
 from probescope.pipelines.model.packing_check import packing_holds
 from probescope.pipelines.model.source import TOKENIZER_CONFIG, find, loading
 from probescope.pipelines.model.tokens import Tokens
@@ -85,6 +85,7 @@ class Checkpoint:
         current = "+".join(digests + ["code"] * self.own_code)
         # A stored revision that still holds is kept, in whichever form it was written.
         self.revision = revision if revision and self.has_revision(revision) else current
+        self.model_type: str = self._config.model_type
         self.n_layers: int = text_config.num_hidden_layers
         self.hidden_size: int = text_config.hidden_size
         self._network: Network | None = None
@@ -132,8 +133,6 @@ class Checkpoint:
         network = Network(model)
         if not packing_holds(network):
             network.packable_length = 0
-        if self.own_code:
-            guard_generation(network)
         return network
 
     def _require_unchanged(self, model: Any) -> None:

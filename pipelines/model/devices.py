@@ -1,7 +1,9 @@
 """Moving tensors between the host and a model's devices, and living within a device's memory."""
 
 import gc
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -10,6 +12,16 @@ from probescope.errors import ProbescopeError
 from probescope.probes.arrays import Floats, Ints
 
 T = TypeVar("T")
+
+# Only CUDA's own allocator has a class for it. MPS, the CPU and CUDA's libraries say it in words.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|invalid buffer size|can't allocate memory|not enough memory|alloc_failed",
+    re.IGNORECASE,
+)
+_NO_ROOM = (
+    "The device ran out of memory on a single text. Shorten the texts or max_new_tokens, "
+    "or use dtype bfloat16, a device_map or a smaller model."
+)
 
 
 class Indices(dict[torch.device, torch.Tensor]):
@@ -66,15 +78,31 @@ def free_gpu_bytes(devices: Iterable[torch.device]) -> int | None:
     )
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    )
+
+
 def halving(work: Callable[[int], T], size: int) -> tuple[T, int]:
     """`work(size)`, begun again with half the size while memory runs out; and the size that fit."""
     while size:
         try:
             return work(size), size
-        except torch.OutOfMemoryError:
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
             size //= 2
         gc.collect()  # out here, where the traceback no longer holds the failed pass's tensors
-    raise ProbescopeError(
-        "The device ran out of memory on a single text. Shorten the texts or max_new_tokens, "
-        "or use dtype bfloat16, a device_map or a smaller model."
-    )
+    raise ProbescopeError(_NO_ROOM)
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """For work that has no smaller size."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise ProbescopeError(_NO_ROOM) from error
+        raise

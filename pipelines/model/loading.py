@@ -17,7 +17,8 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
 def needs_own_code(source: Source) -> bool:
     """Many models keep a copy of classes that transformers has since taken in."""
-    classes = {name.removesuffix("Fast") for name in source.custom_classes()}
+    # Phi-4-mini's entry for its tokenizer is a repository's name, which brings no code.
+    classes = {name.removesuffix("Fast") for name in source.custom_classes() if name.isidentifier()}
     return not classes <= set(dir(transformers))
 
 
@@ -26,11 +27,10 @@ def load_config(source: Source, own_code: bool) -> Any:
         config = AutoConfig.from_pretrained(
             source.name, revision=source.commit, trust_remote_code=own_code
         )
-    causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or (
-        own_code and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
-    )
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    if not causal or masked or config.is_encoder_decoder:
+    text = config.get_text_config()
+    sized = all(hasattr(text, name) for name in ("num_hidden_layers", "hidden_size"))
+    if not _auto_class(config, own_code) or masked or config.is_encoder_decoder or not sized:
         raise ProbescopeError(
             f"'{source.name}' is a {config.model_type} model. Name a causal language model."
         )
@@ -81,7 +81,7 @@ def load_weights(source: Source, config: Any, dtype: str, own_code: bool) -> Any
     _require_safetensors(source, config)
     asked = config._attn_implementation
     with loading(source.name):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = _auto_class(config, own_code).from_pretrained(
             source.name,
             revision=source.commit,
             trust_remote_code=own_code,
@@ -100,6 +100,16 @@ def load_weights(source: Source, config: Any, dtype: str, own_code: bool) -> Any
             "Name a complete causal language model."
         )
     return model
+
+
+def _auto_class(config: Any, own_code: bool) -> Any:
+    """A language model that also takes images is loaded whole, and given text alone."""
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or (
+        own_code and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
+    ):
+        return AutoModelForCausalLM
+    wraps = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if wraps else None
 
 
 def _require_safetensors(source: Source, config: Any) -> None:

@@ -1,7 +1,8 @@
 """Single forward passes, traced with nnsight."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.model import anatomy
 from probescope.pipelines.model.attention import tree_mask
 from probescope.pipelines.model.devices import Downloads, Indices, free_gpu_bytes
+from probescope.pipelines.requests import TokenIds
 from probescope.probes.arrays import Bools, Floats, Ints
 
 _NO_POSITIONS = np.zeros(0, dtype=np.int64)
@@ -63,7 +65,13 @@ class Network:
         self.takes_position_ids = anatomy.takes_position_ids(model)
         self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * self.dtype.itemsize
         self.generation_inputs = model.prepare_inputs_for_generation
+        self.max_length = anatomy.max_length(model.config)
+        self.switch_lengths = anatomy.switch_lengths(model.config)
+        # What the configuration allows, until trials against plain passes show otherwise.
         self.packable_length = anatomy.packable_length(model)
+        self.paddable_length = anatomy.paddable_length(model)
+        self.skips_blocks = False
+        self.continues: bool | None = None
         # The sizes of a pass and of a batch's keys and values. Both fall if memory runs out.
         self.pass_tokens, self.cache_bytes = _CPU_PASS_TOKENS, _CPU_CACHE_BYTES
         if free := free_gpu_bytes({weights.device for weights in model.parameters()}):
@@ -71,10 +79,8 @@ class Network:
             fitting = free // 2 // (self.cache_bytes_per_token + 8 * self.vocabulary_size)
             self.pass_tokens = min(max(fitting, _CPU_PASS_TOKENS), _GPU_PASS_TOKENS)
             self.cache_bytes = free // 2
-        blocks, head = (
-            anatomy.blocks_path(model),
-            anatomy.path_of(model, model.get_output_embeddings()),
-        )
+        blocks, head = anatomy.blocks_path(model), anatomy.head_path(model)
+        self._model, self._modules = model, list(model.get_submodule(blocks))
         self._envoy = NNsight(model)
         self._blocks = list(self._envoy.get(blocks))
         self._head = self._envoy.get(head)
@@ -82,6 +88,34 @@ class Network:
 
     def tensor(self, array: Any) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
+
+    def check_length(self, length: int) -> None:
+        """Past its limit a model fails, or rescales its positions for later texts as well."""
+        if self.max_length and length > self.max_length:
+            raise ProbescopeError(
+                f"A text has {length} tokens, and the model takes {self.max_length}. Shorten it."
+            )
+
+    def plain_pass(self, ids: TokenIds) -> tuple[Floats, torch.Tensor]:
+        """Activations (layers, tokens, hidden size) and logits of one text, by ordinary hooks.
+
+        Refuses a model whose layers do not each have one vector for a token.
+        """
+        states: dict[torch.nn.Module, list[torch.Tensor]] = {block: [] for block in self._modules}
+
+        def keep(block: torch.nn.Module, inputs: Any, output: Any) -> None:
+            state = anatomy.only_stream(self._model, output, len(ids))
+            states[block].append(state[0].to("cpu", torch.float32, copy=True))
+
+        with self._lock, torch.inference_mode(), ExitStack() as hooks:
+            for block in states:
+                hooks.enter_context(block.register_forward_hook(keep))
+            logits = self._model(input_ids=self.tensor([ids]), use_cache=False).logits[0].float()
+        if any(len(calls) != 1 for calls in states.values()):
+            raise anatomy.no_layers(self._model, "does not run each of its blocks exactly once")
+        activations = torch.stack([states[block][0] for block in self._modules]).numpy()
+        self._require_finite(activations, logits)
+        return activations, logits
 
     def tree_inputs(self, tokens: Ints, positions: Ints, sees: Bools, cache: Any) -> dict[str, Any]:
         """One row of tokens, which attend to the cache and to each other as `sees` says."""
@@ -128,11 +162,14 @@ class Network:
         output = outputs[0] if outputs else None
         logits = torch.zeros(0, 0) if output is None else output.logits[0].float()
         activations = downloads.finish()
+        self._require_finite(activations, logits)
+        return Traced(activations, logits, None if output is None else output.get("cache"))
+
+    def _require_finite(self, activations: Iterable[Floats], logits: torch.Tensor) -> None:
         if logits.isnan().any() or not all(np.isfinite(state).all() for state in activations):
             raise ProbescopeError(
                 f"The model overflowed in {self.weights_dtype}. Use dtype float32, or a lower dose."
             )
-        return Traced(activations, logits, None if output is None else output.get("cache"))
 
     def _replace(self, change: Replacement | Addition) -> None:
         if isinstance(change, Replacement) and change.skip_below:

@@ -38,6 +38,7 @@ class Part:
 
 def run(network: Network, plan: Plan, collect: Callable[[Iterator[Part]], T]) -> T:
     """What `collect` makes of the parts. If memory runs out, it starts again on smaller ones."""
+    network.check_length(plan.tree.depth.max() + 1)
     walk = run_packed if plan.tree.depth.max() < network.packable_length else run_plain
     # Halving from a size that no pass reaches would only repeat the failure.
     first = min(network.pass_tokens, len(plan.tree)) if walk is run_packed else network.pass_tokens
@@ -62,7 +63,8 @@ def run_packed(network: Network, plan: Plan, pass_tokens: int) -> Iterator[Part]
         inputs = network.tree_inputs(
             tree.token[nodes], tree.depth[nodes], tree.sees(nodes, keys), cache
         )
-        yield _part(network, plan, inputs, nodes[None], np.ones(len(nodes), bool), skip_below=True)
+        every = np.ones(len(nodes), bool)
+        yield _part(network, plan, inputs, nodes[None], every, skip_below=network.skips_blocks)
 
 
 def run_plain(network: Network, plan: Plan, pass_tokens: int) -> Iterator[Part]:
@@ -75,6 +77,9 @@ def run_plain(network: Network, plan: Plan, pass_tokens: int) -> Iterator[Part]:
     while start < len(paths):
         width = len(paths[start])
         batch = paths[start : start + max(1, pass_tokens // width)]
+        # The longest row decides how all of a pass's positions are encoded.
+        switch = max((length for length in network.switch_lengths if length < width), default=0)
+        batch = [path for path in batch if len(path) > switch]
         start += len(batch)
         nodes = np.stack([np.pad(path, (0, width - len(path)), mode="edge") for path in batch])
         real = np.arange(width) < np.array([len(path) for path in batch])[:, None]

@@ -61,7 +61,7 @@ def gather(parts: Iterator[passes.Part], kept: Ints) -> list[Floats]:
 
 
 def read(network: Network, readings: Sequence[Reading], layers: Sequence[int]) -> Read:
-    tree = prefix_tree([reading.ids for reading in readings])
+    tree = prefix_tree([reading.ids for reading in readings], network.switch_lengths)
     located = list(zip(readings, tree.paths, strict=True))
     kept, index = np.unique(
         np.concatenate([path[list(reading.keep)] for reading, path in located]), return_inverse=True

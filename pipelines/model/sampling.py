@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ import torch
 from probescope.pipelines.model.devices import halving, where_float64_works
 from probescope.pipelines.model.kv_cache import InPlaceCache
 from probescope.pipelines.model.network import Network
+from probescope.pipelines.model.rows import Rows, require_continuing
 from probescope.pipelines.model.tree import prefix_tree
 from probescope.pipelines.requests import TokenIds
 from probescope.probes.arrays import Floats, Ints
@@ -47,41 +47,6 @@ class _TreeDecoder:
         return self._network.trace(inputs, scored=np.arange(len(tokens))).logits
 
 
-class _RowDecoder:
-    """An ordinary left-padded batch. With no cache given, the model makes its own kind."""
-
-    def __init__(self, network: Network, cache: Any) -> None:
-        self._network, self._cache = network, cache
-
-    def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
-        width = max(map(len, prompts))
-        self._real = np.array([np.arange(width) >= width - len(ids) for ids in prompts])
-        return self._forward(np.array([(0,) * (width - len(ids)) + ids for ids in prompts]))
-
-    def step(self, parents: Ints, tokens: Ints) -> torch.Tensor:
-        if not np.array_equal(parents, np.arange(len(self._real))):
-            with torch.inference_mode():
-                self._cache.reorder_cache(self._network.tensor(parents))
-        self._real = np.pad(self._real[parents], ((0, 0), (0, 1)), constant_values=True)
-        return self._forward(tokens[:, None])
-
-    def _forward(self, ids: Ints) -> torch.Tensor:
-        rows, width = ids.shape
-        mask = self._network.tensor(self._real).long()
-        positions = (mask.cumsum(1) - 1).clamp(min=0) if self._network.takes_position_ids else None
-        inputs = self._network.generation_inputs(
-            self._network.tensor(ids),
-            attention_mask=mask,
-            position_ids=positions,
-            cache=self._cache,
-            use_cache=True,
-            is_first_iteration=width == self._real.shape[1],
-        )
-        traced = self._network.trace(inputs, scored=np.arange(1, rows + 1) * width - 1)
-        self._cache = traced.cache
-        return traced.logits
-
-
 def sample(
     network: Network, prompts: Sequence[TokenIds], uniforms: Floats, stops: Collection[int]
 ) -> Ints:
@@ -89,15 +54,30 @@ def sample(
 
     A token depends on its own uniform number alone, and not on what else is in the batch.
     """
+    require_continuing(network)
+    lengths = np.array([len(ids) for ids in prompts])
+    network.check_length(lengths.max() + uniforms.shape[2] - 1)
+    # Where padding would show, a batch holds prompts of one length.
+    groups = lengths * (lengths + uniforms.shape[2] > network.paddable_length)
+    tokens = np.empty(uniforms.shape, np.int64)
+    for group in np.unique(groups):
+        own = np.flatnonzero(groups == group).tolist()
+        tokens[own] = _sample(network, [prompts[number] for number in own], uniforms[own], stops)
+    return tokens
+
+
+def _sample(
+    network: Network, prompts: Sequence[TokenIds], uniforms: Floats, stops: Collection[int]
+) -> Ints:
     _, n_samples, steps = uniforms.shape
     longest = max(map(len, prompts))
     full_attention = longest + steps <= network.packable_length
     row_bytes = network.cache_bytes_per_token * (longest + steps)  # if it reaches the token limit
 
-    def decoder() -> _TreeDecoder | _RowDecoder:
+    def decoder() -> _TreeDecoder | Rows:
         if full_attention and steps <= _LONGEST_TREE_ANSWER and longest <= _LONGEST_TREE_PROMPT:
             return _TreeDecoder(network)
-        return _RowDecoder(network, InPlaceCache() if full_attention else None)
+        return Rows(network, in_place=full_attention)
 
     def batch(start: int, rows: int) -> Ints:
         """As many whole prompts as fit in `rows`, or else one prompt, a few samples at a time."""
@@ -121,7 +101,7 @@ def sample(
 
 
 def _decode(
-    decoder: _TreeDecoder | _RowDecoder,
+    decoder: _TreeDecoder | Rows,
     prompts: Sequence[TokenIds],
     uniforms: Floats,
     stops: Collection[int],
@@ -144,7 +124,7 @@ def _decode(
             break
         # A tree's rows stay in order, because neighbours that share a prompt share their keys.
         placed = list(children)
-        if isinstance(decoder, _RowDecoder):
+        if isinstance(decoder, Rows):
             placed = _keeping_places(placed)
         rows = [(rows[parent][0], children[parent, token]) for parent, token in placed]
         logits = decoder.step(*np.array(placed).T.copy())

@@ -26,7 +26,9 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
     branch = np.cumsum(moves) * moves
     offsets = np.vstack([np.zeros(vectors.shape[1]), vectors[moves]]).astype(np.float32)
     texts = [(case, each) for case in cases for each in case.continuations]
-    plain = prefix_tree([case.prefix + each.ids[:-1] for case, each in texts])
+    plain = prefix_tree(
+        [case.prefix + each.ids[:-1] for case, each in texts], network.switch_lengths
+    )
     everything = np.arange(len(plain))
     plan = passes.Plan(plain, [layer], flags(plain, everything), flags(plain, everything[:0]))
     (states,) = passes.run(network, plan, lambda parts: gather(parts, everything))
@@ -73,7 +75,7 @@ def _fork(
             ids = plain.token[path].tolist()
             ids[len(case.prefix) - 1] += variant * network.vocabulary_size
             sequences.append(tuple(ids))
-    tree = prefix_tree(sequences)
+    tree = prefix_tree(sequences, network.switch_lengths)
     variant_of_node, token = np.divmod(tree.token, network.vocabulary_size)
     return replace(tree, token=token), variant_of_node
 

@@ -1,7 +1,9 @@
 """Token sequences as a prefix tree, in which a shared beginning occurs once."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,15 +28,17 @@ class PrefixTree:
         return (keys <= queries[:, None]) & (queries[:, None] < self.end[keys])
 
 
-def prefix_tree(sequences: Sequence[TokenIds]) -> PrefixTree:
+def prefix_tree(sequences: Sequence[TokenIds], switch_lengths: Sequence[int] = ()) -> PrefixTree:
+    """A sequence longer than one of `switch_lengths` shares no node with one that is not."""
     token: list[int] = []
     depth: list[int] = []
     end: list[int] = []
     paths: dict[TokenIds, Ints] = {}
     path: list[int] = []
-    for sequence in sorted(set(sequences)):
-        shared = 0
-        while shared < min(len(path), len(sequence)) and token[path[shared]] == sequence[shared]:
+    side = partial(bisect_left, switch_lengths)
+    for sequence in sorted(set(sequences), key=lambda ids: (side(len(ids)), ids)):
+        shared, most = 0, min(len(path), len(sequence)) * (side(len(path)) == side(len(sequence)))
+        while shared < most and token[path[shared]] == sequence[shared]:
             shared += 1
         for node in path[shared:]:
             end[node] = len(token)

@@ -8,6 +8,7 @@ from tiny_models import make_tokenizer, save_opinionated_model, save_tiny_model
 
 import probescope.pipelines.doctor
 from probescope.cli.doctor import doctor
+from probescope.errors import ProbescopeError
 from probescope.pipelines.doctor_checks import yes_no_bias
 from probescope.pipelines.model.network import Network
 from probescope.pipelines.progress import Progress
@@ -65,10 +66,14 @@ def test_a_model_that_leaks_between_texts_is_caught(tiny_llama, monkeypatch):
     def leaking(network, inputs, *args, **kwargs):
         traced = trace(network, inputs, *args, **kwargs)
         for states in traced.activations:
-            states += 0.01 * states.mean(axis=0)
+            states += leak * states.mean(axis=0)
         return traced
 
     monkeypatch.setattr(Network, "trace", leaking)
+    leak = 0.01
+    with pytest.raises(ProbescopeError, match="other texts"):
+        diagnose(tiny_llama[0])
+    leak = 0.0008  # too little for a refusal
     assert verdicts(diagnose(tiny_llama[0]), "batch_invariance", "packing") == [
         "problem",
         "warning",

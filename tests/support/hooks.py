@@ -5,8 +5,9 @@ import torch
 
 
 def blocks(model):
-    body = model.base_model
-    return body.h if hasattr(body, "h") else body.layers
+    lists = (part for name, part in model.named_modules() if name.endswith((".h", ".layers")))
+    depth = model.config.get_text_config().num_hidden_layers
+    return next(part for part in lists if len(part) == depth)
 
 
 def hooked_pass(model, ids, steer=None):

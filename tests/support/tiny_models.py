@@ -22,16 +22,68 @@ _CORPUS = [
 ] * 5
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
 _GATED = _SIZES | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_WINDOW = _GATED | {"sliding_window": 16}
+_MIXED = _WINDOW | {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1.0, 1.1, 1.2, 1.3],
+    "long_factor": [2.0, 4.0, 8.0, 16.0],
+}
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+_VISION |= {"num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+_GEMMA_4 = _WINDOW | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "num_kv_shared_layers": 2,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "global_head_dim": 16,
+    "vocab_size_per_layer_input": 408,
+    "hidden_size_per_layer_input": 8,
+}
+# By `model_type`. Each has what sets its family apart, with limits that short texts pass.
 FAMILIES = {
     "llama": _GATED,
-    "gpt2": _SIZES,
+    "llama4_text": _GATED
+    | _EXPERTS
+    | {"intermediate_size_mlp": 48, "no_rope_layers": [1, 0, 1]}
+    | {"attention_chunk_size": 20, "floor_scale": 16, "attn_scale": 1.0},
+    "smollm3": _GATED | {"no_rope_layers": [1, 0, 1]},
+    "mistral": _WINDOW,
+    "mixtral": _GATED | _EXPERTS,
+    "mistral3": {
+        "text_config": _GATED | {"model_type": "mistral", "sliding_window": None},
+        "vision_config": _VISION | {"model_type": "pixtral"},
+    },
     "qwen2": _GATED,
     "qwen3": _GATED,
-    "gemma2": _GATED | {"sliding_window": 16, "final_logit_softcapping": 2.0},
-    "gemma3_text": _GATED | {"sliding_window": 16},
+    "qwen3_moe": _GATED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    "qwen3_5_text": _GATED
+    | {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    | {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    | {"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+    "gemma": _GATED,
+    "gemma2": _WINDOW | {"final_logit_softcapping": 2.0},
+    "gemma3_text": _MIXED,
+    "gemma3": {"text_config": _MIXED, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "gemma4_text": _GEMMA_4,
+    "gemma4": {"text_config": _GEMMA_4},
+    "olmo2": _GATED,
+    "olmo3": _MIXED,
+    "phi3": _GATED | {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 24},
+    "gpt_oss": _MIXED | _EXPERTS,
+    "gpt2": _SIZES,
+    "gpt_neox": _SIZES | {"intermediate_size": 48},
+    "gpt_neo": _SIZES
+    | {"attention_types": [[["global", "local", "global"], 1]], "window_size": 16},
     "bloom": _SIZES,
     "falcon": _SIZES,
-    "gpt_neo": _SIZES | {"attention_types": [[["global", "local", "global"], 1]]},
+    "falcon_h1": _GATED
+    | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 16},
+    "nemotron_h": _GATED
+    | {"layers_block_type": ["mamba", "attention", "mlp"], "ssm_state_size": 4, "chunk_size": 16}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 16, "n_groups": 1},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 4},
 }
 
@@ -64,21 +116,23 @@ def make_tokenizer(*, sentencepiece=False, adds_bos=True, template=CHAT_TEMPLATE
     )
 
 
-def save_tiny_model(folder, family="llama", seed=0, **tokenizer_options):
+def save_tiny_model(folder, family="llama", seed=0, settings=None, **tokenizer_options):
     """Write the model to `folder`, and return it as plain transformers has it."""
     tokenizer = make_tokenizer(**tokenizer_options)
-    config = transformers.AutoConfig.for_model(
-        family,
+    settings = copy.deepcopy(FAMILIES.get(family, _GATED) | (settings or {}))
+    settings.get("text_config", settings).update(
         vocab_size=len(tokenizer) + 8,
         bos_token_id=0,
         eos_token_id=1,
         pad_token_id=1,
         initializer_range=0.2,
-        **FAMILIES[family],
     )
+    config = transformers.AutoConfig.for_model(family, **settings)
+    kind = "ImageTextToText" if "text_config" in settings else "CausalLM"
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+        model = getattr(transformers, f"AutoModelFor{kind}").from_config(config)
+    model.eval().requires_grad_(False)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model

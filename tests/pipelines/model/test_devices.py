@@ -12,7 +12,9 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.model import network as network_module
 from probescope.pipelines.model import onednn
 from probescope.pipelines.model.attention import tree_mask
+from probescope.pipelines.model.generation import steered_steps
 from probescope.pipelines.model.network import Addition, Network
+from probescope.pipelines.model.packing_check import packing_holds
 from probescope.pipelines.model.reading import read
 from probescope.pipelines.model.sampling import sample
 from probescope.pipelines.model.steering import steer
@@ -53,31 +55,71 @@ def llama(tiny_llama, monkeypatch):
     return copy.deepcopy(tiny_llama[1])
 
 
-def run_out_of_memory(model, when):
+CUDA = torch.OutOfMemoryError, "CUDA out of memory. Tried to allocate 2.00 GiB."
+MPS = RuntimeError, "MPS backend out of memory (MPS allocated: 17.2 GB, max allowed: 18.1 GB)."
+EITHER_DEVICE = pytest.mark.parametrize("error", [CUDA, MPS], ids=["cuda", "mps"])
+
+
+def run_out_of_memory(model, when, error=CUDA):
     """In the middle block, when the first has already added to its keys and values."""
     failures = []
 
     def fail(module, inputs):
         if when(*inputs[0].shape[:2]):
             failures.append(inputs[0].shape)
-            raise torch.OutOfMemoryError
+            raise error[0](error[1])
 
     model.model.layers[1].mlp.register_forward_pre_hook(fail)
     return failures
 
 
 @WORK
+@EITHER_DEVICE
 @pytest.mark.parametrize("packs", [True, False])
-def test_running_out_of_memory_halves_the_batch_for_good_and_changes_nothing(llama, work, packs):
+def test_running_out_of_memory_halves_the_batch_for_good_and_changes_nothing(
+    llama, work, packs, error
+):
     network = Network(llama)
+    network.skips_blocks = packs
     network.packable_length = float("inf") if packs else 0
     expected = work(network)
-    failures = run_out_of_memory(llama, lambda rows, width: rows > 5 or rows * width > 14)
+    failures = run_out_of_memory(llama, lambda rows, width: rows > 5 or rows * width > 14, error)
     np.testing.assert_allclose(work(network), expected, atol=2e-4)
     assert failures
     failures.clear()
     work(network)
     assert not failures
+
+
+@EITHER_DEVICE
+@pytest.mark.parametrize("room", [14, 100])
+def test_running_out_of_memory_in_the_packing_check_leaves_packing_on(llama, error, room):
+    failures = run_out_of_memory(llama, lambda rows, width: rows * width > room, error)
+    network = Network(llama)
+    assert packing_holds(network)
+    assert failures
+    assert network.skips_blocks
+    assert network.pass_tokens < 2 * room
+
+
+@EITHER_DEVICE
+def test_no_memory_at_all_is_not_held_against_the_model(llama, error):
+    full = [True]
+    run_out_of_memory(llama, lambda rows, width: full[0], error)
+    network = Network(llama)
+    for work in packing_holds, short_answers, lambda n: next(steered_steps(n, (5,), 1, VECTORS)):
+        with pytest.raises(ProbescopeError, match="out of memory"):
+            work(network)
+    full[0] = False
+    short_answers(network)
+    assert network.paddable_length > 0
+
+
+def test_another_runtime_error_is_not_taken_for_a_lack_of_memory(llama):
+    failures = run_out_of_memory(llama, lambda rows, width: True, (RuntimeError, "bad shape"))
+    with pytest.raises(RuntimeError, match="bad shape"):
+        reading(Network(llama))
+    assert len(failures) == 1
 
 
 @WORK

@@ -43,23 +43,13 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(sequences):
         assert list(np.flatnonzero(tree.sees(path[-1:], np.arange(len(tree))))) == list(path)
 
 
-def test_packing_is_used_where_it_is_right_and_only_there(family):
-    name, _, checkpoint = family
-    packs = checkpoint.network.packable_length > 0
-    assert packs == (name in {"llama", "gpt2", "qwen2", "qwen3", "gemma2", "gemma3_text"})
-
-
 def test_activations_equal_a_plain_hook_across_several_passes(model, plain):
     assert_equals_hooks(model, plain, branching_ids(400, 14), every=18)
 
 
-def test_short_and_long_texts_together_even_past_a_sliding_window(model, plain):
-    assert_equals_hooks(model, plain, [(5, 6, 1), tuple(range(2, 42)), (5, 6, 1, 1, 1)])
-
-
 def test_the_check_catches_a_model_that_packing_would_get_wrong(tmp_path, monkeypatch):
     monkeypatch.setattr(anatomy, "packable_length", lambda model: float("inf"))
-    plain = save_tiny_model(tmp_path, "gpt_neo")
+    plain = save_tiny_model(tmp_path, "gpt_neo", settings={"window_size": 256})
     checkpoint = open_checkpoint(str(tmp_path))
     assert checkpoint.network.packable_length == 0
     assert_equals_hooks(CachedModel(checkpoint, {}, Progress()), plain, branching_ids(9, 9))

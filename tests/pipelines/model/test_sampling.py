@@ -13,14 +13,13 @@ STOPS = set(range(0, 400, 70))
 
 
 @pytest.mark.parametrize("steps", [6, 90])
-def test_every_token_is_what_a_full_pass_without_a_cache_would_draw(family, steps):
-    name, plain, checkpoint = family
+def test_every_token_is_what_a_full_pass_without_a_cache_would_draw(model, plain, steps):
     uniforms = np.random.default_rng(0).random((3, 4, steps))
     uniforms[:, 1, :2] = uniforms[:, 0, :2]  # two samples that share a row, and then part
-    drawn = sample(checkpoint.network, PROMPTS, uniforms, STOPS)
+    drawn = sample(model.checkpoint.network, PROMPTS, uniforms, STOPS)
     lengths = (drawn >= 0).sum(axis=-1)
     assert steps == 6 or lengths.min() < lengths.max()
-    assert steps == 6 or name != "llama" or lengths.max() > 70  # the in-place cache has to grow
+    assert steps == 6 or lengths.max() > 70  # the in-place cache has to grow
     for prompt, number in np.ndindex(3, 4):
         new = drawn[prompt, number, : lengths[prompt, number]].tolist()
         assert not STOPS & set(new[:-1])
