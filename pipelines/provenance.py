@@ -112,7 +112,7 @@ def run_info(context: Context) -> pd.DataFrame:
             "hidden_size": checkpoint.hidden_size,
             "dtype": checkpoint.dtype,
             "arithmetic": checkpoint.arithmetic,
-            "model_type": checkpoint._config.model_type,
+            "model_type": checkpoint.model_type,
             "device": checkpoint.device,
         }
     return pd.DataFrame([row])

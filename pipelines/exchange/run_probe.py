@@ -48,9 +48,7 @@ def fitted_digests(run: Run, source: str) -> frozenset[str]:
 
 def model_type_of(run: Run, trusted_model: str | None = None) -> str:
     """transformers' name for the architecture. A run of format 1 leaves it to its model to say."""
-    return run.info.model_type or str(
-        live_model(run, None, trusted_model).checkpoint._config.model_type
-    )
+    return run.info.model_type or str(live_model(run, None, trusted_model).checkpoint.model_type)
 
 
 def public_name(model: str) -> tuple[str, bool]:

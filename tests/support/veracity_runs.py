@@ -66,7 +66,6 @@ class PlantedModel:
             arithmetic="float32",
             device="cpu",
             model_type="planted",
-            _config=SimpleNamespace(model_type="planted"),
             **vars(PlantedModel),
         )
         self.tokens = SimpleNamespace(statement=self._statement, has_template=False)
