@@ -32,12 +32,17 @@ def test_the_probe_beats_the_text_and_shuffled_labels_do_not(run):
     assert abs(mcc.loc["shuffled_labels", "value"]) < 0.2
 
 
-def test_a_stored_auc_follows_from_the_stored_rows(run):
-    where = {"source": "geography", "target": "geography", "rule": "relative", "layer": 14}
+@pytest.mark.parametrize("source", ["arithmetic", "geography"])
+def test_a_stored_auc_follows_from_the_stored_rows(run, source):
+    where = {"source": source, "target": "geography", "rule": "relative", "layer": 14}
     quadrants = run.table("answer_quadrants", domain="geography", rule="relative")
     rows = run.table("answer_scores", **where).merge(quadrants).query("quadrant in ['B', 'C']")
     (stored,) = run.records("conflict_auc", statistic="meta_sj", **where)
-    assert stored["value"] == pytest.approx(roc_auc_score(rows["quadrant"] == "C", rows["w_meta"]))
+    auc = roc_auc_score(rows["quadrant"] == "C", rows["w_meta"])
+    if source == "arithmetic":
+        assert stored["value"] == pytest.approx(auc)
+    else:  # The rows are of one deal into folds, and the estimate is the mean over many.
+        assert abs(stored["value"] - auc) < (stored["high"] - stored["low"]) / 4
 
 
 def test_activations_and_p_judge_equal_plain_transformers(run):
