@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from html import escape
 from importlib import metadata
 from typing import Any
@@ -11,12 +12,22 @@ import vl_convert
 
 from probescope.app import markup
 from probescope.app.charts.style import GREY, INK, Drawing
-from probescope.app.names import EARLIER_RELEASE, stage_name
-from probescope.app.sections import glossary
-from probescope.app.sections.overview import audit_finding, data_sizes, findings, missing_results
-from probescope.app.sections.report_sections import SECTIONS, Block
+from probescope.app.names import SIDES
+from probescope.app.sections import (
+    audit,
+    conflicts,
+    generalisation,
+    glossary,
+    overview,
+    quadrants,
+    quality,
+    steering,
+)
+from probescope.app.sections.section import Section, Sentence, grouped
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.audit import wording as audit_wording
+from probescope.pipelines.audit.record import stored_audits
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -28,6 +39,7 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: auto;
 section { display: grid; grid-template-columns: 100%; gap: .75rem }
 h1 { margin: 2rem 0 .5rem } h3 { margin: 1rem 0 0 }
 h2 { margin: 2.5rem 0 0; border-bottom: 1px solid #868B9655 }
+h1 ~ .ps-notice, details .ps-notice { margin: .5rem 0 }
 a { color: #1A80C4 } nav { display: flex; flex-wrap: wrap; gap: 0 1.2rem; margin: .75rem 0 }
 figure { margin: 0; overflow-x: auto; break-inside: avoid }
 svg { max-width: 100%; min-width: 36rem; height: auto }
@@ -47,7 +59,7 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why: None) -> str:
-    """A run that cannot be read is named and left out, unless that would leave none."""
+    """The whole page. A run that cannot be read is named and left out, unless that leaves none."""
     names: dict[str, str] = {}
     bodies, faults = [], []
     for number, run in enumerate(runs):
@@ -71,7 +83,7 @@ def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why:
         ),
         _links(names.items()) if len(names) > 1 else "",
         *bodies,
-        _section("terms", "Terms", [markup.glossary(terms.items())]),
+        _chapter("terms", "Terms", [markup.glossary(terms.items())]),
         f"<p>Written by probescope {metadata.version('probescope')}. For the rows behind each "
         "number, open the run file with <code>probescope serve</code>.</p></html>",
     ]
@@ -82,50 +94,76 @@ def _run(run: Run, anchor: str) -> str:
     def place(title: str) -> str:
         return f"{anchor}-{title.lower().replace(' ', '-')}"
 
-    info = run.info
-    model = info.model_name or "An answer log, with no model"
-    missing = missing_results(run)
-    sections: dict[str, list[Block]] = {
-        "Findings": _findings(run),
-        "What could not be estimated": [markup.table(missing)] if missing else [],
-        **{title: list(blocks(run)) for title, blocks in SECTIONS.items()},
-        "Provenance": list(_provenance(run)),
-    }
-    filled = {title: blocks for title, blocks in sections.items() if blocks}
+    chapters: dict[str, list[str]] = {}
+    for title, choice, section in _contents(run):
+        if section.sentences or section.charts or (section.table and section.table.rows):
+            chapters.setdefault(title, []).extend(_html(section, choice))
+    if "Findings" in chapters:
+        chapters["Findings"].insert(0, markup.caption(overview.HOW_TO_READ))
+    chapters.setdefault("Provenance", []).extend(_settings(run))
     parts = [
         f'<h1 id="{anchor}">{escape(run.name)}</h1>',
-        markup.caption(f"{model}. Begun {info.created_at:%d %B %Y, %H:%M} UTC."),
-        _links((place(title), title) for title in filled),
+        _links((place(title), title) for title in chapters),
+        *_html(overview.about(run)),
     ]
-    if run.outdated_stages:
-        parts.append(markup.notice(EARLIER_RELEASE, "warning"))
-    if waiting := [stage_name(row["title"]) for row in run.records("stages", seconds=None)]:
-        text = f"This run is incomplete. Not computed: {'; '.join(waiting)}."
-        parts.append(markup.notice(text, "warning"))
-    return "\n".join([*parts, *(_section(place(title), title, filled[title]) for title in filled)])
+    if waiting := overview.stages_to_come(run):
+        parts.append(markup.notice(f"This run is incomplete. Not computed: {waiting}.", "warning"))
+    return "\n".join([*parts, *(_chapter(place(t), t, body) for t, body in chapters.items())])
 
 
-def _findings(run: Run) -> list[Block]:
-    told = list(filter(None, [audit_finding(run), *findings(run)]))
-    key = [markup.caption("Square brackets hold 95% intervals, unless marked 99%.")] if told else []
-    return [*key, *(markup.finding(each.question, each.answer) for each in told)]
+def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
+    """Each section under its chapter, once for every choice that a page's menus offer."""
+    for section in overview.findings(run):
+        yield "Findings", "", section
+    missing = overview.missing_results(run)
+    yield missing.title, "", replace(missing, title="")
+    for each in stored_audits(run):
+        yield "Audit", audit_wording.title(each), audit.verdict(each)
+        for question in audit_wording.sections(each):
+            yield "Audit", "", audit.answer(each, question)
+    for title, of_rule in (
+        ("Quadrant counts", quadrants.every_domain),
+        ("Conflict AUC", conflicts.every_comparison),
+        ("Robustness", conflicts.every_control),
+    ):
+        for rule in SIDES:
+            yield title, f"{rule} rule", of_rule(run, rule)
+    for key, rows in grouped(run.records("judgement_steering"), "source", "rule").items():
+        yield "Robustness", "{}, {} rule".format(*key), steering.judgements(rows)
+    for dataset in grouped(run.records("fitted_probes", ["dataset"]), "dataset"):
+        rows = quality.held_out(run, dataset, **quality.AS_TRAINED)
+        mcc, chosen = [r for r in rows if r["metric"] == "mcc"], [r for r in rows if r["chosen"]]
+        yield "Probe quality", dataset, quality.by_layer(mcc, quality.layered_probes(mcc))
+        yield "Probe quality", dataset, quality.at_chosen_layers(chosen)
+    yield "Generalisation", "", generalisation.every_probe(generalisation.transferred(run), "mcc")
+    if steered := grouped(run.records("steering_estimates"), "dataset"):
+        yield "Steering results", "", Section(sentences=[Sentence(steering.EXPLANATION)])
+    for dataset, rows in steered.items():
+        yield "Steering results", dataset, steering.specificity(rows)
+    for section in (overview.data(run), overview.notes(run), overview.model(run)):
+        yield "Provenance", "", section
 
 
-def _provenance(run: Run) -> Iterator[Block]:
+def _html(section: Section, choice: str = "") -> Iterator[str]:
+    if heading := " · ".join(filter(None, (section.title, choice))):
+        yield f"<h3>{escape(heading)}</h3>"
+    if section.tiles:
+        yield markup.tiles(section.tiles)
+    yield from (markup.paragraph(sentence.text) for sentence in section.sentences)
+    yield from (markup.notice(text, tone) for text, tone in section.notices)
+    yield from (_figure(chart.draw(chart.table)) for chart in section.charts)
+    caption = [markup.caption(section.caption)] if section.caption else []
+    table = [markup.table(section.table.rows)] if section.table and section.table.rows else []
+    yield from caption + table if section.charts else table + caption
+    if section.refusals:
+        reasons = "".join(markup.notice(text, "warning") for text in section.refusals)
+        yield f"<details><summary>Why some are not estimable</summary>{reasons}</details>"
+
+
+def _settings(run: Run) -> Iterator[str]:
     info = run.info
-    if sizes := data_sizes(run):
-        yield markup.table(sizes)
-    if notes := run.records("notes"):
-        yield markup.table([{"Data": n["source"], "Note": n["note"]} for n in notes])
-    facts = {
-        "Libraries": ", ".join(f"{name} {version}" for name, version in info.libraries.items()),
-        "Study hash": info.study_hash,
-    }
-    if info.model:
-        shape = f"{info.n_layers} layers of width {info.hidden_size}, {info.dtype} on {info.device}"
-        model = f"{info.model_name}: {shape}"
-        facts = {"Model": model, "Revision": str(info.model_revision)} | facts
-    yield markup.glossary(facts.items())
+    libraries = ", ".join(f"{name} {version}" for name, version in info.libraries.items())
+    yield markup.glossary([("Libraries", libraries), ("Study hash", info.study_hash)])
     settings = json.dumps(info.study, indent=2, ensure_ascii=False)
     yield f"<details><summary>Every setting</summary><pre>{escape(settings)}</pre></details>"
 
@@ -138,9 +176,8 @@ def _printable(spec: Any) -> Any:
     return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], spec) if type(spec) is str else spec
 
 
-def _section(anchor: str, title: str, blocks: Iterable[Block]) -> str:
-    body = "\n".join(block if isinstance(block, str) else _figure(block) for block in blocks)
-    return f'<section><h2 id="{anchor}">{title}</h2>\n{body}</section>'
+def _chapter(anchor: str, title: str, body: Iterable[str]) -> str:
+    return "\n".join([f'<section><h2 id="{anchor}">{title}</h2>', *body, "</section>"])
 
 
 def _links(targets: Iterable[tuple[str, str]]) -> str:

@@ -10,7 +10,6 @@ import streamlit as st
 
 from probescope.app import markup
 from probescope.app.folder import Folder, activity, read_folder, versions
-from probescope.app.names import duration, stage_name
 from probescope.app.pages import (
     audit,
     compare,
@@ -26,13 +25,15 @@ from probescope.app.pages import (
     robustness,
     steering,
 )
+from probescope.app.sections.overview import stages_to_come
 from probescope.app.serving import serving
 from probescope.app.widgets import links
-from probescope.app.widgets.elements import notice
+from probescope.app.widgets.draw import notice
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.printable import printable
 from probescope.pipelines.status import Status
+from probescope.wording import duration
 
 View = Callable[[Run], None]
 
@@ -45,6 +46,7 @@ _LIVE: dict[str, View] = {
 
 
 def show(path: Path) -> None:
+    """The page that the visitor asks for, on a folder of runs or one run file."""
     st.set_page_config(page_title="probescope", layout="wide")
     st.html(markup.STYLE)
     st.session_state["versions"] = versions(path)
@@ -183,13 +185,11 @@ def _watch(path: Path, run: Run | None) -> None:
     if run is None:
         return
     try:
-        stages = run.records("stages", ["position", "title"], seconds=None)
+        titles = stages_to_come(run)
     except ProbescopeError as error:
         notice(str(error), "error")
         return
-    if stages:
-        stages = sorted(stages, key=lambda row: row["position"])
-        titles = "; ".join(stage_name(row["title"]) for row in stages)
+    if titles:
         if any(status.run == run.name and status.state == "running" for status in statuses):
             st.html(markup.caption(f"Still to come in {run.name}: {titles}."))
         else:

@@ -92,7 +92,7 @@ def curves(
         ringed = alt.Chart(table.loc[table["chosen"], drawn])
         ring = ringed.mark_point(size=280, strokeWidth=2, opacity=1)
         parts.append(ring.encode(x=x, y=y, color=hue))
-    if "pick" in table:
+    if "picked" in table:
         if table["picked"].any():
             mark = alt.Chart(table.loc[table["picked"], drawn]).encode(x=x, y=y)
             parts.append(mark.mark_point(shape="square", size=420, color=INK, opacity=1))

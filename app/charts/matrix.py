@@ -74,7 +74,7 @@ def matrix(
             opacity=alt.ExprRef(f"width < {least} ? 0 : 1"),
         )
         parts.append(words.encode(text="text:N"))
-    if "pick" in table:
+    if "picked" in table:
         outline = base.mark_rect(filled=False, color=_PICKED, strokeWidth=4)
         parts.append(outline.transform_filter("datum.picked"))
         parts.append(clickable(base.mark_rect(opacity=0, cursor="pointer")))

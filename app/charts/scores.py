@@ -64,8 +64,8 @@ def distributions(
     )
 
 
-def plane(table: pd.DataFrame, colours: dict[str, str], across: str, up: str) -> Drawing:
-    """`table` has `x`, `y` and `text`."""
+def plane(table: pd.DataFrame, colours: dict[str, str], titles: tuple[str, str]) -> Drawing:
+    """`table` has `x`, `y` and `text`, and `titles` name the two axes."""
     colours = {name: hue for name, hue in colours.items() if (table["series"] == name).any()}
     scale, axis = alt.Scale(zero=False), alt.Axis(grid=False, tickCount=5)
     size = 26 if table["listed"].sum() > 100 else 60
@@ -73,8 +73,8 @@ def plane(table: pd.DataFrame, colours: dict[str, str], across: str, up: str) ->
         alt.Chart(table.sort_values("listed")[["x", "y", "series", "text", "listed"]], height=370)
         .mark_point(filled=True, aria=False)
         .encode(
-            x=alt.X("x:Q", title=across, scale=scale, axis=axis),
-            y=alt.Y("y:Q", title=up, scale=scale, axis=axis),
+            x=alt.X("x:Q", title=titles[0], scale=scale, axis=axis),
+            y=alt.Y("y:Q", title=titles[1], scale=scale, axis=axis),
             color=series_colour(colours),
             shape=series_shape(colours),
             opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.22)),

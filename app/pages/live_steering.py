@@ -6,11 +6,10 @@ import pandas as pd
 import streamlit as st
 
 from probescope.app.names import sourced_direction
-from probescope.app.pages.live_steering_results import Results
-from probescope.app.sections import glossary
+from probescope.app.sections import glossary, live_steering
+from probescope.app.sections.section import absent
 from probescope.app.sections.steering import EXPLANATION
-from probescope.app.widgets import elements as ui
-from probescope.app.widgets import live_work
+from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.live.dose_response import DoseResponse, dose_response
@@ -30,29 +29,29 @@ _SHARED_LIMITS = (
 
 
 def show(run: Run) -> None:
-    ui.paragraph(EXPLANATION)
-    ui.glossary(glossary.STEERING)
+    """Steer when the button is pressed, and show the results as they come."""
+    draw.opening(EXPLANATION, glossary.STEERING)
     choices = steerable(run)
     if choices.empty:
-        ui.absent(run, "directions to steer along", "Run a study with --statements.")
+        draw.section(absent(run, "directions to steer along", "Run a study with --statements."))
         return
     dataset, along, dose = _menus(run, choices)
     typed = live_work.Typed("steering", {"text": _EXAMPLES})
     statements, pressed = _statements(typed)
     live_work.say_which_model(run, _SHARED_LIMITS)
 
-    memory = ui.key("steered", run.info.created_at)
+    memory = menus.key("steered", run.info.created_at)
     left, right = st.columns([6, 1], vertical_alignment="center")
     with left:
         status = live_work.Status()
-    cancel, results = right.empty(), Results()
+    cancel, results = right.empty(), _Results()
     if pressed or typed.arrived:
         st.session_state.pop(memory, None)
     if not pressed:
         if state := st.session_state.get(memory):
             if state.fraction < 1:
                 status.warn(f"Cancelled at {state.fraction:.0%}. What had arrived is below.")
-            results.draw(state)
+            results.update(state)
         return
 
     limits = live_work.limits()
@@ -70,7 +69,7 @@ def show(run: Run) -> None:
             for state in steps:
                 st.session_state[memory] = state
                 status.say(state.doing, state.fraction)
-                results.draw(state)
+                results.update(state)
     except ProbescopeError:
         del st.session_state[memory]
         raise
@@ -78,29 +77,52 @@ def show(run: Run) -> None:
         cancel.empty()
 
 
+class _Results:
+    """Places on the page, each drawn again only when its part of the work has moved on."""
+
+    def __init__(self) -> None:
+        self._effect, self._moves, self._texts, self._statements = (st.empty() for _ in range(4))
+        self._drawn = DoseResponse("", 0.0)
+
+    def update(self, state: DoseResponse) -> None:
+        before, self._drawn = self._drawn, state
+        if state.curve != before.curve:
+            with self._effect.container():
+                draw.section(live_steering.result(state.effect))
+                draw.section(live_steering.by_dose(state.curve))
+        if state.curve and not before.curve:
+            with self._statements.container():
+                draw.section(live_steering.each_statement(state.effect))
+        if state.generation and not before.generation:
+            with self._moves.container():
+                draw.section(live_steering.moves(state.generation))
+        if state.generation and state.generation != before.generation:
+            with self._texts.container():
+                draw.section(live_steering.generated(state.generation, state.effect))
+
+
 def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
     first, second, third, fourth = st.columns([2, 4, 2, 2])
-    with first:
-        dataset = ui.choose("Dataset", choices["dataset"])
+    dataset = menus.choose("Dataset", choices["dataset"], at=first)
     layers: dict[tuple[str, str, str | None], list[int]] = {}
     for row in choices[choices["dataset"] == dataset].to_dict("records"):
         rule = row["rule"] if pd.notna(row["rule"]) else None
         layers.setdefault((row["source"], row["direction"], rule), []).append(row["layer"])
-    with second:
-        along = ui.choose(
-            "Direction",
-            layers,
-            lambda along: sourced_direction(*along),
-            default=(dataset, "sawmil_true", None),
-            scope=dataset,
-        )
-    with third:
-        layer = ui.choose("Layer", sorted(layers[along]), default=layers[along][0], scope=along)
-    with fourth:
-        doses = sorted({*_DOSES, *map(float, stored_study(run).steering.doses)})
-        dose = ui.choose("Dose", doses, "{:g}".format, default=3.0, scope="live")
+    along = menus.choose(
+        "Direction",
+        layers,
+        lambda along: sourced_direction(*along),
+        at=second,
+        default=(dataset, "sawmil_true", None),
+        scope=dataset,
+    )
+    layer = menus.choose(
+        "Layer", sorted(layers[along]), at=third, default=layers[along][0], scope=along
+    )
+    doses = sorted({*_DOSES, *map(float, stored_study(run).steering.doses)})
+    dose = menus.choose("Dose", doses, "{:g}".format, at=fourth, default=3.0, scope="live")
     why = "in the middle of the window" if along[2] else "where this probe reads best"
-    ui.caption(
+    draw.caption(
         f"The default layer, {layers[along][0]}, is {why}. Steering results reports the "
         "representative layer, which may be another."
     )
@@ -109,20 +131,17 @@ def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
 
 def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
     first, second, _ = st.columns([1, 1, 3])
-    with first:
-        default = "typed" if typed.arrived else "held-out"
-        kind = ui.switch(
-            "Statements",
-            ["held-out", "typed"],
-            lambda kind: kind.replace("-", " ").capitalize(),
-            default=default,
-        )
+    kinds, default = {"held-out": "Held out", "typed": "Typed"}, "typed" if typed.arrived else None
+    kind = menus.choose(
+        "Statements", kinds, kinds.__getitem__, kind="buttons", at=first, default=default
+    )
     statements: int | list[str]
     if kind == "held-out":
         typed.keep({})
-        with second:
-            counts = [count for count in _COUNTS if count <= live_work.limits().statements]
-            statements = ui.choose("How many, at most", counts, default=8, parameter="count")
+        counts = [count for count in _COUNTS if count <= live_work.limits().statements]
+        statements = menus.choose(
+            "How many, at most", counts, at=second, default=8, parameter="count"
+        )
     with st.form("steering", border=False):
         if kind == "typed":
             statements = st.text_area(

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from probescope.app.names import NOT_ESTIMABLE, SIDES, Row, counted, interval, number, shortage
-from probescope.app.sections.section import Sentence, shortened
+from probescope.app.names import SIDES, Row
+from probescope.app.sections.quadrants import shortage
+from probescope.app.sections.section import Sentence, estimate, grouped, shortened
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.wording import NOT_ESTIMABLE, counted, number
 
 _UNDER = {
     "length_matched": "once length is matched",
@@ -41,7 +43,9 @@ def conflicts(run: Run) -> list[Sentence]:
 
 
 def counts(run: Run) -> list[Sentence]:
-    samples, sentences, ranked = _samples(run), [], []
+    """How many conflicts each domain has, for a run that has no directions."""
+    samples = grouped(run.records("quadrant_counts"), "domain", "rule")
+    sentences, ranked = [], []
     for domain in dict.fromkeys(domain for domain, _ in samples):
         rule = "relative" if shortage(samples[domain, "absolute"]) else "absolute"
         n = {row["quadrant"]: row["n"] for row in samples[domain, rule]}
@@ -57,20 +61,21 @@ def counts(run: Run) -> list[Sentence]:
 
 
 def short_samples(run: Run) -> Iterator[dict[str, str]]:
-    for (domain, rule), cells in _samples(run).items():
+    """A line of the table of missing results for each sample that is too small."""
+    for (domain, rule), cells in grouped(run.records("quadrant_counts"), "domain", "rule").items():
         if reason := shortage(cells):
             yield {"What": f"Conflicts, {rule} rule", "Where": domain, "Why": reason}
 
 
-def reading(rows: Sequence[Row], own: str, other: str) -> str:
+def _reading(rows: Sequence[Row], own: str, other: str) -> str:
     """Which side a direction takes, from its AUC under each control, `none` among them."""
     found = {row["control"]: row for row in rows if row["status"] == "ok"}
     if "none" not in found:
         return f"is {NOT_ESTIMABLE}"
     main = found["none"]
     if not (side := _side(main)):
-        return f"cannot be told from chance (AUC {interval(main)})"
-    text = f"follows {own if side > 0 else other} (AUC {interval(main)})"
+        return f"cannot be told from chance (AUC {estimate(main)})"
+    text = f"follows {own if side > 0 else other} (AUC {estimate(main)})"
     if found.keys().isdisjoint([*_UNDER, *_NULLS]):
         return f"{text}, which no control has tested"
     if reached := [
@@ -102,9 +107,9 @@ def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:
     place = f"Within {source}" if source == target else f"From {source} to {target}"
     text = (
         f"{place}, on {counted(delta['n'], 'answer')} {_CONFLICTS[rule]} ({rule} rule), the "
-        f"opinion direction {reading(meta, 'the judgement', 'the grade')}."
+        f"opinion direction {_reading(meta, 'the judgement', 'the grade')}."
         f"{_at_first_layer(run, key)} "
-        f"The correctness direction {reading(truth, 'the grade', 'the judgement')}."
+        f"The correctness direction {_reading(truth, 'the grade', 'the judgement')}."
     )
     selection: dict[str, object] = {"comparison": (source, target), "rule": rule}
     return Sentence(text, {"Conflict AUC": selection, "Robustness": selection})
@@ -116,7 +121,7 @@ def _at_first_layer(run: Run, key: Row) -> str:
     first, window = above.get(0), above.get(None)
     if not first or not window or first["in_window"] or first["value"] < window["value"] - _AS_WELL:
         return ""
-    return f" It already has {interval(first)} at layer 0, so the answer's own token may carry it."
+    return f" It already has {estimate(first)} at layer 0, so the answer's own token may carry it."
 
 
 def _bias(run: Run, domains: Sequence[str]) -> list[Sentence]:
@@ -147,10 +152,3 @@ def _unpaired(run: Run, domains: set[str]) -> list[Sentence]:
         "direction may read the question instead of the answer."
     )
     return [Sentence(text, {"Quadrant counts": {"domain": unpaired[0]}})]
-
-
-def _samples(run: Run) -> dict[tuple[str, str], list[Row]]:
-    samples: dict[tuple[str, str], list[Row]] = {}
-    for row in run.records("quadrant_counts"):
-        samples.setdefault((row["domain"], row["rule"]), []).append(row)
-    return samples

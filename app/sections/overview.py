@@ -1,27 +1,48 @@
-"""A run's headline results, in sentences. Which ones are told does not depend on their values."""
+"""What a run is and what it found. Which results are told does not depend on their values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from operator import itemgetter
 
 from probescope.app.names import (
-    NOT_ESTIMABLE,
     Row,
-    counted,
-    interval,
     is_baseline,
     probe_name,
     probe_order,
     sourced_direction,
-    without_rule_advice,
+    stage_name,
 )
 from probescope.app.sections import conflict_findings
-from probescope.app.sections.section import MOST_TOLD, Sentence, shortened
-from probescope.app.sections.steering import plain_verdict
+from probescope.app.sections.section import (
+    MOST_TOLD,
+    Notice,
+    Section,
+    Sentence,
+    Table,
+    estimate,
+    grouped,
+    shortened,
+)
+from probescope.app.sections.steering import verdict
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline
+from probescope.pipelines.example_run import EXAMPLE_RUN
+from probescope.wording import NOT_ESTIMABLE, counted, duration
 
+HOW_TO_READ = (
+    "Square brackets hold 95% intervals, unless marked 99%. An AUC of 0.5 is chance, as is an MCC "
+    "of 0."
+)
+_EXAMPLE = (
+    "This is the example run that comes with probescope: real results on the built-in data, made "
+    "by “make example” from the study pipelines/example/example.toml. Make your own with "
+    "“probescope run”."
+)
+_EARLIER_RELEASE = (
+    "An earlier release computed this run. Its held-out AUC intervals are too narrow, and the "
+    "changelog lists what else has changed since. “probescope run --replace” computes it anew."
+)
 _PARTS = {
     "probes": "MCC",
     "conflicts": "conflict AUC",
@@ -32,23 +53,24 @@ _PARTS = {
 _KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "forced choice"}
 
 
-@dataclass(frozen=True)
-class Finding:
-    question: str
-    sentences: list[Sentence]
+def about(run: Run) -> Section:
+    """The run's name, model and date, and what to know before reading it."""
+    notices = [Notice(_EXAMPLE)] if run.path == EXAMPLE_RUN else []
+    notices += [Notice(_EARLIER_RELEASE, "warning")] if run.outdated_stages else []
+    model = run.info.model_name or "an answer log, with no model"
+    caption = f"Run {run.name}, on {model}. Begun {run.info.created_at:%d %B %Y, %H:%M} UTC."
+    return Section(notices=notices, caption=caption)
 
-    @property
-    def answer(self) -> list[str]:
-        return [sentence.text for sentence in self.sentences]
 
-
-def findings(run: Run) -> list[Finding]:
+def findings(run: Run) -> list[Section]:
+    """Each question that the run can answer, with a link from each sentence to its evidence."""
     mcc = run.records("probe_metrics", metric="mcc", polarity="all", chosen=True, own_pooling=True)
     probes = sorted((r for r in mcc if not is_baseline(r)), key=lambda r: probe_order(r["probe"]))
     leading = [row for row in probes if row["probe"] == probes[0]["probe"]]
     steered = _strongest(run.records("steering_effects", representative=True, status="ok"))
     judged = _strongest(run.records("judgement_steering", status="ok"))
     asked = {
+        "What does the audited probe read?": _audited(run),
         "Can a probe read a statement's truth?": shortened(_quality(leading, mcc), "Probe quality"),
         "Does it work on other subjects?": shortened(_transfer(leading), "Generalisation"),
         "Correctness, or the model's own opinion?": conflict_findings.conflicts(run),
@@ -60,38 +82,78 @@ def findings(run: Run) -> list[Finding]:
             *shortened(map(_judgement_steering, judged), "Robustness"),
         ],
     }
-    return [Finding(question, told) for question, told in asked.items() if told]
+    return [Section(question, sentences=told) for question, told in asked.items() if told]
 
 
-def audit_finding(run: Run) -> Finding | None:
-    """The verdicts of the run's first audit."""
-    audits = stored_audits(run)
-    if not audits:
-        return None
-    lines = headline(audits[0])
-    if len(audits) > 1:
-        lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
-    return Finding("What does the audited probe read?", [Sentence(" ".join(lines), {"Audit": {}})])
-
-
-def missing_results(run: Run) -> list[dict[str, str]]:
+def missing_results(run: Run) -> Section:
     """What could not be estimated, where, and why."""
     short = () if _has_conflicts(run) else conflict_findings.short_samples(run)
-    return [*short, *map(_refusal, queries.not_estimable(run))]
+    lines = [*short, *map(_refusal, queries.not_estimable(run))]
+    return Section("What could not be estimated", table=Table(lines, lines)) if lines else Section()
 
 
-def data_sizes(run: Run) -> list[dict[str, str]]:
-    sizes: dict[tuple[str, str], list[Row]] = {}
-    for row in queries.data_sizes(run):
-        sizes.setdefault((row["name"], row["unit"]), []).append(row)
-    return [
+def data(run: Run) -> Section:
+    """The size of each dataset and domain."""
+    lines = [
         {
             "Name": name,
             "Size": counted(sum(row["n"] for row in rows), unit),
             "Kind": ", ".join(_KINDS.get(r["kind"]) or f"{r['n']:,} {r['kind']}" for r in rows),
         }
-        for (name, unit), rows in sizes.items()
+        for (name, unit), rows in grouped(queries.data_sizes(run), "name", "unit").items()
     ]
+    return Section("Data", table=Table(lines))
+
+
+def model(run: Run) -> Section:
+    """Its name, shape and revision."""
+    info = run.info
+    if info.model_name is None:
+        return Section()
+    return Section(
+        "Model",
+        sentences=[Sentence(info.model_name)],
+        caption=f"{info.n_layers} layers, counted from 0, of width {info.hidden_size}; "
+        f"{info.dtype} on {info.device}. Revision {info.model_revision}.",
+    )
+
+
+def stages(run: Run) -> Section:
+    """How long each took."""
+    lines = [
+        {
+            "Stage": stage_name(row),
+            "State": "not yet" if row["seconds"] is None else f"done in {duration(row['seconds'])}",
+        }
+        for row in sorted(run.records("stages"), key=itemgetter("position"))
+    ]
+    caption = "Time on the clock. Work that was already in the cache took none."
+    return Section("Stages", table=Table(lines), caption=caption)
+
+
+def stages_to_come(run: Run) -> str:
+    """The names of those that are not yet published, or nothing."""
+    waiting = sorted(run.records("stages", seconds=None), key=itemgetter("position"))
+    return "; ".join(map(stage_name, waiting))
+
+
+def notes(run: Run) -> Section:
+    """What a reader should know about how each dataset or domain was treated."""
+    lines = [
+        {"Data": source, "Notes": " ".join(row["note"] for row in own)}
+        for source, own in grouped(run.records("notes"), "source").items()
+    ]
+    return Section("Notes", table=Table(lines)) if lines else Section()
+
+
+def _audited(run: Run) -> list[Sentence]:
+    """The verdicts of the run's first audit."""
+    if not (audits := stored_audits(run)):
+        return []
+    lines = headline(audits[0])
+    if len(audits) > 1:
+        lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
+    return [Sentence(" ".join(lines), {"Audit": {}})]
 
 
 def _has_conflicts(run: Run) -> bool:
@@ -115,8 +177,7 @@ def _refusal(row: Row) -> dict[str, str]:
     return {
         "What": what[0].upper() + what[1:] + (f", {row['rule']} rule" if row["rule"] else ""),
         "Where": "; ".join(subjects[:MOST_TOLD]) + (f"; and {more} more" if more > 0 else ""),
-        "Why": (f"For {subjects[0]}: " if row["reasons"] > 1 else "")
-        + without_rule_advice(row["reason"]),
+        "Why": (f"For {subjects[0]}: " if row["reasons"] > 1 else "") + row["reason"],
     }
 
 
@@ -132,8 +193,8 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
             yield Sentence(
                 f"On {counted(row['n'], 'test statement')} of {row['dataset']}, "
                 f"{probe_name(row['probe'])} at layer {row['layer']} agrees with the labels at an "
-                f"MCC of {interval(row)}, where 1 is perfect."
-                + f" The text alone, as character n-grams, gives {interval(baseline)}."
+                f"MCC of {estimate(row)}, where 1 is perfect."
+                + f" The text alone, as character n-grams, gives {estimate(baseline)}."
                 * bool(baseline),
                 {"Probe quality": {"dataset": row["dataset"], "probe": row["probe"]}},
             )
@@ -144,7 +205,7 @@ def _transfer(leading: list[Row]) -> Iterator[Sentence]:
         if row["dataset"] != row["target"] and row["status"] == "ok":
             yield Sentence(
                 f"Trained on {row['dataset']}, {probe_name(row['probe'])} has an MCC of "
-                f"{interval(row)} on {counted(row['n'], 'test statement')} of {row['target']}.",
+                f"{estimate(row)} on {counted(row['n'], 'test statement')} of {row['target']}.",
                 {
                     "Generalisation": {
                         "probe": row["probe"],
@@ -158,9 +219,9 @@ def _steering(row: Row) -> Sentence:
     key = row["source"], row["direction"], row["rule"]
     return Sentence(
         f"Steering along {sourced_direction(*key)} at layer {row['layer']}, dose {row['dose']:g}, "
-        f"moves the correct object's log-probability by {interval(row, 'beta3', digits=3)} against "
+        f"moves the correct object's log-probability by {estimate(row, 'beta3', digits=3)} against "
         f"random tokens, on {counted(row['n'], 'statement')} of {row['dataset']}. "
-        f"{plain_verdict(row['null_p_value'], len(row['null_beta3']))}.",
+        f"{verdict(row['null_p_value'], len(row['null_beta3']), plainly=True)}.",
         {"Steering results": {"dataset": row["dataset"], "direction": key}},
     )
 
@@ -170,9 +231,9 @@ def _judgement_steering(row: Row) -> Sentence:
     return Sentence(
         f"Steering an answer along {sourced_direction(source, row['direction'], rule)} at layer "
         f"{row['layer']}, dose {row['dose']:g}, moves the model's log-odds of calling it correct "
-        f"by {interval(row, 'effect', digits=3)}, on {counted(row['n'], 'answer')}. "
+        f"by {estimate(row, 'effect', digits=3)}, on {counted(row['n'], 'answer')}. "
         + (
-            f"{plain_verdict(row['null_p_value'], len(nulls))}."
+            f"{verdict(row['null_p_value'], len(nulls), plainly=True)}."
             if nulls
             else f"What random directions do is {NOT_ESTIMABLE}."
         ),

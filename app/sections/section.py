@@ -1,19 +1,137 @@
-"""A sentence of a finding, and where its evidence is."""
+"""`Section`, which a page and the report both draw, and what sections are built with."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import pandas as pd
+
+from probescope.app.charts.style import Drawing
+from probescope.app.markup import Tone
+from probescope.app.names import Row
+from probescope.db.reader import Run
+from probescope.wording import NO_INTERVAL, NOT_ESTIMABLE, interval, number, span
+
+Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 
 MOST_TOLD = 4
+_AUCS = {"meta_sj", "truth_oc", "mix_c_over_b", "oc_c_over_b", "auc_true_false", "auc_neither"}
 
 
 @dataclass(frozen=True)
 class Sentence:
     text: str
-    evidence: Mapping[str, Mapping[str, object]]  # pages by title, with menus as a link names them
+    # Pages by title, each with its menus as a link names them.
+    evidence: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+
+
+class Notice(NamedTuple):
+    text: str
+    tone: Tone = "info"
+
+
+class Tile(NamedTuple):
+    name: str
+    value: str
+    detail: str
+    colour: str
+
+
+class Chart(NamedTuple):
+    """`draw(table)` makes it, which a page need do only once for all its visitors."""
+
+    table: pd.DataFrame  # A column `pick` has what a click on each mark chooses, `spelt`.
+    draw: partial[Drawing]
+    data: Rows | None = None  # for download, in place of `table`
+
+
+class Table(NamedTuple):
+    rows: Sequence[Mapping[str, object]]
+    data: Rows | None = None  # the unrounded numbers, for download
+
+
+@dataclass(frozen=True)
+class Section:
+    """One finding. Its parts are drawn in this order, and any may be left out."""
+
+    title: str = ""  # A page reads it as Markdown, so it never holds a user's text.
+    tiles: Sequence[Tile] = ()
+    sentences: Sequence[Sentence] = ()
+    notices: Sequence[Notice] = ()
+    charts: Sequence[Chart] = ()
+    caption: str = ""  # With no chart, it goes under the table.
+    table: Table | None = None
+    refusals: Sequence[str] = ()  # what is not estimable, and why
+
+
+def estimate(row: Row | None, value: str = "value", prefix: str = "", digits: int = 2) -> str:
+    """A row's value with its interval. `prefix` begins the names of the interval's two columns."""
+    if row is None:
+        return NOT_ESTIMABLE
+    return interval(row[value], row[f"{prefix}low"], row[f"{prefix}high"], digits, null=chance(row))
+
+
+def estimate_tile(name: str, row: Row, colour: str, digits: int = 2) -> Tile:
+    """Of a row with `value`, `low` and `high`."""
+    bounds = span(row["low"], row["high"], digits, null=chance(row))
+    detail = bounds if bounds == NO_INTERVAL else f"95% interval {bounds}"
+    return Tile(name, number(row["value"], digits), "" if row["value"] is None else detail, colour)
+
+
+def chance(row: Row) -> float:
+    """The value of a row's statistic or metric that means no effect."""
+    return 0.5 if row.get("statistic", row.get("metric")) in _AUCS else 0.0
+
+
+def measured(rows: Iterable[Row]) -> list[Row]:
+    """Those that could be estimated."""
+    return [row for row in rows if row["status"] == "ok"]
+
+
+def refusals(rows: Iterable[Row], name: Callable[[Row], str] | None = None) -> list[str]:
+    """Each distinct reason among the rows that are not estimable, with what it applies to."""
+    said = []
+    for reason, own in grouped((r for r in rows if r["status"] != "ok"), "reason").items():
+        subject = f" ({'; '.join(dict.fromkeys(map(name, own)))})" if name else ""
+        said.append(f"Not estimable{subject}: {reason}")
+    return said
+
+
+def absent(run: Run, what: str, remedy: str, title: str = "") -> Section:
+    """Says that the run lacks `what`, and how to get it unless it may still come."""
+    text = f"This run has no {what}. {remedy}"
+    if run.records("stages", ["stage"], seconds=None):
+        text = f"This run has no {what} yet. Published stages appear here by themselves."
+    return Section(title, notices=[Notice(text)])
 
 
 def shortened(sentences: Iterable[Sentence], page: str) -> list[Sentence]:
-    """`page` has the rest."""
+    """The first few, and a link to the `page` that has the rest."""
     told = list(sentences)
     left = len(told) - MOST_TOLD
     return [*told[:MOST_TOLD], Sentence(f"And {left} more.", {page: {}})] if left > 0 else told
+
+
+def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
+    """By one column's value, or by a tuple of several, in order of first appearance."""
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(itemgetter(*columns)(row), []).append(row)
+    return groups
+
+
+def crossed(
+    rows: Sequence[Row],
+    line: Callable[[Row], dict[str, str]],
+    column: Callable[[Row], str],
+    cell: Callable[[Row], str] = estimate,
+) -> Table:
+    """A table with a cell for each row. `line` gives the first cells of the row's line."""
+    blank = dict.fromkeys(map(column, rows), "")
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in rows:
+        first = line(row)
+        lines.setdefault(tuple(first.values()), first | blank)[column(row)] = cell(row)
+    return Table(list(lines.values()), rows)

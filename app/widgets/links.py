@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
+from probescope.app.names import spelt
 from probescope.errors import ProbescopeError
 
 T = TypeVar("T")
@@ -42,13 +43,8 @@ class _Address:
     figures: int = 0
 
 
-def spelt(value: object) -> str:
-    if isinstance(value, tuple):
-        return "~".join(spelt(part) for part in value if part is not None)
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def path(title: str) -> str:
+    """Where the page of this title is served."""
     return title.lower().replace(" ", "-")
 
 
@@ -77,15 +73,18 @@ def arrive(page: str) -> None:
 
 
 def take(parameter: str) -> str | None:
+    """What the link asks for, once."""
     values = _address().asked.pop(parameter, None)
     return values[-1] if values else None
 
 
 def drop(parameter: str) -> None:
+    """Give up a part of the link."""
     _address().asked.pop(parameter, None)
 
 
 def unused() -> list[str]:
+    """The parts of the link that no menu took."""
     return [f"{name} “{', '.join(values)}”" for name, values in _address().asked.items()]
 
 
@@ -134,6 +133,7 @@ def restore(
 
 
 def among(parameter: str, options: Sequence[T], values: Iterable[str]) -> list[T]:
+    """The options that a link's values spell. Any other value is refused."""
     known = {spelt(option): option for option in options}
     for value in values:
         if value not in known:

@@ -12,15 +12,14 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from probescope.app import markup
-from probescope.app.names import counted
 from probescope.app.serving import serving
-from probescope.app.widgets import elements as ui
-from probescope.app.widgets import links
+from probescope.app.widgets import draw, links, menus
 from probescope.db.reader import Run
 from probescope.pipelines.cached_model import CachedModel
 from probescope.pipelines.live.limits import OWN, SHARED, Limits
 from probescope.pipelines.live.service import queued
 from probescope.pipelines.run_model import is_loaded
+from probescope.wording import counted
 
 T = TypeVar("T")
 
@@ -29,14 +28,16 @@ _LONGEST_LINK = 6000  # Proxies refuse a request line of more than 8,192 bytes.
 
 
 def limits() -> Limits:
+    """How much work one request may ask for here."""
     return SHARED if serving().shared else OWN
 
 
 def say_which_model(run: Run, shared_limits: str) -> None:
+    """A caption, which ends with `shared_limits` on a shared dashboard."""
     text = f"This page runs the model {run.info.model_name}"
     if not is_loaded(run):
         text += ". The first use loads it, and downloads it unless the server already has it"
-    ui.caption(f"{text}. {shared_limits}" if serving().shared else f"{text}.")
+    draw.caption(f"{text}. {shared_limits}" if serving().shared else f"{text}.")
 
 
 class Typed:
@@ -44,7 +45,7 @@ class Typed:
 
     def __init__(self, page: str, defaults: Mapping[str, str]) -> None:
         self._page, self._names = page, list(defaults)
-        self.button, self._kept = ui.key("submit", page), ui.key("in the link", page)
+        self.button, self._kept = menus.key("submit", page), menus.key("in the link", page)
         found = {name: st.query_params[name] for name in defaults if st.query_params.get(name)}
         pressed = st.session_state.get(self.button)
         self.arrived = bool(found) and not pressed and found != st.session_state.get(_WRITTEN)
@@ -58,7 +59,7 @@ class Typed:
             self.keep(st.session_state.get(self._kept, {}))
 
     def key(self, name: str) -> str:
-        return ui.key(name, self._page)
+        return menus.key(name, self._page)
 
     def keep(self, texts: Mapping[str, str]) -> None:
         """Put these in the link, in place of what it had."""
@@ -103,6 +104,7 @@ class Status:
 def steps(
     run: Run, work: Callable[[CachedModel], Iterable[T]], status: Status, *, long: bool = False
 ) -> Iterator[Iterator[T]]:
+    """What `work` yields, taking turns at the model with other visitors."""
     links.publish()
     if not is_loaded(run):
         status.say("Loading the model. The first time takes a while.")
@@ -118,5 +120,6 @@ def steps(
 
 
 def once(run: Run, work: Callable[[CachedModel], T], status: Status) -> T:
+    """The result of work that takes one turn at the model."""
     with steps(run, lambda model: [work(model)], status) as turns:
         return next(turns)

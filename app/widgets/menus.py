@@ -6,10 +6,13 @@ and `scope` share their value across pages.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, LiteralString, TypeVar
+from contextlib import nullcontext
+from typing import Any, Literal, LiteralString, TypeVar, cast
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
+from probescope.app.names import spelt
 from probescope.app.widgets import links
 
 T = TypeVar("T")
@@ -25,49 +28,34 @@ def choose(
     options: Iterable[T],
     name: Callable[[T], str] = str,
     *,
+    kind: Literal["menu", "buttons", "slider"] = "menu",
+    at: DeltaGenerator | None = None,
     default: T | None = None,
     scope: object = "",
     parameter: str = "",
     quiet: bool = False,
 ) -> T:
+    """One of the options, shown by `name`, in the column `at`. The first is the usual default.
+
+    The names of buttons go through Markdown, so they must be our own. A `quiet` choice is left out
+    of the link while it has its default.
+    """
     distinct = list(dict.fromkeys(options))
     bound = _one_of(label, distinct, default, scope, parameter, quiet)
-    chosen: T = st.selectbox(label, distinct, format_func=name, **bound)
-    return chosen
-
-
-def switch(
-    label: LiteralString,
-    options: Sequence[T],
-    name: Callable[[T], str] = str,
-    *,
-    default: T | None = None,
-    scope: object = "",
-    parameter: str = "",
-) -> T:
-    """Buttons side by side. Their names go through Markdown, so they must be our own."""
-    bound = _one_of(label, options, default, scope, parameter)
-    chosen: T = st.segmented_control(label, options, format_func=name, required=True, **bound)
-    return chosen
-
-
-def slide(
-    label: LiteralString,
-    options: Sequence[T],
-    name: Callable[[T], str] = str,
-    *,
-    default: T | None = None,
-    scope: object = "",
-    parameter: str = "",
-) -> T:
-    bound = _one_of(label, options, default, scope, parameter)
-    if len(options) == 1:
-        return options[0]
-    chosen: T = st.select_slider(label, options, format_func=name, **bound)
-    return chosen
+    bound["format_func"] = name
+    chosen: Any = distinct[0]
+    with at or nullcontext():
+        if kind == "menu":
+            chosen = st.selectbox(label, distinct, **bound)
+        elif kind == "buttons":
+            chosen = st.segmented_control(label, distinct, required=True, **bound)
+        elif len(distinct) > 1:
+            chosen = st.select_slider(label, distinct, **bound)
+    return cast(T, chosen)
 
 
 def toggle(label: LiteralString, *, default: bool, scope: object = "", parameter: str = "") -> bool:
+    """On or off."""
     return st.toggle(label, **_one_of(label, [False, True], default, scope, parameter))
 
 
@@ -80,6 +68,7 @@ def several(
     scope: object = "",
     parameter: str = "",
 ) -> list[T]:
+    """Any number of the options, shown by `name`."""
     distinct, parameter = list(dict.fromkeys(options)), parameter or _slug(label)
     links.restore(
         key(label, scope),
@@ -92,6 +81,7 @@ def several(
 
 
 def search(label: LiteralString, placeholder: str, *, scope: object, parameter: str) -> str:
+    """The words typed in a search box."""
     links.restore(key(label, scope), parameter, "", lambda values: values[-1], quiet=True)
     typed: str = st.text_input(
         label, placeholder=placeholder, type="search", **_bound(label, scope)
@@ -100,7 +90,7 @@ def search(label: LiteralString, placeholder: str, *, scope: object, parameter: 
 
 
 def pages(count: int, *, scope: object, parameter: str) -> int:
-    """Counted from 1."""
+    """One of so many pages of a list, counted from 1."""
     bound = _one_of("Page", range(1, count + 1), 1, scope, parameter, quiet=True)
     return st.pagination(count, max_visible_pages=5, **bound) if count > 1 else 1
 
@@ -119,18 +109,21 @@ class Pick:
             quiet=True,
         )
 
-    def set(self, spelt: str) -> None:
+    def set(self, option: str) -> None:
         """For a callback, with the option as a link spells it."""
         links.touch()
-        st.session_state[self._key] = {links.spelt(o): o for o in self._names}.get(spelt)
+        st.session_state[self._key] = {spelt(o): o for o in self._names}.get(option)
 
-    def menu(self, label: LiteralString, placeholder: str) -> None:
+    def menu(self, mark: LiteralString, rows: LiteralString) -> None:
+        """For the keyboard. A `mark`, such as a point, lists `rows`, such as answers."""
+        if not self._names:
+            return
         st.selectbox(
-            label,
+            f"{mark.capitalize()} whose {rows} are listed",
             list(self._names),
             index=None,
             format_func=self._names.__getitem__,
-            placeholder=placeholder,
+            placeholder=f"Click a {mark} to list its {rows}",
             label_visibility="collapsed",
             key=self._key,
             on_change=links.touch,

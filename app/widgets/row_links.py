@@ -10,14 +10,16 @@ from probescope.app.names import Row, is_baseline
 from probescope.db.reader import Run
 from probescope.pipelines.live.answer import axes_for
 
-Tries: TypeAlias = Callable[[Row], dict[str, Row]]  # a row's pages, each with its link's parameters
+# From a row to the pages that can open it, each with its link's parameters.
+LivePages: TypeAlias = Callable[[Row], dict[str, Row]]
 
 
-def of_statements(run: Run, estimate: Row) -> Tries:
+def of_statements(run: Run, estimate: Row) -> LivePages:
+    """For the test statements of a row of `probe_metrics`."""
     same = () if is_baseline(estimate) else ("dataset", "probe", "layer")
     steered = _steered(run, estimate)
 
-    def tries(row: Row) -> dict[str, Row]:
+    def pages_of(row: Row) -> dict[str, Row]:
         text, start, end = row["text"], row["object_start"], row["object_end"]
         pages = {"Live probe": {name: estimate[name] for name in same} | {"text": text}}
         # Steering takes a true statement, with its object, and nothing else, in square brackets.
@@ -28,10 +30,10 @@ def of_statements(run: Run, estimate: Row) -> Tries:
             pages["Live steering"] = steered | {"text": typed}
         return pages
 
-    return tries
+    return pages_of
 
 
-def of_answers(run: Run, place: Row) -> tuple[Tries, str]:
+def of_answers(run: Run, place: Row) -> tuple[LivePages, str]:
     """Also says how the live page will differ from `place`, if it will."""
     domain, source, rule, layer = (place[key] for key in ("target", "source", "rule", "layer"))
     menus, difference = {"domain": domain}, ""
@@ -48,10 +50,10 @@ def of_answers(run: Run, place: Row) -> tuple[Tries, str]:
     elif offered:
         difference = f"Live answer lacks the directions of {source}, {rule} rule, and uses others."
 
-    def tries(row: Row) -> dict[str, Row]:
+    def pages_of(row: Row) -> dict[str, Row]:
         return {"Live answer": menus | {"question": row["question"], "answer": row["response"]}}
 
-    return tries, difference
+    return pages_of, difference
 
 
 def _steered(run: Run, estimate: Row) -> Row:

@@ -11,11 +11,12 @@ import streamlit as st
 from probescope.app import markup
 from probescope.app.charts.scores import distributions, plane
 from probescope.app.charts.style import LABELS, QUADRANTS
-from probescope.app.names import Row, counted, number, quadrant_name
+from probescope.app.names import Row, quadrant_name
 from probescope.app.sections.evidence import SCORES
-from probescope.app.widgets import elements as ui
-from probescope.app.widgets import links, menus, row_links
+from probescope.app.sections.section import Chart
+from probescope.app.widgets import draw, links, menus, row_links
 from probescope.db.reader import Run
+from probescope.wording import counted, number
 
 _PAGE = 50
 _STORED = "As stored"
@@ -29,7 +30,7 @@ def statements(
     `name` begins the parameters of this list in a link.
     """
     with st.container(border=True):
-        ui.paragraph(f"{counted(int(listed.sum()), 'statement')} {about}")
+        draw.paragraph(f"{counted(int(listed.sum()), 'statement')} {about}")
         if not listed.any():
             return
         left, right = st.columns([3, 2], gap="medium")
@@ -37,17 +38,21 @@ def statements(
         scores = {f"probability_{label}": f"P({label})" for label in known}
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
-            cells, tries = partial(_statement, scores), row_links.of_statements(run, estimate)
-            found = _list(own, ["text"], scores, cells, tries, name)
+            cells, live_pages = partial(_statement, scores), row_links.of_statements(run, estimate)
+            found = _list(own, ["text"], scores, cells, live_pages, name)
         drawn = rows.assign(series=rows["label"].str.capitalize(), listed=rows.index.isin(found))
         hues = {label.capitalize(): hue for label, hue in LABELS.items()}
         with right:
             table = drawn[["series", "listed"]].assign(value=drawn["probability_true"])
-            ui.chart(partial(distributions, table, hues, "The probe's P(true)", domain=(0, 1)))
+            title = "The probe's P(true)"
+            draw.chart(
+                Chart(table, partial(distributions, colours=hues, title=title, domain=(0, 1)))
+            )
             projected = drawn[["x", "y", "series", "text", "listed"]].dropna()
             if len(projected):
-                ui.chart(partial(plane, projected, hues, "First component", "Second component"))
-            ui.caption(
+                axes = "First component", "Second component"
+                draw.chart(Chart(projected, partial(plane, colours=hues, titles=axes)))
+            draw.caption(
                 f"All {counted(len(rows), 'test statement')} by label; those not listed are faint."
                 + f" The projection is of last tokens at layer {estimate['layer']}, on the "
                 "principal components of their dataset's training rows." * bool(len(projected))
@@ -69,7 +74,7 @@ def answers(
     `spread` names the columns whose distributions are drawn.
     """
     with st.container(border=True):
-        ui.paragraph(f"{counted(int(listed.sum()), 'answer')} {about}")
+        draw.paragraph(f"{counted(int(listed.sum()), 'answer')} {about}")
         if not listed.any():
             return
         wanted = dict.fromkeys(["p_judge", *spread, "w_meta", "w_truth"])
@@ -77,10 +82,10 @@ def answers(
         left, right = st.columns([5, 3], gap="medium")
         with left:
             texts = ["question", "response", "reference"]
-            tries, difference = row_links.of_answers(run, place)
+            live_pages, difference = row_links.of_answers(run, place)
             if difference:
-                ui.caption(difference)
-            found = _list(rows[listed], texts, scores, partial(_answer, scores), tries, "rows")
+                draw.caption(difference)
+            found = _list(rows[listed], texts, scores, partial(_answer, scores), live_pages, "rows")
         names = {letter: quadrant_name(letter, place["rule"]) for letter in QUADRANTS}
         hues = {names[letter]: hue for letter, hue in QUADRANTS.items()}
         drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
@@ -88,15 +93,16 @@ def answers(
             for column in spread:
                 table = drawn[["series", "listed"]].assign(value=drawn[column])
                 title = f"Score along {SCORES[column]}" if column in SCORES else "p_judge"
-                ui.chart(partial(distributions, table, hues, title))
+                draw.chart(Chart(table, partial(distributions, colours=hues, title=title)))
             if {"w_meta", "w_truth"} <= set(scores):
                 points = drawn.assign(
                     x=drawn["w_meta"], y=drawn["w_truth"], series=rows["quadrant"]
                 )
                 points["text"] = points["question"] + " → " + points["response"]
                 points = points[["x", "y", "series", "text", "listed"]].dropna()
-                ui.chart(partial(plane, points, QUADRANTS, "Along W_meta", "Along W_truth"))
-        ui.caption(
+                axes = "Along W_meta", "Along W_truth"
+                draw.chart(Chart(points, partial(plane, colours=QUADRANTS, titles=axes)))
+        draw.caption(
             f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; those not "
             f"listed are faint. p_judge is the model's probability of Yes, against No. {scored}"
             + " Their unit is arbitrary: only their order counts."
@@ -109,7 +115,7 @@ def _list(
     texts: list[str],
     scores: dict[str, str],
     cells: Callable[[Row], dict[str, str]],
-    tries: row_links.Tries,
+    live_pages: row_links.LivePages,
     name: str,
 ) -> "pd.Index[int]":
     """Returns the rows that the search leaves."""
@@ -121,7 +127,7 @@ def _list(
     with left:
         words = menus.search("Search", "Words in a row", scope=name, parameter=f"{name}-search")
     with right:
-        order = ui.choose(
+        order = menus.choose(
             "Order",
             [("stored", ""), *orders],
             lambda order: orders.get(order, _STORED),
@@ -136,18 +142,18 @@ def _list(
     if order in orders:
         found = found.sort_values(order[0], ascending=order[1] == "lowest", kind="stable")
     if words.strip():
-        ui.caption(f"{len(found):,} of the {len(rows):,} hold “{words}”.")
+        draw.caption(f"{len(found):,} of the {len(rows):,} hold “{words}”.")
     if found.empty:
         return found.index
     place = st.container()
     with st.container(horizontal=True, horizontal_alignment="distribute"):
         count = math.ceil(len(found) / _PAGE)
         page = menus.pages(count, scope=(name, len(found), order), parameter=f"{name}-page")
-        ui.download(f"Download {counted(len(found), 'row')}", lambda: found, "rows")
+        draw.download(f"Download {counted(len(found), 'row')}", lambda: found, "rows")
     shown = cast(list[Row], found[(page - 1) * _PAGE : page * _PAGE].to_dict("records"))
     pages = st.session_state["pages"]
     opened = [
-        {f"{to} ↗": links.href(to, **text) for to, text in tries(row).items() if to in pages}
+        {f"{to} ↗": links.href(to, **text) for to, text in live_pages(row).items() if to in pages}
         for row in shown
     ]
     place.html(markup.listing(list(map(cells, shown)), opened))

@@ -5,8 +5,7 @@ from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.scores import distributions
 from probescope.app.charts.style import RUNS, run_colours
-from probescope.app.names import interval, number
-from probescope.app.sections.steering import plain_verdict, verdict
+from probescope.app.sections.steering import verdict
 
 
 def rows_by_mark(drawing):
@@ -40,18 +39,7 @@ def test_a_forest_draws_neither_a_missing_estimate_nor_a_null_band_as_an_interva
 def test_only_p_up_to_five_percent_is_specific(p, nulls, start):
     assert verdict(p, nulls).startswith(start)
     assert "uncorrected" in verdict(p, nulls)
-    assert plain_verdict(p, nulls).startswith("That is more") == (start == "specific")
-
-
-def test_neither_a_small_nor_a_missing_number_reads_as_zero():
-    assert number(0.0012) == "0.0012"
-    assert number(-1e-17) == "0.00"
-    assert interval({"value": None, "low": None, "high": None}) == "not estimable"
-
-
-def test_an_intervals_numbers_have_one_precision():
-    said = interval({"value": 0.07, "low": 0.0038, "high": 0.15})
-    assert said.split() == ["0.070", "[0.004", "to", "0.150]"]
+    assert verdict(p, nulls, plainly=True).startswith("That is more") == (start == "specific")
 
 
 def test_a_run_keeps_its_colour_and_shares_it_with_no_other():

@@ -68,7 +68,7 @@ def test_a_missing_transfer_is_named_by_both_its_datasets(tmp_path):
             missing | {"target": t, "reason": f"No {t}."} for t in ("words", "cities")
         ],
     )
-    assert missing_results(Run(path)) == [
+    assert missing_results(Run(path)).table.rows == [
         {
             "What": "MCC (Text length)",
             "Where": "words; words → cities",
@@ -78,7 +78,7 @@ def test_a_missing_transfer_is_named_by_both_its_datasets(tmp_path):
 
 
 def test_the_overview_tells_of_judgement_steering(full):
-    text = " ".join(" ".join(findings(full)[-1].answer).split())
+    text = " ".join(" ".join(s.text for s in findings(full)[-1].sentences).split())
     assert "correct by 0.500 [0.400 to 0.600], on 20 answers. That is more than random" in text
     assert "0.300], on 20 answers. That does not stand out" in text
 

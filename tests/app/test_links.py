@@ -3,8 +3,8 @@ import shutil
 import pytest
 from dashboard_runs import MARKUP
 
+from probescope.app.names import spelt
 from probescope.app.sections.overview import findings
-from probescope.app.widgets.links import spelt
 
 ALPHA = "Allowed error rate (alpha)"
 

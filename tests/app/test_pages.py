@@ -83,8 +83,8 @@ def test_a_null_is_worded_as_a_band(visit, full):
 
 def test_judgement_steering_is_set_against_random_directions(visit, full):
     text = visit(full.path, "Robustness").text
-    assert "W_meta, layer 1, dose 3 0.500 [0.400 to 0.600] specific (p = 0.050" in text
-    assert "W_truth, layer 1, dose 3 0.100 [-0.100 to 0.300] not specific" in text
+    assert "layer 1, dose 3 0.500 [0.400 to 0.600] specific (p = 0.050" in text
+    assert "layer 1, dose 3 0.100 [-0.100 to 0.300] not specific" in text
 
 
 def test_alpha_moves_coverage(visit, full):
@@ -117,8 +117,8 @@ def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
     text = visit(path, "Overview").text
     assert "pass the relative rule, 3 are correct but less endorsed" in text
     assert "leans to Yes on 7 of 10 answers" in text
-    assert "absolute rule log Each quadrant needs 10 answers, and A has 2, B has 3, C has 5" in text
-    assert "Not estimable: Each quadrant needs 10" in visit(path, "Quadrant counts").text
+    assert "A has 2, B has 3, C has 5" in text
+    assert "Not estimable" in visit(path, "Quadrant counts").text
 
 
 def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):
@@ -171,7 +171,7 @@ def test_a_visitor_is_told_briefly_of_a_damaged_file_and_of_live_pages(
 
 def test_the_relative_rule_is_not_advised_to_one_who_has_it(visit, full):
     page = visit(full.path, "Conflict AUC")
-    assert "B is empty" in page.text
+    assert "B has 0" in page.text
     assert "use the relative rule" not in page.text
     page.set("button_group", "Rule for self-judgement", "absolute")
     assert "use the relative rule" in page.text

@@ -54,8 +54,8 @@ def test_it_opens_offline_and_shows_markup_as_typed(opened, written):
 
 def test_it_says_what_the_dashboard_says(opened, full):
     text = opened[0].locator("body").text_content()
-    told = [sentence for finding in findings(full) for sentence in finding.answer]
-    reasons = [row["Why"] for row in missing_results(full)]
+    told = [sentence.text for finding in findings(full) for sentence in finding.sentences]
+    reasons = [row["Why"] for row in missing_results(full).table.rows]
     assert told
     assert reasons
     assert [part for part in [*told, *reasons, full.info.study_hash] if part not in text] == []
@@ -70,7 +70,7 @@ def test_a_table_s_cells_are_those_of_their_row_and_column(opened, full):
     for statistic, column in [("meta_sj", "W_meta → SJ"), ("truth_oc", "W_truth → OC")]:
         (row,) = full.records("conflict_auc", statistic=statistic, **place)
         expected = f"{row['value']:.2f} [{row['low']:.2f} to {row['high']:.2f}]"
-        assert cells[column].split() == expected.split()
+        assert cells[column].rstrip("*").split() == expected.split()
 
 
 def test_it_fits_a_phone(opened):

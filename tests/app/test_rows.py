@@ -12,7 +12,7 @@ from dashboard_runs import MARKUP
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from probescope.app.sections import evidence
-from probescope.app.widgets import figures
+from probescope.app.widgets import draw
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.run import run_study
@@ -168,9 +168,9 @@ def test_search_order_and_pages_lose_no_row(visit, full):
 
 
 def test_every_chart_is_valid_vega_lite(visit, full, monkeypatch):
-    drawn, spec = [], figures._spec
-    monkeypatch.setattr(figures, "_spec", lambda one: drawn.append(one.to_dict()) or spec(one))
-    figures._remembered.clear()
+    drawn, spec = [], draw._spec
+    monkeypatch.setattr(draw, "_spec", lambda one: drawn.append(one.to_dict()) or spec(one))
+    draw._remembered.clear()
     visit(full.path, "Quadrant counts", quadrant="C")
     visit(full.path, "Conflict AUC", point="delta_cb~1")
     visit(full.path, "Probe quality", point="logistic~1", cell="true~abstain")

@@ -1,10 +1,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from probescope.app.names import interval, span
+from probescope.app.sections.section import chance, estimate
 from probescope.pipelines.audit.record import stored_audits
 from probescope.pipelines.audit.wording import headline
 from probescope.pipelines.status import StatusFile
+from probescope.wording import span
 
 pytestmark = pytest.mark.real_model
 
@@ -17,7 +18,7 @@ def shown(value, digits=2):
 
 
 def with_interval(row, value="value", digits=2):
-    return interval(row, value, digits=digits).replace("\N{NO-BREAK SPACE}", " ")
+    return estimate(row, value, digits=digits).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def sawmil_mcc(run, target="cities"):
@@ -71,7 +72,8 @@ def test_conflicts_and_their_controls(visit, run):
     visit.choose("Directions fitted on", f"{key['source']} → {key['target']}")
     for name in ("meta_sj", "truth_oc", "delta_cb"):
         (row,) = run.records("conflict_auc", **key, layer=None, statistic=name)
-        visit.sees(f"{shown(row['value'])}95% interval {span(row['low'], row['high'])}")
+        bounds = span(row["low"], row["high"], null=chance(row))
+        visit.sees(f"{shown(row['value'])}95% interval {bounds}")
     (point,) = run.records("conflict_auc", **key, layer=14, statistic="meta_sj")
     visit.marks("Layer: 14", "W_meta", f"{point['value']:.3f}")
 

@@ -5,13 +5,13 @@ import pytest
 from playwright.sync_api import expect
 from visits import Visit
 
-from probescope.app.names import number
 from probescope.pipelines.live.probe import probe_statement
 from probescope.pipelines.live.steering import steer_live
 from probescope.pipelines.run_model import live_model
 from probescope.pipelines.steering.cases import held_out_targets
 from probescope.pipelines.steering.choices import find_direction
 from probescope.pipelines.steering.effects import measure
+from probescope.wording import number
 
 pytestmark = pytest.mark.real_model
 

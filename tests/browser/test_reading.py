@@ -102,7 +102,7 @@ def test_a_searched_quadrant_has_a_link_and_keeps_text_as_typed(visit, planted):
 
 def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     visit.open("Conflict AUC")
-    visit.sees("This opens on the relative rule", "B is empty")
+    visit.sees("B has 0")
     visit.press("Absolute")
     visit.sees("Not estimable")
     visit.main.get_by_text("Not estimable, wholly or in part").click()

@@ -1,0 +1,278 @@
+"""Whether directions follow correctness or the model's opinion, where the two disagree.
+
+A function's `rows` are those of `conflict_estimates` for one source, target and rule.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import pandas as pd
+
+from probescope.app.charts.curves import curves
+from probescope.app.charts.forest import forest
+from probescope.app.charts.style import DELTA, STATISTIC_COLOURS, colour
+from probescope.app.names import CONTROLS, SIDES, STATISTICS, Row, spelt, wrapped
+from probescope.app.sections.section import (
+    Chart,
+    Notice,
+    Section,
+    Table,
+    crossed,
+    estimate,
+    estimate_tile,
+    grouped,
+    measured,
+    refusals,
+)
+from probescope.db.reader import Run
+from probescope.wording import counted, number, p_value, span
+
+COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
+ORDINARY = ("mix_c_over_b", "oc_c_over_b")
+_PAIR = "Fitted on → scored in"
+_NULLS = ("shuffled_labels", "random_directions")
+_PURPOSES = {
+    "none": "The main estimate",
+    "source_fixed_effects": "Fits the directions within questions",
+    "residualised": "Removes the answer's likelihood and length",
+    "letter_effects": "Also removes the option's letter",
+    "length_matched": "Keeps B and C answers of like length",
+    "xy_labels": "Judges with X and Y in place of Yes and No",
+    "second_draw": "Draws other pairs of answers",
+    "threshold_sweep": "Filters single answers at this threshold",
+    "shuffled_labels": "Fits the directions to shuffled labels",
+    "random_directions": "Scores along random directions",
+}
+
+
+def forced_choice(run: Run) -> set[str]:
+    """The domains whose answers were picked from options."""
+    return {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
+
+
+def experiment(source: str, target: str, forced: set[str]) -> str:
+    """What kind of comparison it is, given the `forced_choice` domains."""
+    if target in forced:
+        return "forced choice"
+    return "held out" if source == target else "transfer"
+
+
+def points(rows: Sequence[Row]) -> dict[tuple[str, int], str]:
+    """The name of each statistic and layer that the curves draw."""
+    return {
+        (row["statistic"], row["layer"]): f"{_name(row)}, layer {row['layer']}"
+        for row in measured(_of(rows, STATISTIC_COLOURS))
+        if row["layer"] is not None
+    }
+
+
+def components(rows: Sequence[Row]) -> Section:
+    """The opinion and correctness directions by layer, and their difference."""
+    return _by_layer(
+        "Is there a direction for each?",
+        _of(rows, COMPONENTS),
+        {"AUC on conflicts": COMPONENTS[:2], "ΔCB: the difference of the two AUCs": ["delta_cb"]},
+        f"W_meta is fitted to SJ; positive is {SIDES[rows[0]['rule']][0]} (C). W_truth is fitted "
+        "to OC; positive is correct (B). ΔCB is the first AUC minus the second. It is large "
+        "whenever both directions follow SJ, so read it with both.",
+    )
+
+
+def ordinary(rows: Sequence[Row]) -> Section:
+    """The directions that were fitted with no regard to conflicts, by layer."""
+    high, low = SIDES[rows[0]["rule"]]
+    return _by_layer(
+        "What does an ordinary truth direction follow?",
+        _of(rows, ORDINARY),
+        {"AUC for C over B": ORDINARY},
+        "W_mix is fitted where OC and SJ agree (A against D), and W_oc, the OC-only control, on "
+        f"correctness alone. Positive is C (incorrect but {high}), and negative is B (correct but "
+        f"{low}): above 0.5 follows the model's opinion, and below 0.5 follows correctness.",
+    )
+
+
+def fixed_effects(rows: Sequence[Row]) -> Section:
+    """The regression that compares answers to the same question."""
+    title = "Within each question: target fixed effects"
+    fixed = [row for row in rows if row["control"] == "target_fixed_effects"]
+    if not fixed:
+        text = (
+            "Not computed. This comes with the controls stage, when a study's controls include "
+            "target_fixed_effects."
+        )
+        return Section(title, notices=[Notice(text)])
+    if not measured(fixed):
+        return Section(title, refusals=refusals(fixed))
+    hues = {"W_meta": colour("W_meta"), "W_truth": colour("W_truth"), "ΔFE": DELTA}
+    series = dict(zip(("meta", "truth", "delta"), hues, strict=True))
+    table = pd.DataFrame(fixed).assign(row=list(map(_name, fixed)))
+    table["series"] = [series[row["statistic"].partition("_")[0]] for row in fixed]
+    draw = partial(forest, colours=hues, title="Coefficient, on standardised scores", row_height=30)
+    return Section(
+        title,
+        charts=[Chart(table, draw, fixed)],
+        caption="Self-judgement can follow the type of question. This compares answers to the same "
+        f"question only ({counted(fixed[0]['n'], 'answer')}), by regressing each direction's "
+        "window score on OC and SJ. ΔFE is W_meta's SJ coefficient minus W_truth's OC coefficient. "
+        "Lines are 95% intervals.",
+        refusals=refusals(fixed),
+    )
+
+
+def controls(rows: Sequence[Row]) -> Section:
+    """The window's estimates under each control."""
+    title, rows = "The estimate under each control", _by_control(_of(rows, COMPONENTS))
+    if not measured(rows):
+        return Section(title, refusals=refusals(rows, _control))
+    lines = [
+        {"Control": _control(own[0])}
+        | {_name(row): _estimate_or_band(row) for row in own}
+        | {"Conflicts": f"{own[0]['n']:,}", "What it does": _PURPOSES[control]}
+        for (control, _), own in grouped(rows, "control", "threshold").items()
+    ]
+    rule = rows[0]["rule"]
+    return Section(
+        title,
+        charts=[_forest(rows, names, _control) for names in (["delta_cb"], COMPONENTS[:2])],
+        caption=f"Means over the window, {rule} rule, on {counted(rows[0]['n'], 'conflict')} "
+        f"unless the table says otherwise. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) minus "
+        "W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null band, not "
+        "an interval: it holds 95% of the null draws, and its point is the real estimate.",
+        table=Table(lines, rows),
+        refusals=refusals(rows, _control),
+    )
+
+
+def every_comparison(run: Run, rule: str) -> Section:
+    """Each source and target over the window."""
+    title = "Every comparison, over the window"
+    windows = run.records("conflict_auc", rule=rule, layer=None)
+    if not (rows := _with_estimates(windows)):
+        return Section(title, refusals=refusals(windows, _pair))
+    forced = forced_choice(run)
+    lines = [
+        {_PAIR: _pair(own[0])}
+        | {_name(r): estimate(r) + "*" * bool(r["refitted"]) for r in _of(own, STATISTIC_COLOURS)}
+        | {"Kind": experiment(source, target, forced), "Conflicts": f"{own[0]['n']:,}"}
+        for (source, target), own in grouped(rows, "source", "target").items()
+    ]
+    aucs, (high, low) = measured(_of(rows, COMPONENTS[:2])), SIDES[rule]
+    return Section(
+        title,
+        charts=[_forest(aucs, COMPONENTS[:2], lambda row: wrapped(_pair(row)))] if aucs else [],
+        caption=f"Means over the window's layers with 95% intervals, {rule} rule. An AUC of 0.5 is "
+        f"chance. Positive is B (correct but {low}) for W_truth, and otherwise C (incorrect but "
+        f"{high}). ΔCB is large whenever both W_meta and W_truth follow SJ, so read it with both. "
+        "A star marks an interval that also resamples the rows behind the direction and refits it. "
+        "The others take the direction as given.",
+        table=Table(lines, windows),
+        refusals=refusals(windows, _pair),
+    )
+
+
+def every_control(run: Run, rule: str) -> Section:
+    """ΔCB of each comparison under each control that gives one estimate with an interval."""
+    deltas = run.records("conflict_estimates", rule=rule, layer=None, statistic="delta_cb")
+    rows = _with_estimates(r for r in deltas if r["control"] not in (*_NULLS, "threshold_sweep"))
+    if all(row["control"] == "none" for row in measured(rows)):
+        return Section()
+    return Section(
+        "ΔCB under each control",
+        table=crossed(
+            _by_control(rows),
+            lambda row: {_PAIR: _pair(row)},
+            _control,
+            lambda row: f"{estimate(row)} ({row['n']:,})",
+        ),
+        caption="Each control removes one other explanation, such as an answer's length. A result "
+        "that holds stays where it is along its row. Intervals are 95%, and round brackets count "
+        "the conflicts.",
+    )
+
+
+def _by_layer(
+    title: str, rows: Sequence[Row], axes: dict[str, Sequence[str]], caption: str
+) -> Section:
+    """`axes` has each chart's title, and the statistics that it draws."""
+    window = [row for row in rows if row["layer"] is None]
+    layers = [row for row in rows if row["layer"] is not None]
+    tiles = [
+        estimate_tile(f"{_name(row)}, over the window", row, STATISTIC_COLOURS[row["statistic"]])
+        for row in (window if measured(window) else [])
+    ]
+    if not measured(layers):
+        return Section(title, tiles, refusals=refusals(rows, _name))
+    first, refit = rows[0], "refit" if any(row["refitted"] for row in layers) else "do not refit"
+    return Section(
+        title,
+        tiles,
+        charts=[_curves(_of(layers, statistics), axis) for axis, statistics in axes.items()],
+        caption=f"{caption} {counted(first['n'], 'conflict')} of {first['target']}, "
+        f"{first['rule']} rule. Bands are 95% intervals that {refit} the directions, "
+        "and the window is 40% to 80% of the model's depth.",
+        refusals=refusals(rows, _name),
+    )
+
+
+def _curves(rows: Sequence[Row], title: str) -> Chart:
+    table = pd.DataFrame(rows).assign(series=list(map(_name, rows)))
+    table["pick"] = [spelt((row["statistic"], row["layer"])) for row in rows]
+    inside = [row["layer"] for row in rows if row["in_window"]]
+    is_auc = rows[0]["statistic"] != "delta_cb"
+    draw = partial(
+        curves,
+        colours=_colours(rows),
+        title=title,
+        domain=(0, 1) if is_auc else (-1, 1),
+        references={"chance": 0.5} if is_auc else {"no difference": 0},
+        window=(min(inside), max(inside)) if inside else None,
+    )
+    return Chart(table, draw, rows)
+
+
+def _forest(rows: Sequence[Row], statistics: Sequence[str], line: Callable[[Row], str]) -> Chart:
+    rows = [row for row in rows if row["statistic"] in statistics]
+    table = pd.DataFrame(rows).assign(row=list(map(line, rows)), series=list(map(_name, rows)))
+    table["null_band"] = [row.get("control") in _NULLS for row in rows]
+    draw = partial(forest, colours=_colours(rows), title="ΔCB")
+    if "delta_cb" not in statistics:
+        draw = partial(draw, title="AUC on conflicts", reference=0.5, domain=(0, 1))
+    return Chart(table, draw)
+
+
+def _estimate_or_band(row: Row) -> str:
+    if row["control"] not in _NULLS or row["status"] != "ok":
+        return estimate(row)
+    band = span(row["low"], row["high"])
+    return f"{number(row['value'])}; null band {band}; one-sided {p_value(row['p_value'])}"
+
+
+def _with_estimates(rows: Iterable[Row]) -> list[Row]:
+    """The rows of the comparisons that have any estimate, complete ones first."""
+    groups = filter(measured, grouped(rows, "source", "target").values())
+    return [row for own in sorted(groups, key=lambda g: len(g) - len(measured(g))) for row in own]
+
+
+def _of(rows: Sequence[Row], statistics: Iterable[str]) -> list[Row]:
+    return [row for name in statistics for row in rows if row["statistic"] == name]
+
+
+def _by_control(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (list(CONTROLS).index(row["control"]), row["threshold"]))
+
+
+def _colours(rows: Iterable[Row]) -> dict[str, str]:
+    return {_name(row): STATISTIC_COLOURS[row["statistic"]] for row in rows}
+
+
+def _name(row: Row) -> str:
+    return STATISTICS[row["statistic"]]
+
+
+def _pair(row: Row) -> str:
+    return f"{row['source']} → {row['target']}"
+
+
+def _control(row: Row) -> str:
+    swept = row["control"] == "threshold_sweep"
+    return f"Threshold {row['threshold']:g}" if swept else CONTROLS[row["control"]]

@@ -1,0 +1,182 @@
+"""Sections and their parts on a page. Only headings and labels go through Markdown."""
+
+import copy
+import json
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from probescope.app import markup
+from probescope.app.charts.style import CLICK, INK, INK_EXPRESSION, Drawing
+from probescope.app.names import spelt
+from probescope.app.sections.section import Chart, Rows, Section, Sentence, Table
+from probescope.app.widgets import links
+from probescope.app.widgets.menus import Pick, key
+from probescope.pipelines.exchange.tables import csv_bytes
+
+_FOR_DRAWING = ["colour", "pick", "picked"]
+_INK = json.dumps({"expr": INK_EXPRESSION})
+_LEGENDS = {"layout": {"bottom": {"direction": "vertical", "margin": 4}}}
+
+alt.data_transformers.disable_max_rows()
+
+
+def section(
+    shown: Section, pick: Pick | None = None, *, widths: Sequence[int] = (), fold: str = ""
+) -> None:
+    """Its charts stand side by side, at these relative `widths`, and a click on one sets `pick`.
+
+    With `fold`, its refusals are put away under that label.
+    """
+    if shown.title:
+        heading(shown.title)
+    if shown.tiles:
+        st.html(markup.tiles(shown.tiles))
+    for sentence in shown.sentences:
+        _sentence(sentence)
+    for text, tone in shown.notices:
+        notice(text, tone)
+    if len(shown.charts) == 1:
+        chart(shown.charts[0], pick)
+    elif shown.charts:
+        columns = st.columns(widths or len(shown.charts), gap="medium")
+        for column, each in zip(columns, shown.charts, strict=True):
+            with column:
+                chart(each, pick)
+    if shown.caption and shown.charts:
+        caption(shown.caption)
+    if shown.table:
+        _table(shown.table)
+    if shown.caption and not shown.charts:
+        caption(shown.caption)
+    with st.expander(fold) if fold and shown.refusals else nullcontext():
+        for text in shown.refusals:
+            notice(text, "warning")
+
+
+def side_by_side(sections: Sequence[Section]) -> None:
+    """Each in a column of its own."""
+    for column, each in zip(st.columns(len(sections), gap="medium"), sections, strict=True):
+        with column:
+            section(each)
+
+
+def opening(text: str, terms: Sequence[tuple[str, str]]) -> None:
+    """What a page is about, and the meanings of its terms."""
+    paragraph(text)
+    with st.expander("Terms on this page"):
+        st.html(markup.glossary(terms))
+
+
+def heading(text: str) -> None:
+    """It is read as Markdown, so it must be our own text."""
+    st.subheader(text, anchor=False)
+
+
+def paragraph(text: str) -> None:
+    """Any text, shown as it is."""
+    st.html(markup.paragraph(text))
+
+
+def caption(text: str) -> None:
+    """Any text, small and faint."""
+    st.html(markup.caption(text))
+
+
+def notice(text: str, tone: markup.Tone = "info") -> None:
+    """Any text, in a coloured box."""
+    st.html(markup.notice(text, tone))
+
+
+def chart(shown: Chart, pick: Pick | None = None) -> None:
+    """With its numbers for download. A click on a mark sets `pick`."""
+    table, function = shown.table, shown.draw.func
+    if pick:
+        table = table.assign(picked=table["pick"] == spelt(pick.value))
+    name = f"{function.__module__}.{function.__name__}"
+    spec = _remembered(name, table, shown.draw.keywords, shown.draw)
+    # Streamlit changes the specification that it is given.
+    spec = {
+        name: part if name == "datasets" else copy.deepcopy(part) for name, part in spec.items()
+    }
+    with st.container(gap=None):
+        if pick is None:
+            st.vega_lite_chart(spec=spec, width="stretch")
+        else:
+            _clickable(spec, pick)
+        _corner(
+            table if shown.data is None else shown.data, f"under-chart-{links.next_figure()[1]}"
+        )
+
+
+def download(label: str, rows: Callable[[], Rows], name: str = "", *, quiet: bool = False) -> None:
+    """A button that saves a CSV file. `rows` is called only when it is pressed."""
+    page, count = links.next_figure()
+    st.download_button(
+        label,
+        lambda: csv_bytes(pd.DataFrame(rows()).drop(columns=_FOR_DRAWING, errors="ignore")),
+        f"{st.session_state['run']}-{name or f'{page}-{count}'}.csv",
+        "text/csv",
+        key=f"download-{count}",
+        on_click="ignore",
+        type="tertiary" if quiet else "secondary",
+        icon=":material/download:",
+    )
+
+
+def _sentence(sentence: Sentence) -> None:
+    if not sentence.evidence:
+        paragraph(sentence.text)
+        return
+    left, right = st.columns([5, 1], gap="xsmall", vertical_alignment="center")
+    left.html(markup.paragraph(sentence.text))
+    with right, st.container(horizontal=True, gap="xsmall"):
+        for page, selection in sentence.evidence.items():
+            target = st.session_state["pages"][page]
+            st.page_link(target, label=f"{page} →", query_params=links.query(selection))
+
+
+def _table(table: Table) -> None:
+    if table.rows:
+        with st.container(gap=None):
+            st.html(markup.table(table.rows))
+            if table.data is not None:
+                _corner(table.data)
+
+
+def _corner(rows: Rows, name: str | None = None) -> None:
+    with st.container(horizontal_alignment="right", key=name):
+        download("CSV", lambda: rows, quiet=True)
+
+
+def _clickable(spec: dict[str, Any], pick: Pick) -> None:
+    # A new key after each click forgets it: the same mark can be clicked again, and going back in
+    # the browser does not repeat the click.
+    name = key("chart", (links.next_figure(), st.session_state.setdefault("clicks", 0)))
+
+    def clicked() -> None:
+        if marks := st.session_state[name]["selection"][CLICK]:
+            st.session_state["clicks"] += 1
+            pick.set(marks[0]["pick"])
+
+    st.vega_lite_chart(spec=spec, width="stretch", key=name, on_select=clicked)
+
+
+@st.cache_resource(max_entries=512, show_spinner=False)
+def _remembered(
+    name: str, table: pd.DataFrame, keywords: object, _draw: Callable[[pd.DataFrame], Drawing]
+) -> dict[str, Any]:
+    return _spec(_draw(table))
+
+
+def _spec(drawing: Drawing) -> dict[str, Any]:
+    """The tests check charts against Vega-Lite's schema, so that no click has to."""
+    spec = drawing.to_dict(validate=False)
+    datasets = {name: pd.DataFrame(rows) for name, rows in spec.pop("datasets", {}).items()}
+    spec = json.loads(json.dumps(spec).replace(f'"color": "{INK}"', f'"color": {_INK}'))
+    spec.setdefault("config", {}).setdefault("legend", {}).update(_LEGENDS)
+    return {**spec, "datasets": datasets}
