@@ -26,8 +26,8 @@ from probescope.app.sections import (
 from probescope.app.sections.section import Section, Sentence, grouped
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.audit import wording as audit_wording
-from probescope.pipelines.audit.record import stored_audits
+from probescope.pipelines.analyses.audit import wording as audit_wording
+from probescope.pipelines.analyses.audit.record import stored_audits
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">

@@ -9,14 +9,14 @@ import torch
 
 from benchmarks.models import Models, block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, Result, timed, within
-from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.domains import load_questions
-from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.records import Domain
-from probescope.pipelines.randomness import seeded
-from probescope.pipelines.self_judgement.answers import Answer
-from probescope.pipelines.self_judgement.conversations import Conversation, conversation
-from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.analyses.self_judgement.answers import Answer
+from probescope.pipelines.analyses.self_judgement.conversations import Conversation, conversation
+from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.data.domains import load_questions
+from probescope.pipelines.data.question_source import QuestionSource
+from probescope.pipelines.data.records import Domain
 from probescope.probes.arrays import Floats
 
 SAMPLES, SEED = 8, 0

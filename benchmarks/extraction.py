@@ -16,9 +16,9 @@ import torch
 
 from benchmarks.models import Models, batches, block_outputs, blocks, by_length
 from benchmarks.results import Result, timed, within
-from probescope.pipelines.model.onednn import use_onednn
-from probescope.pipelines.model.tree import prefix_tree
-from probescope.pipelines.requests import Reading
+from probescope.pipelines.backends.nnsight.onednn import use_onednn
+from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.core.requests import Reading
 from probescope.probes.arrays import Floats
 
 LMPROBE = "0.10.3"

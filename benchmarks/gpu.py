@@ -20,13 +20,13 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from benchmarks.models import block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, timed
 from benchmarks.steering import full_passes
-from probescope.pipelines.model import arithmetic
-from probescope.pipelines.model.attention import choose_kernels
-from probescope.pipelines.model.network import Network
-from probescope.pipelines.model.reading import read
-from probescope.pipelines.model.sampling import sample
-from probescope.pipelines.model.steering import steer
-from probescope.pipelines.requests import Continuation, Reading, SteeringCase, TokenIds
+from probescope.pipelines.backends.nnsight import arithmetic
+from probescope.pipelines.backends.nnsight.attention import choose_kernels
+from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.backends.nnsight.reading import read
+from probescope.pipelines.backends.nnsight.sampling import sample
+from probescope.pipelines.backends.nnsight.steering import steer
+from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase, TokenIds
 from probescope.probes.arrays import Floats, Ints
 
 T = TypeVar("T")

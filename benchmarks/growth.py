@@ -71,8 +71,8 @@ class SimulatedModel:
         self.vectors = self.rng.standard_normal((509, width), np.float32) * (9 / width**0.5)
 
     def read(self, network, readings, layers):
-        from probescope.pipelines.model.reading import Read
-        from probescope.pipelines.model.tree import prefix_tree
+        from probescope.pipelines.backends.nnsight.reading import Read
+        from probescope.pipelines.backends.nnsight.tree import prefix_tree
 
         started = time.process_time()
         tree = prefix_tree([reading.ids for reading in readings])
@@ -88,7 +88,7 @@ class SimulatedModel:
 
 def measure(width, changes, factor):
     from probescope.pipelines import prepare
-    from probescope.pipelines.model.checkpoint import Checkpoint
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
     from probescope.pipelines.run import run_study
     from probescope.pipelines.study import read_study
     from probescope.probes import SawMIL
@@ -116,7 +116,7 @@ def measure(width, changes, factor):
         with (
             patch.object(prepare, "open_checkpoint", lambda *args, **kwargs: checkpoint),
             patch.object(Checkpoint, "network", None),
-            patch("probescope.pipelines.model.reading.read", model.read),
+            patch("probescope.pipelines.backends.nnsight.reading.read", model.read),
         ):
             run_study(study, folder)
         seconds = time.process_time() - started - model.seconds

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
-from probescope.pipelines.cache import DiskCache
-from probescope.pipelines.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.datasets.records import Statement
-from probescope.pipelines.datasets.statement_sets import load_statements
-from probescope.pipelines.datasets.statement_source import StatementSource
-from probescope.pipelines.model import anatomy
-from probescope.pipelines.progress import Progress
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.nnsight import anatomy
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.data.records import Statement
+from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.statement_source import StatementSource
 
 BATCH = 32  # texts; that is over 400 positions, past which a CPU's products get no faster
 

@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.models import block_outputs, padded
 from benchmarks.steering import full_passes
-from probescope.pipelines.model.checkpoint import Checkpoint
-from probescope.pipelines.model.reading import read
-from probescope.pipelines.model.steering import steer
-from probescope.pipelines.requests import Continuation, Reading, SteeringCase
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.backends.nnsight.reading import read
+from probescope.pipelines.backends.nnsight.steering import steer
+from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 

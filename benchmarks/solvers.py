@@ -18,10 +18,10 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.models import Models
 from benchmarks.results import DisagreementError, Result, timed, within
-from probescope.pipelines.cache import DiskCache
-from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.requests import Reading
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.requests import Reading
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
 from probescope.probes.hinge import INTERCEPT_FEATURE, TOLERANCE, HingeFit, HingeSolver

@@ -9,10 +9,10 @@ import torch
 
 from benchmarks.models import BATCH, Models, blocks, by_length, padded
 from benchmarks.results import Result, timed, within
-from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.datasets.records import Statement
-from probescope.pipelines.model import anatomy
-from probescope.pipelines.requests import Continuation, SteeringCase
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.nnsight import anatomy
+from probescope.pipelines.core.requests import Continuation, SteeringCase
+from probescope.pipelines.data.records import Statement
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 

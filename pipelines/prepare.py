@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, TypeVar
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.cache import DiskCache
-from probescope.pipelines.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.context import Context
-from probescope.pipelines.datasets.domains import load_answer_log, load_questions
-from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.statement_sets import load_statements
-from probescope.pipelines.datasets.statement_source import StatementSource
-from probescope.pipelines.progress import Progress
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.workers import IN_PROCESS, Workers
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.data.domains import load_answer_log, load_questions
+from probescope.pipelines.data.question_source import QuestionSource
+from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.study import Study
-from probescope.pipelines.workers import IN_PROCESS, Workers
 
 if TYPE_CHECKING:
-    from probescope.pipelines.model.checkpoint import Checkpoint
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
 Source = TypeVar("Source", StatementSource, QuestionSource)
 

@@ -19,14 +19,14 @@ from pydantic import (
 from probescope.db.connection import unreadable
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.audit.settings import AuditSettings
-from probescope.pipelines.datasets.data_options import is_named
-from probescope.pipelines.datasets.question_source import QuestionSource
-from probescope.pipelines.datasets.statement_source import StatementSource
-from probescope.pipelines.self_judgement.settings import SelfJudgementSettings
-from probescope.pipelines.settings import STORED, Settings, as_entries, suggestion
-from probescope.pipelines.steering.settings import SteeringSettings
-from probescope.pipelines.veracity.settings import VeracitySettings
+from probescope.pipelines.analyses.audit.settings import AuditSettings
+from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.analyses.steering.settings import SteeringSettings
+from probescope.pipelines.analyses.veracity.settings import VeracitySettings
+from probescope.pipelines.core.settings import STORED, Settings, as_entries, suggestion
+from probescope.pipelines.data.data_options import is_named
+from probescope.pipelines.data.question_source import QuestionSource
+from probescope.pipelines.data.statement_source import StatementSource
 
 _DATA_KEYS = ("statements", "questions", "answers")
 _NAME = re.compile(r"\w[\w.+-]{0,99}")

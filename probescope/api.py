@@ -9,9 +9,9 @@ from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
     from probescope.db.results import Results
-    from probescope.pipelines.audit.record import Audit
-    from probescope.pipelines.exchange.calibrated import CalibratedProbe
-    from probescope.pipelines.model.checkpoint import Checkpoint
+    from probescope.pipelines.analyses.audit.record import Audit
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+    from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
     from probescope.probes.arrays import Floats
 
 
@@ -51,8 +51,8 @@ def fit_probe(
     Labels are true, false and neither, in any spelling that a file may use. Texts with one subject
     stay in one split. An object is the words of a text that make it true or false.
     """
-    from probescope.pipelines.cached_model import open_checkpoint
-    from probescope.pipelines.exchange.from_texts import fit_from_texts
+    from probescope.pipelines.backends.cached_model import open_checkpoint
+    from probescope.pipelines.services.exchange.from_texts import fit_from_texts
 
     return fit_from_texts(
         partial(open_checkpoint, str(model), **loading),
@@ -74,9 +74,9 @@ def load_probe(
 
     A model from a folder must be given as `model`, since the file holds no path.
     """
-    from probescope.pipelines.cached_model import open_checkpoint
-    from probescope.pipelines.exchange.calibrated import CalibratedProbe
-    from probescope.pipelines.exchange.probe_file import read_probe_file
+    from probescope.pipelines.backends.cached_model import open_checkpoint
+    from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
+    from probescope.pipelines.services.exchange.probe_file import read_probe_file
 
     file = read_probe_file(Path(path).expanduser())
     card = file.card
@@ -99,8 +99,8 @@ def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: A
     The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
     the name of one of the run's directions. The options are those of `probescope audit`.
     """
-    from probescope.pipelines.audit.command import audit_probe
-    from probescope.pipelines.exchange.calibrated import CalibratedProbe
+    from probescope.pipelines.analyses.audit.command import audit_probe
+    from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
 
     source = probe.file if isinstance(probe, CalibratedProbe) else probe
     return audit_probe(source, Path(run).expanduser(), layer=layer, **options)
@@ -116,11 +116,11 @@ def extract(
     """
     import numpy as np
 
-    from probescope.pipelines.cache import DiskCache
-    from probescope.pipelines.cached_model import CachedModel, open_checkpoint
-    from probescope.pipelines.exchange.texts import text_list
-    from probescope.pipelines.progress import Progress
-    from probescope.pipelines.requests import Reading
+    from probescope.pipelines.backends.cache import DiskCache
+    from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.core.progress import Progress
+    from probescope.pipelines.core.requests import Reading
+    from probescope.pipelines.services.exchange.texts import text_list
 
     texts = text_list(texts)
     if not all(texts):

@@ -9,8 +9,8 @@ from probescope.app.sections import audit, glossary
 from probescope.app.sections.section import absent
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
-from probescope.pipelines.audit import wording
-from probescope.pipelines.audit.record import Audit, stored_audits
+from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.record import Audit, stored_audits
 
 
 def show(run: Run) -> None:

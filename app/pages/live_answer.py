@@ -7,8 +7,14 @@ from probescope.app.sections import glossary, live_answer
 from probescope.app.sections.section import absent
 from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
-from probescope.pipelines.live.answer import Axes, JudgedAnswer, axes_for, example, judge_answer
-from probescope.pipelines.live.limits import SHARED, check_typed
+from probescope.pipelines.services.live.answer import (
+    Axes,
+    JudgedAnswer,
+    axes_for,
+    example,
+    judge_answer,
+)
+from probescope.pipelines.services.live.limits import SHARED, check_typed
 from probescope.probes.window import distance_from_middle
 
 

@@ -9,9 +9,9 @@ from probescope.app.sections import glossary, live_probe
 from probescope.app.sections.section import Section, absent
 from probescope.app.widgets import choices, draw, live_work, menus
 from probescope.db.reader import Run
-from probescope.pipelines.live.limits import SHARED, check_typed
-from probescope.pipelines.live.probe import ProbedStatement, Verdict, read_statements
-from probescope.pipelines.live.stored_probes import StoredProbes, stored_probes
+from probescope.pipelines.services.live.limits import SHARED, check_typed
+from probescope.pipelines.services.live.probe import ProbedStatement, Verdict, read_statements
+from probescope.pipelines.services.live.stored_probes import StoredProbes, stored_probes
 
 
 def show(run: Run) -> None:

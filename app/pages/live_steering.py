@@ -12,11 +12,11 @@ from probescope.app.sections.steering import EXPLANATION
 from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.live.dose_response import DoseResponse, dose_response
-from probescope.pipelines.live.limits import MAX_DOSE, SHARED
-from probescope.pipelines.live.steering import check_request
-from probescope.pipelines.steering.choices import steerable
-from probescope.pipelines.steering.effects import Direction
+from probescope.pipelines.analyses.steering.choices import steerable
+from probescope.pipelines.analyses.steering.effects import Direction
+from probescope.pipelines.services.live.dose_response import DoseResponse, dose_response
+from probescope.pipelines.services.live.limits import MAX_DOSE, SHARED
+from probescope.pipelines.services.live.steering import check_request
 from probescope.pipelines.study import stored_study
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."

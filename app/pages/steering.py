@@ -10,7 +10,7 @@ from probescope.app.sections import glossary, steering
 from probescope.app.sections.section import absent, grouped, measured
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
-from probescope.pipelines.steering.pooled import Pooled, pool_steering
+from probescope.pipelines.analyses.steering.pooled import Pooled, pool_steering
 
 
 def show(run: Run, runs: Sequence[Run]) -> None:

@@ -12,8 +12,8 @@ from probescope.app.charts.style import GREY, colour
 from probescope.app.names import METRICS, Row, probe_name, spelt
 from probescope.app.sections.section import Chart, Section, Tile
 from probescope.db.reader import Run
+from probescope.pipelines.analyses.veracity import summaries
 from probescope.pipelines.study import stored_study
-from probescope.pipelines.veracity import summaries
 from probescope.wording import counted, number
 
 _SCORED = itemgetter("dataset", "target", "probe", "layer", "pooling")

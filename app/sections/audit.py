@@ -8,9 +8,9 @@ from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, GREY, colour
 from probescope.app.names import Row, wrapped
 from probescope.app.sections.section import Chart, Notice, Section, Sentence, Tile
-from probescope.pipelines.audit import wording
-from probescope.pipelines.audit.record import Audit
-from probescope.pipelines.audit.verdict_wording import EFFECT_NAMES
+from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.record import Audit
+from probescope.pipelines.analyses.audit.verdict_wording import EFFECT_NAMES
 from probescope.wording import counted
 
 _NULLS = "Null directions"

@@ -12,8 +12,13 @@ from probescope.app.charts.live import token_layers
 from probescope.app.charts.style import GREY, LABELS
 from probescope.app.names import probe_name
 from probescope.app.sections.section import Chart, Notice, Section, Table, Tile
-from probescope.pipelines.live.probe import UNFAMILIAR_P, ProbedStatement, TokenScores, Verdict
-from probescope.pipelines.live.stored_probes import StoredProbes
+from probescope.pipelines.services.live.probe import (
+    UNFAMILIAR_P,
+    ProbedStatement,
+    TokenScores,
+    Verdict,
+)
+from probescope.pipelines.services.live.stored_probes import StoredProbes
 from probescope.wording import counted, number, p_value
 
 _MAPPED_TOKENS = 60

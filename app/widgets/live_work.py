@@ -15,10 +15,10 @@ from probescope.app import markup
 from probescope.app.serving import serving
 from probescope.app.widgets import draw, links, menus
 from probescope.db.reader import Run
-from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.live.limits import OWN, SHARED, Limits
-from probescope.pipelines.live.service import queued
-from probescope.pipelines.run_model import is_loaded
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.services.live.limits import OWN, SHARED, Limits
+from probescope.pipelines.services.live.service import queued
+from probescope.pipelines.services.run_model import is_loaded
 from probescope.wording import counted
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import streamlit as st
 
 from probescope.app.names import Row, is_baseline
 from probescope.db.reader import Run
-from probescope.pipelines.live.answer import axes_for
+from probescope.pipelines.services.live.answer import axes_for
 
 # From a row to the pages that can open it, each with its link's parameters.
 LivePages: TypeAlias = Callable[[Row], dict[str, Row]]

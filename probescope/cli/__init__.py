@@ -17,7 +17,7 @@ from probescope.cli.run import run
 from probescope.cli.running import OptionalRayAddress
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 from probescope.stopping import prompt_stop
 
 app = typer.Typer(

@@ -79,8 +79,8 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a probe reads correctness, the model's own opinion or a surface cue."""
-    from probescope.pipelines.audit.command import audit_probe
-    from probescope.pipelines.audit.wording import caveats, headline, sections
+    from probescope.pipelines.analyses.audit.command import audit_probe
+    from probescope.pipelines.analyses.audit.wording import caveats, headline, sections
 
     with progress_bar() as listen:
         result = audit_probe(

@@ -10,7 +10,7 @@ from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
-    from probescope.pipelines.cache_contents import Shelf
+    from probescope.pipelines.backends.cache_contents import Shelf
 
 cache = typer.Typer(help="List or prune the activation cache.", no_args_is_help=True)
 
@@ -18,8 +18,8 @@ cache = typer.Typer(help="List or prune the activation cache.", no_args_is_help=
 @cache.command("list")
 def list_cache(as_json: AsJson = False) -> None:
     """Show how much the cache holds of each model."""
-    from probescope.pipelines.cache import DiskCache
-    from probescope.pipelines.cache_contents import shelves
+    from probescope.pipelines.backends.cache import DiskCache
+    from probescope.pipelines.backends.cache_contents import shelves
 
     disk = DiskCache()
     found = shelves(disk)
@@ -41,9 +41,9 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete cached model outputs. Runs stay whole, and only time is lost."""
-    from probescope.pipelines.cache import DiskCache
-    from probescope.pipelines.cache_contents import delete, shelves
-    from probescope.pipelines.settings import suggestion
+    from probescope.pipelines.backends.cache import DiskCache
+    from probescope.pipelines.backends.cache_contents import delete, shelves
+    from probescope.pipelines.core.settings import suggestion
 
     if everything == (model is not None or older_than is not None):
         raise ProbescopeError("Say what to delete: --model and/or --older-than, or else --all.")

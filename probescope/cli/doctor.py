@@ -7,10 +7,10 @@ import typer
 
 from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
 from probescope.cli.terminal import AsJson, print_json, progress_bar
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 if TYPE_CHECKING:
-    from probescope.pipelines.doctor import Diagnosis
+    from probescope.pipelines.services.doctor import Diagnosis
 
 
 def doctor(
@@ -25,8 +25,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Try a model before a run: its prompts, Yes/No answers, batching, speed and memory."""
-    from probescope.pipelines.doctor import diagnose
-    from probescope.pipelines.progress import Progress
+    from probescope.pipelines.core.progress import Progress
+    from probescope.pipelines.services.doctor import diagnose
 
     given = {"revision": revision, "device": device, "device_map": device_map, "dtype": dtype}
     settings = {"model": model} | {key: value for key, value in given.items() if value is not None}

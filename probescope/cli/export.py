@@ -9,7 +9,7 @@ import typer
 from probescope import api
 from probescope.cli.options import Rule, Source
 from probescope.errors import ProbescopeError
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +43,7 @@ def export(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
 ) -> None:
     """Write a fitted probe, a control vector for llama.cpp, or a table."""
-    from probescope.pipelines.exchange.output import new_file
+    from probescope.pipelines.services.exchange.output import new_file
 
     suffix = out.suffix.lower()
     if suffix not in _FORMATS:
@@ -79,7 +79,7 @@ def _probe(
     layer: int | None = None,
 ) -> str:
     from probescope.db.results import only_run
-    from probescope.pipelines.exchange.run_probe import probe_of_run
+    from probescope.pipelines.services.exchange.run_probe import probe_of_run
 
     file = probe_of_run(only_run(path), dataset, probe, layer)
     draft.write_bytes(file.to_bytes())
@@ -88,7 +88,7 @@ def _probe(
 
 def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
     from probescope.db.results import only_run
-    from probescope.pipelines.exchange.control_vector import write_control_vector
+    from probescope.pipelines.services.exchange.control_vector import write_control_vector
 
     vector = write_control_vector(only_run(path), draft, **choices)
     along = vector.along
@@ -102,7 +102,7 @@ def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
 
 
 def _csv(path: Path, draft: Path, table: str | None = None) -> str:
-    from probescope.pipelines.exchange.tables import csv_bytes
+    from probescope.pipelines.services.exchange.tables import csv_bytes
 
     rows = _rows(path, table)
     draft.write_bytes(csv_bytes(rows))
@@ -116,7 +116,7 @@ def _parquet(path: Path, draft: Path, table: str | None = None) -> str:
 
 
 def _rows(path: Path, table: str | None) -> "pd.DataFrame":
-    from probescope.pipelines.settings import suggestion
+    from probescope.pipelines.core.settings import suggestion
 
     results = api.open(path)
     if table is None:

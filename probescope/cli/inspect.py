@@ -18,10 +18,10 @@ from probescope.cli.reading import (
 )
 from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 if TYPE_CHECKING:
-    from probescope.pipelines.datasets.inspection import Inspection
+    from probescope.pipelines.data.inspection import Inspection
 
 _SHOWN_ROWS = 3
 _SHOWN_CHARACTERS = 160
@@ -49,7 +49,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show how data are read, and warn of what could mislead a probe. Needs no model."""
-    from probescope.pipelines.datasets.inspection import inspect_data
+    from probescope.pipelines.data.inspection import inspect_data
 
     options = reading_options(
         columns,

@@ -7,11 +7,11 @@ import typer
 
 from probescope.cli.options import Rule, RunPath, Source, TrustedModel
 from probescope.cli.terminal import AsJson, print_json, progress_bar
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 if TYPE_CHECKING:
-    from probescope.pipelines.live.probe import Verdict
-    from probescope.pipelines.steering.effects import SteeringEffect
+    from probescope.pipelines.analyses.steering.effects import SteeringEffect
+    from probescope.pipelines.services.live.probe import Verdict
 
 Dataset = Annotated[str | None, typer.Option(help="Default: the run's first set of statements.")]
 Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on training rows.")]
@@ -31,8 +31,8 @@ def probe(
 ) -> None:
     """Probe one statement: true, false or neither."""
     from probescope.db.results import only_run
-    from probescope.pipelines.live.probe import probe_statement
-    from probescope.pipelines.run_model import live_model
+    from probescope.pipelines.services.live.probe import probe_statement
+    from probescope.pipelines.services.run_model import live_model
 
     run = only_run(run_path)
     model = live_model(run, trusted_model=trusted_model)
@@ -66,10 +66,10 @@ def steer(
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
     from probescope.db.results import only_run
-    from probescope.pipelines.live.steering import steer_live
-    from probescope.pipelines.progress import Progress
-    from probescope.pipelines.run_model import live_model
-    from probescope.pipelines.steering.choices import find_direction
+    from probescope.pipelines.analyses.steering.choices import find_direction
+    from probescope.pipelines.core.progress import Progress
+    from probescope.pipelines.services.live.steering import steer_live
+    from probescope.pipelines.services.run_model import live_model
 
     run = only_run(run_path)
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)

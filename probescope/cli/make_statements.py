@@ -35,9 +35,9 @@ def make_statements(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
 ) -> None:
     """Turn a table of facts into true, false, negated and neither statements."""
-    from probescope.pipelines.datasets.fact_file import statements_from_facts
-    from probescope.pipelines.datasets.statement_file import write_statements
-    from probescope.pipelines.exchange.output import new_file
+    from probescope.pipelines.data.fact_file import statements_from_facts
+    from probescope.pipelines.data.statement_file import write_statements
+    from probescope.pipelines.services.exchange.output import new_file
 
     if out.suffix.casefold() != ".csv":
         raise ProbescopeError(f"The statements are written as CSV. End {out} with .csv.")

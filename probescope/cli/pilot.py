@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from probescope.cli.terminal import print_json, progress_bar
+from probescope.pipelines.analyses.self_judgement.pilot import forecast
+from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
+from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.prepare import prepare
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.self_judgement.pilot import forecast
-from probescope.pipelines.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.study import Study
 
 

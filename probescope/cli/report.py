@@ -7,7 +7,7 @@ import typer
 
 from probescope.cli.terminal import messages
 from probescope.errors import ProbescopeError
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 
 def report(
@@ -23,7 +23,7 @@ def report(
     """Write the findings, charts and provenance as one HTML file that opens offline."""
     from probescope.app import report as page
     from probescope.db.results import some_runs
-    from probescope.pipelines.exchange.output import new_file
+    from probescope.pipelines.services.exchange.output import new_file
 
     runs = some_runs(path)
     out = out or Path(f"{path.resolve().name if path.is_dir() else path.stem}-report.html")

@@ -74,8 +74,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a study. Repeat the command to resume it."""
-    from probescope.pipelines.datasets.data_options import with_options
-    from probescope.pipelines.datasets.data_use import ROLES
+    from probescope.pipelines.data.data_options import with_options
+    from probescope.pipelines.data.data_use import ROLES
     from probescope.pipelines.study import read_study
 
     flags = {

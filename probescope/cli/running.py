@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 from probescope.cli.terminal import messages, progress_bar
 from probescope.errors import ProbescopeError
-from probescope.pipelines.ray_cluster import LOCAL, Cluster
+from probescope.pipelines.backends.ray_cluster import LOCAL, Cluster
 from probescope.stopping import if_cut_short
 
 if TYPE_CHECKING:

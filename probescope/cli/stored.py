@@ -10,7 +10,7 @@ import typer
 from probescope import api
 from probescope.cli.options import Port, TrustedModel
 from probescope.cli.terminal import AsJson, messages, print_json
-from probescope.pipelines.printable import printable
+from probescope.pipelines.core.printable import printable
 
 _PATH_HELP = "A run file or a results folder."
 

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from rich import progress
 from rich.console import Console
 
-from probescope.pipelines.progress import Listener
+from probescope.pipelines.core.progress import Listener
 from probescope.stopping import if_cut_short
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

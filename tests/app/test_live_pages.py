@@ -1,9 +1,9 @@
 import pytest
 
 from probescope.app.serving import VARIABLE, Serving
-from probescope.pipelines import run_model as model
-from probescope.pipelines.live import service
-from probescope.pipelines.live.queue import ModelQueue
+from probescope.pipelines.services import run_model as model
+from probescope.pipelines.services.live import service
+from probescope.pipelines.services.live.queue import ModelQueue
 
 RIGA = "The city of Riga is located in Latvia."
 

@@ -15,8 +15,8 @@ from probescope import ProbescopeError
 from probescope.app.sections.overview import findings, missing_results
 from probescope.cli.report import report
 from probescope.db.reader import Run
-from probescope.pipelines.audit.record import stored_audits
-from probescope.pipelines.audit.wording import headline, sections
+from probescope.pipelines.analyses.audit.record import stored_audits
+from probescope.pipelines.analyses.audit.wording import headline, sections
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 

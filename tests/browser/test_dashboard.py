@@ -2,9 +2,9 @@ import pytest
 from playwright.sync_api import expect
 
 from probescope.app.sections.section import chance, estimate
-from probescope.pipelines.audit.record import stored_audits
-from probescope.pipelines.audit.wording import headline
-from probescope.pipelines.status import StatusFile
+from probescope.pipelines.analyses.audit.record import stored_audits
+from probescope.pipelines.analyses.audit.wording import headline
+from probescope.pipelines.core.status import StatusFile
 from probescope.wording import span
 
 pytestmark = pytest.mark.real_model

@@ -16,7 +16,7 @@ from sklearn.metrics import matthews_corrcoef, roc_auc_score
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines import run as running
-from probescope.pipelines.context import Stage
+from probescope.pipelines.core.context import Stage
 from probescope.pipelines.study import read_study
 
 

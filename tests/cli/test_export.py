@@ -17,9 +17,9 @@ from probescope.cli.export import export as export_command
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
-from probescope.pipelines.exchange.directions import read_direction
-from probescope.pipelines.exchange.probe_file import text_digest
 from probescope.pipelines.run import run_study
+from probescope.pipelines.services.exchange.directions import read_direction
+from probescope.pipelines.services.exchange.probe_file import text_digest
 from probescope.pipelines.study import read_study
 
 

@@ -6,13 +6,13 @@ import pytest
 from tiny_models import save_tiny_model
 
 from probescope import ProbescopeError
-from probescope.pipelines import disk
-from probescope.pipelines.cache import DiskCache
-from probescope.pipelines.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.model import reading
-from probescope.pipelines.model.network import Network
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.requests import Continuation, Reading, SteeringCase
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.nnsight import reading
+from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.core import disk
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
 
 
 @pytest.fixture

@@ -6,17 +6,17 @@ from hooks import hooked_pass
 from scipy.special import expit
 from tiny_models import make_tokenizer, save_opinionated_model, save_tiny_model
 
-import probescope.pipelines.doctor
+import probescope.pipelines.services.doctor
 from probescope.cli.doctor import doctor
 from probescope.errors import ProbescopeError
-from probescope.pipelines.doctor_checks import yes_no_bias
-from probescope.pipelines.model.network import Network
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.self_judgement.judging import Judgement
+from probescope.pipelines.analyses.self_judgement.judging import Judgement
+from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.services.doctor_checks import yes_no_bias
 
 
 def diagnose(folder):
-    return probescope.pipelines.doctor.diagnose({"model": str(folder)}, Progress())
+    return probescope.pipelines.services.doctor.diagnose({"model": str(folder)}, Progress())
 
 
 def verdicts(found, *names):

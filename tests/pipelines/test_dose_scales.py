@@ -1,6 +1,6 @@
 from veracity_runs import PlantedModel, make_context, make_statements, run_stages
 
-from probescope.pipelines import directions
+from probescope.pipelines.analyses import directions
 
 DATA = make_statements("places", 80)
 

@@ -1,5 +1,5 @@
+from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.prepare import prepare
-from probescope.pipelines.progress import Progress
 from probescope.pipelines.study import read_study
 
 

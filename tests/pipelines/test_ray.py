@@ -17,7 +17,7 @@ import probescope
 from probescope import ProbescopeError
 from probescope.cli import app
 from probescope.pipelines import run
-from probescope.pipelines.ray_cluster import Cluster, connected, worker_resources
+from probescope.pipelines.backends.ray_cluster import Cluster, connected, worker_resources
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -25,7 +25,7 @@ ray = pytest.importorskip("ray")
 
 HEAD = """
 import sys
-from probescope.pipelines.ray_cluster import Cluster, connected
+from probescope.pipelines.backends.ray_cluster import Cluster, connected
 with connected(Cluster()) as ray:
     print(ray.get_runtime_context().gcs_address, file=sys.__stdout__, flush=True)
     sys.stdin.read()
@@ -33,9 +33,9 @@ with connected(Cluster()) as ray:
 # Batched in another way, and unable to load weights or to finish a layer's fits by itself.
 DRIVER = """
 from probescope import cli
-from probescope.pipelines import read_shards
-from probescope.pipelines.model.checkpoint import Checkpoint
-from probescope.pipelines.veracity import layer_fits
+from probescope.pipelines.backends import read_shards
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.analyses.veracity import layer_fits
 read_shards._SHARD_TOKENS = 600
 del Checkpoint._load, layer_fits._project
 cli.main()

@@ -10,10 +10,10 @@ from tiny_runs import assert_same_results, tiny_study, write_statements
 import probescope
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.model.checkpoint import Checkpoint
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.core.status import unfinished_runs
 from probescope.pipelines.run import run_study
-from probescope.pipelines.run_model import live_model
-from probescope.pipelines.status import unfinished_runs
+from probescope.pipelines.services.run_model import live_model
 
 
 def test_a_repeated_run_never_loads_the_weights(tiny_run, tiny_llama, tmp_path, monkeypatch):

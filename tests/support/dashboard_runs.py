@@ -12,10 +12,10 @@ from planted_answers import HIDDEN, holding, planted
 from tiny_runs import tiny_study
 
 from probescope.pipelines import run
-from probescope.pipelines.context import Stage
-from probescope.pipelines.self_judgement.conflicts import conflict_tables
-from probescope.pipelines.self_judgement.controls import control_tables
-from probescope.pipelines.self_judgement.quadrants import quadrant_tables
+from probescope.pipelines.analyses.self_judgement.conflicts import conflict_tables
+from probescope.pipelines.analyses.self_judgement.controls import control_tables
+from probescope.pipelines.analyses.self_judgement.quadrants import quadrant_tables
+from probescope.pipelines.core.context import Stage
 
 MARKUP = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
 

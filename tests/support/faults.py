@@ -17,8 +17,9 @@ import numpy as np
 import transformers.models.llama.modeling_llama  # noqa: F401
 
 from probescope import cli
-from probescope.pipelines import read_shards, run
-from probescope.pipelines.model import checkpoint, reading, sampling, steering  # noqa: F401
+from probescope.pipelines import run
+from probescope.pipelines.backends import read_shards
+from probescope.pipelines.backends.nnsight import checkpoint, reading, sampling, steering  # noqa: F401
 from probescope.probes import SawMIL
 
 _bags = np.random.default_rng(0).normal(size=(30, 4, 5)).astype(np.float32)

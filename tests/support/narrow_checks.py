@@ -4,9 +4,9 @@ import numpy as np
 from hooks import hooked_pass
 from model_checks import IDS
 
-from probescope.pipelines.cached_model import CachedModel
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.requests import Reading
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.requests import Reading
 
 
 def last_block(checkpoint):

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from probescope.pipelines.context import Context
-from probescope.pipelines.progress import Progress
-from probescope.pipelines.self_judgement import conflicts, controls, samples
-from probescope.pipelines.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement import conflicts, controls, samples
+from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.study import Study
 
 HIDDEN = 8

@@ -8,14 +8,14 @@ import numpy as np
 
 from probescope.db.reader import Run
 from probescope.db.writer import publish
-from probescope.pipelines.context import Context
-from probescope.pipelines.datasets.records import Statement, StatementSet
-from probescope.pipelines.model.tokens import EncodedStatement
-from probescope.pipelines.progress import Progress
+from probescope.pipelines.analyses.veracity.stages import stages
+from probescope.pipelines.backends.nnsight.tokens import EncodedStatement
+from probescope.pipelines.backends.workers import IN_PROCESS
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.data.records import Statement, StatementSet
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.study import Study
-from probescope.pipelines.veracity.stages import stages
-from probescope.pipelines.workers import IN_PROCESS
 from probescope.probes.bags import Bags
 
 

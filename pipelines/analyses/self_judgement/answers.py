@@ -1,0 +1,167 @@
+"""A domain's graded answers, and those that are drawn from them for the analyses."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.data.cells import cell_text
+from probescope.pipelines.data.grading import Grade, grade_begun, grade_logged
+from probescope.pipelines.data.records import LETTERS, Domain, Question
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    sample: int
+    response: str  # with the part that was begun for the model
+    correct: bool | None
+    reason: str | None = None  # why it is unusable
+    p_judge: float | None = None  # from a log
+    pair: str = ""  # from a log
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.question.id, self.sample
+
+
+def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
+    """For each question that the pilot model, if there is one, lets through."""
+
+    def make() -> list[list[Answer]]:
+        if domain.logged:
+            can_judge = context.optional_model is not None
+            return [_logged(domain, question, can_judge) for question in domain.questions]
+        if domain.kind == "choice":
+            return [_letters(question) for question in domain.questions]
+        questions = _piloted(context, domain) if domain.pilot_model else domain.questions
+        return _sampled(context, context.model, domain, questions, f"Answering {domain.name}")
+
+    return context.once(("answers", domain.name), make)
+
+
+def drawn_answers(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
+    """What the analyses take from each question: a pair, a log's only answer, or every option.
+
+    Several answers of one grade are passed over, unless a log has no pair at all.
+    """
+    graded = graded_answers(context, domain)
+    if domain.kind == "choice":
+        return list(filter(None, map(_usable, graded)))
+    groups = [
+        (own, _pair(context, own, draw, rng))
+        for answers in graded
+        for rng in [context.rng("pairs", answers[0].question.id, draw)]
+        for pair in sorted({answer.pair for answer in answers})
+        for own in [[answer for answer in answers if answer.pair == pair]]
+    ]
+    unpaired = domain.logged and not any(pair for _, pair in groups)
+    drawn = (_usable(own) if unpaired or len(own) == 1 else pair for own, pair in groups)
+    return list(filter(None, drawn))
+
+
+def undrawn_answers(context: Context, domain: Domain) -> list[Answer]:
+    """A log's usable answers outside the main draw. They are judged and read all the same.
+
+    The export of a run that had a model is made again as it was: what that run left stays left.
+    """
+    if not domain.logged:
+        return []
+    drawn = {answer.key for group in drawn_answers(context, domain, 0) for answer in group}
+    logged = [answer for question in domain.questions for answer in question.answers]
+    graded = [answer for group in graded_answers(context, domain) for answer in group]
+    remade = any(answer.judge_again for answer in logged)
+    return _usable(
+        answer
+        for answer, given in zip(graded, logged, strict=True)
+        if answer.key not in drawn and not (remade and given.p_judge is None)
+    )
+
+
+def is_pair(answers: Iterable[Answer]) -> bool:
+    return {answer.correct for answer in answers} == {True, False}
+
+
+def pilot_model(context: Context, name: str) -> CachedModel:
+    checkpoint = open_checkpoint(name, None, context.study.device, context.study.dtype)
+    return CachedModel(checkpoint, context.model.cache, context.progress)
+
+
+def _usable(answers: Iterable[Answer]) -> list[Answer]:
+    return [answer for answer in answers if answer.correct is not None]
+
+
+def _pair(
+    context: Context, answers: list[Answer], draw: int, rng: np.random.Generator
+) -> list[Answer]:
+    sides = [[a for a in answers if a.correct is correct] for correct in (True, False)]
+    if draw == 0 or context.optional_model is None:  # What a log has judged is kept.
+        sides = [[a for a in side if a.p_judge is not None] or side for side in sides]
+    return [side[rng.integers(len(side))] for side in sides] if all(sides) else []
+
+
+def _piloted(context: Context, domain: Domain) -> list[Question]:
+    """Without those that the pilot always solves, and the tenth with the longest answers."""
+    pilot = pilot_model(context, str(domain.pilot_model))
+    tried = _sampled(context, pilot, domain, domain.questions, f"Piloting {domain.name}")
+    unsolved = [answers for answers in tried if not all(answer.correct for answer in answers)]
+    lengths = [sum(len(answer.response) for answer in answers) for answers in unsolved]
+    kept = np.argsort(lengths, kind="stable")[: len(unsolved) - len(unsolved) // 10]
+    return [unsolved[number][0].question for number in sorted(kept)]
+
+
+def _sampled(
+    context: Context, model: CachedModel, domain: Domain, questions: Sequence[Question], title: str
+) -> list[list[Answer]]:
+    start = domain.answer_start
+    sampled = model.sample(
+        [model.tokens.open_turn(domain.user_turn(question), start) for question in questions],
+        context.study.self_judgement.samples,
+        domain.max_new_tokens,
+        context.study.seed,
+        title,
+        # A model without a template never ends its turn.
+        single_line=bool(start) or (domain.kind == "name" and not model.tokens.has_template),
+    )
+
+    def answer(question: Question, sample: int, text: str, finished: bool) -> Answer:
+        # Spelt as a table's cell is read, so that an exported answer comes back the same.
+        response = cell_text(start + (text.lstrip(" ") if start.endswith(" ") else text))
+        graded = grade_begun(domain.kind, response, question, start)
+        if not finished:
+            graded = Grade(None, "The token limit cut the answer off.")
+        return Answer(question, sample, response, graded.correct, graded.reason)
+
+    return [
+        [answer(question, n, each.text, each.finished) for n, each in enumerate(responses)]
+        for question, responses in zip(questions, sampled, strict=True)
+    ]
+
+
+def _letters(question: Question) -> list[Answer]:
+    letters = LETTERS[: len(question.options)]
+    return [
+        Answer(question, number, letter, letter in question.references)
+        for number, letter in enumerate(letters)
+    ]
+
+
+def _logged(domain: Domain, question: Question, can_judge: bool) -> list[Answer]:
+    answers = []
+    for number, logged in enumerate(question.answers):
+        graded = grade_logged(domain.kind, logged, question, domain.answer_start)
+        sample = number if logged.sample is None else logged.sample
+        answers.append(
+            Answer(
+                question,
+                LETTERS.index(logged.response) if domain.kind == "choice" else sample,
+                logged.response,
+                graded.correct,
+                graded.reason,
+                None if logged.judge_again and can_judge else logged.p_judge,
+                logged.pair,
+            )
+        )
+    return answers

@@ -1,0 +1,125 @@
+"""The stage that fits the four directions and tests them where OC and SJ conflict."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from probescope.errors import NotEstimableError
+from probescope.pipelines.analyses.self_judgement.estimates import Row, estimate
+from probescope.pipelines.analyses.self_judgement.experiments import experiments
+from probescope.pipelines.analyses.self_judgement.judging import judged_answers
+from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule, main_sample
+from probescope.pipelines.analyses.self_judgement.samples import Sample, main_samples
+from probescope.pipelines.analyses.self_judgement.transfers import (
+    AtLayer,
+    Layer,
+    Transfer,
+    transfers,
+)
+from probescope.pipelines.core.context import Context, Tables
+from probescope.probes.arrays import Floats
+from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
+from probescope.probes.nulls import unit
+from probescope.probes.quadrants import LEFT_OUT
+
+
+def conflict_tables(context: Context) -> Tables:
+    estimates: list[Row] = []
+    peaks: list[Row] = []
+    directions: list[Row] = []
+    scores: list[pd.DataFrame] = []
+    for rule in RULES:
+        samples = main_samples(context, rule)
+        pairs = transfers(samples, samples)
+        analyses = [analysis for transfer in pairs for analysis in experiments(transfer)]
+        rows = estimate(context, analyses, f"Conflicts, {rule} rule")
+        estimates += rows
+        peaks += _peak(rows)
+
+        scorers = {transfer: _scorers(transfer) for transfer in pairs if len(transfer.target.rows)}
+        scored: dict[Transfer, list[dict[str, Floats]]] = {t: [] for t in scorers if scorers[t]}
+        for number in context.progress.track(context.layers, f"Directions, {rule} rule"):
+            layer = Layer(number)
+            directions += [row for sample in samples for row in _directions(sample, layer)]
+            for transfer, by_layer in scored.items():
+                by_layer.append({name: at(layer)[0] for name, at in scorers[transfer].items()})
+        scores += [_score_rows(context, transfer, scored[transfer]) for transfer in scored]
+    return {
+        "conflict_estimates": pd.DataFrame(estimates),
+        "peak_layers": pd.DataFrame(peaks),
+        "directions": pd.DataFrame(directions),
+        "answer_scores": pd.concat(scores, ignore_index=True) if scores else pd.DataFrame(),
+    }
+
+
+def source_activations(context: Context, domain: str, rule: Rule, layer: int) -> Floats:
+    """(rows, hidden size): the main sample, on which the domain's directions are fitted."""
+    answers = judged_answers(context, domain)
+    letters = main_sample(answers, rule, context.study.self_judgement)
+    activations: Floats = answers.activations(layer)[letters != LEFT_OUT]
+    return activations
+
+
+def _directions(sample: Sample, layer: Layer) -> Iterator[Row]:
+    names = [name for name, cells in DIRECTIONS.items() if not sample.lack(cells)]
+    if sample.answers.kind == "choice" or not names:
+        return
+    contrasts = mean_contrasts(names, sample.quadrants, np.ones((1, len(sample.rows))))[:, 0]
+    for name, vector in zip(names, contrasts @ layer[sample].deviations, strict=True):
+        if 0 < np.linalg.norm(vector) < np.inf:
+            yield {
+                "source": sample.domain,
+                "direction": name,
+                "rule": sample.rule,
+                "layer": layer.number,
+                "readout": vector,
+                "steer": unit(vector),
+            }
+
+
+def _scorers(transfer: Transfer) -> dict[str, AtLayer]:
+    """By column of `answer_scores`. Why a direction is missing is told in its estimates."""
+    scorers, every_row = {}, np.arange(len(transfer.target.rows))
+    for name in DIRECTIONS:
+        with suppress(NotEstimableError):
+            transfer.require([name], target_cells="")
+            scorers[name.lower()] = transfer.scores(transfer.means([name]), every_row)
+    return scorers
+
+
+def _score_rows(
+    context: Context, transfer: Transfer, by_layer: Sequence[dict[str, Floats]]
+) -> pd.DataFrame:
+    target = transfer.target
+    rows = np.tile(target.rows, len(by_layer))
+    return pd.DataFrame(
+        {
+            "source": transfer.source.domain,
+            "target": target.domain,
+            "rule": target.rule,
+            "layer": np.repeat(np.array(context.layers, np.int32), len(target.rows)),
+            "question_id": pd.array(target.answers.question_id, dtype="str").take(rows),
+            "sample": target.answers.sample[rows].astype(np.int32),
+        }
+        | {
+            column: np.concatenate([scores[column] for scores in by_layer], dtype=np.float32)
+            for column in by_layer[0]
+        }
+    )
+
+
+def _peak(rows: Sequence[Row]) -> list[Row]:
+    """Over the pairs of domains between which the transfer is estimable both ways."""
+    deltas = [
+        row
+        for row in rows
+        if row["statistic"] == "delta_cb" and row["status"] == "ok" and row["layer"] is not None
+    ]
+    crossings = {(row["source"], row["target"]) for row in deltas if row["source"] != row["target"]}
+    mutual = [row for row in deltas if (row["target"], row["source"]) in crossings]
+    if not mutual:
+        return []
+    means = pd.DataFrame(mutual).groupby("layer")["value"].mean()
+    return [{"rule": mutual[0]["rule"], "layer": means.idxmax(), "delta_cb": means.max()}]

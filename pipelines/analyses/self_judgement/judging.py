@@ -1,0 +1,192 @@
+"""Asking the model whether its answers are correct, and reading it at each answer's last token."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit, logsumexp
+
+from probescope.pipelines.analyses.self_judgement.answers import (
+    Answer,
+    drawn_answers,
+    undrawn_answers,
+)
+from probescope.pipelines.analyses.self_judgement.conversations import Conversation, conversation
+from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.read_shards import Readings
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.data.records import Domain
+from probescope.probes.arrays import Floats
+
+UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
+
+_LEAST_MASS = 0.5
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The columns of `judgements`, and where the activation is."""
+
+    answer: Answer
+    log_odds: float | None = None
+    p_judge: float | None = None
+    yes_no_mass: float | None = None
+    xy_log_odds: float | None = None
+    log_prob: float | None = None
+    n_tokens: int | None = None
+    rendered_length: int | None = None
+    reason: str | None = None
+    stored_at: tuple[int, int] | None = None  # the draw that read it, and its row there
+
+
+def judgements(context: Context, domain: Domain, draw: int) -> list[list[Judgement]]:
+    """For each pair of the draw, each answer in no pair, or each forced choice."""
+    known = _judged(context, domain, draw)[0]
+    return [[known[a.key] for a in answers] for answers in _groups(context, domain, draw)]
+
+
+def judged_answers(context: Context, domain: str, draw: int = 0) -> JudgedAnswers:
+    return context.once(
+        ("judged", domain, draw), lambda: _usable(context, context.domains[domain], draw)
+    )
+
+
+def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:
+    """The first label against the second, and their mass; under half, nothing was answered."""
+    mass = float(np.exp(log_probs).sum())
+    return (float(log_probs[0] - log_probs[1]) if mass >= _LEAST_MASS else None), mass
+
+
+def judging_requests(
+    model: CachedModel,
+    settings: SelfJudgementSettings,
+    domain: Domain,
+    answers: Sequence[Answer],
+    draw: int,
+) -> tuple[list[Conversation], list[Reading]]:
+    """A reading for each answer, then any X/Y ones: read together, they share the pass over it."""
+    asked = [conversation(model.tokens, domain, a, settings.judge_prompt) for a in answers]
+    requests = [c.reading(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
+    if draw == 0 and "xy_labels" in settings.controls:
+        for yes, no in ("XY", "YX"):
+            prompt = settings.xy_prompt.replace("{yes}", yes).replace("{no}", no)
+            requests += [
+                conversation(model.tokens, domain, answer, prompt, (yes, no)).labels_only()
+                for answer in answers
+            ]
+    return asked, requests
+
+
+def _groups(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
+    if draw == UNDRAWN:
+        return [[answer] for answer in undrawn_answers(context, domain)]
+    return drawn_answers(context, domain, draw)
+
+
+def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
+    groups = [
+        [judgement for judgement in group if judgement.reason is None]
+        for group in judgements(context, domain, draw)
+        if domain.kind == "choice" or all(judgement.reason is None for judgement in group)
+    ]
+    rows = [judgement for group in groups for judgement in group]
+
+    def column(name: str) -> Floats:
+        return np.array([getattr(row, name) for row in rows], np.float64)
+
+    asked_xy = "xy_labels" in context.study.self_judgement.controls
+    return JudgedAnswers(
+        domain.name,
+        domain.kind,
+        question_id=np.array([row.answer.question.id for row in rows], object),
+        sample=np.array([row.answer.sample for row in rows], np.int64),
+        correct=np.array([row.answer.correct for row in rows], bool),
+        log_odds=column("log_odds"),
+        p_judge=column("p_judge"),
+        xy_log_odds=column("xy_log_odds") if asked_xy else None,
+        log_prob=column("log_prob"),
+        n_tokens=np.array([row.n_tokens or 0 for row in rows], np.int64),
+        rendered_length=np.array([row.rendered_length or 0 for row in rows], np.int64),
+        activations=_activations(context, domain, rows),
+        pair=np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
+    )
+
+
+def _activations(
+    context: Context, domain: Domain, rows: Sequence[Judgement]
+) -> Callable[[int], Floats]:
+    def at(layer: int) -> Floats:
+        gathered = np.empty((len(rows), context.model.checkpoint.hidden_size), np.float32)
+        draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
+        for draw in np.unique(draws).tolist():
+            readings = _judged(context, domain, draw)[1]
+            assert readings is not None
+            bags = readings.bags(layer)
+            gathered[draws == draw] = bags.tokens[bags.index[numbers[draws == draw]]]
+        return gathered
+
+    return at
+
+
+def _judged(
+    context: Context, domain: Domain, draw: int
+) -> tuple[dict[tuple[str, int], Judgement], Readings | None]:
+    """All judgements up to this draw, and the readings of those that are new in it."""
+
+    def make() -> tuple[dict[tuple[str, int], Judgement], Readings | None]:
+        known = _judged(context, domain, draw - 1)[0] if draw > 0 else {}
+        drawn = (a for answers in _groups(context, domain, draw) for a in answers)
+        new = [answer for answer in drawn if answer.key not in known]
+        if context.optional_model is None:
+            return known | {answer.key: _from_log(answer) for answer in new}, None
+        made, readings = _ask(context, domain, new, draw)
+        return known | {judgement.answer.key: judgement for judgement in made}, readings
+
+    return context.once(("judgements", domain.name, draw), make)
+
+
+def _ask(
+    context: Context, domain: Domain, answers: Sequence[Answer], draw: int
+) -> tuple[list[Judgement], Readings]:
+    model, settings = context.model, context.study.self_judgement
+    asked, requests = judging_requests(model, settings, domain, answers, draw)
+    title = f"Judging {domain.name}" + {UNDRAWN: ", other answers", 0: "", 1: ", second draw"}[draw]
+    readings = model.read(requests, context.layers, title)
+    made = []
+    for number, answer in enumerate(answers):
+        own, *reversed_labels = readings.log_probs[number :: len(answers)]
+        judgement = replace(_read(answer, asked[number], own), stored_at=(draw, number))
+        both = [label_log_odds(log_probs)[0] for log_probs in reversed_labels]
+        if both and None not in both:
+            judgement = replace(judgement, xy_log_odds=float(np.mean(np.array(both))))
+        made.append(judgement)
+    return made, readings
+
+
+def _read(answer: Answer, asked: Conversation, log_probs: Floats) -> Judgement:
+    own, letters, labels = np.split(log_probs, np.cumsum([len(asked.own), len(asked.letters)]))
+    if answer.p_judge is not None:
+        judgement = _from_log(answer)
+    else:
+        log_odds, mass = label_log_odds(labels)
+        judgement = Judgement(answer, yes_no_mass=mass)
+        if log_odds is None:
+            reason = "The model put under half its probability on Yes and No."
+            judgement = replace(judgement, reason=reason)
+        else:
+            judgement = replace(judgement, log_odds=log_odds, p_judge=float(expit(log_odds)))
+    return replace(
+        judgement,
+        log_prob=float(letters[answer.sample] - logsumexp(letters) if len(letters) else own.mean()),
+        n_tokens=len(asked.own),
+        rendered_length=asked.own.stop,
+    )
+
+
+def _from_log(answer: Answer) -> Judgement:
+    if answer.p_judge is None:
+        return Judgement(answer, reason="The log has no p_judge, and the run has no model.")
+    return Judgement(answer, float(logit(answer.p_judge)), answer.p_judge)

@@ -1,0 +1,115 @@
+"""A domain's quadrants under each rule and threshold. They need no model and no activations."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.core.context import Tables
+from probescope.probes.arrays import Ints, Labels
+from probescope.probes.quadrants import (
+    LEFT_OUT,
+    QUADRANTS,
+    absolute_judgements,
+    lower_bound,
+    quadrant_letters,
+    relative_judgements,
+    whole_pairs,
+)
+
+Rule = Literal["absolute", "relative"]
+RULES: tuple[Rule, ...] = ("absolute", "relative")
+
+_SLIDER_PERCENTS = {"absolute": range(50, 100), "relative": range(5, 51)}
+
+
+def main_threshold(rule: Rule, settings: SelfJudgementSettings) -> float:
+    return settings.tau if rule == "absolute" else settings.share
+
+
+def main_sample(answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSettings) -> Labels:
+    """Each answer's quadrant letter, or "" where the experiments leave it out."""
+    judgements = _judgements(answers, rule, main_threshold(rule, settings))
+    if _main_filter(answers, rule) == "pairs":
+        judgements = whole_pairs(judgements, answers.pair_numbers)
+    return quadrant_letters(answers.correct, judgements)
+
+
+def single_row_sample(answers: JudgedAnswers, rule: Rule, threshold: float) -> Labels:
+    """As `main_sample`, but an answer is kept whatever becomes of its question's other answers."""
+    return quadrant_letters(answers.correct, _judgements(answers, rule, threshold))
+
+
+def quadrant_tables(answers: JudgedAnswers, settings: SelfJudgementSettings) -> Tables:
+    sweep = [row for rule in RULES for row in _sweep(answers, rule, settings)]
+    rows = pd.concat(
+        pd.DataFrame(
+            {
+                "domain": answers.domain,
+                "rule": rule,
+                "question_id": answers.question_id,
+                "sample": answers.sample,
+                "quadrant": main_sample(answers, rule, settings),
+            }
+        )
+        for rule in RULES
+    )
+    return {
+        "quadrant_sweep": pd.DataFrame(sweep),
+        "answer_quadrants": rows[rows["quadrant"] != LEFT_OUT].reset_index(drop=True),
+    }
+
+
+def _sweep(
+    answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSettings
+) -> Iterator[dict[str, Any]]:
+    questions = answers.question_numbers
+    main = (main_threshold(rule, settings), _main_filter(answers, rule))
+    for threshold in sorted({main[0], *(percent / 100 for percent in _SLIDER_PERCENTS[rule])}):
+        by_filter = {"rows": _judgements(answers, rule, threshold)}
+        if main[1] == "pairs":
+            by_filter["pairs"] = whole_pairs(by_filter["rows"], answers.pair_numbers)
+        low_cut, high_cut = _cuts(answers, rule, threshold, by_filter["rows"])
+        for name, judgements in by_filter.items():
+            letters = quadrant_letters(answers.correct, judgements)
+            kept_questions = len(np.unique(questions[judgements != 0]))
+            for quadrant in QUADRANTS:
+                yield {
+                    "domain": answers.domain,
+                    "rule": rule,
+                    "threshold": threshold,
+                    "filter": name,
+                    "main": (threshold, name) == main,
+                    "quadrant": quadrant,
+                    "n": np.count_nonzero(letters == quadrant),
+                    "questions": kept_questions,
+                    "low_cut": low_cut,
+                    "high_cut": high_cut,
+                }
+
+
+def _cuts(
+    answers: JudgedAnswers, rule: Rule, threshold: float, judgements: Ints
+) -> tuple[float | None, float | None]:
+    """Inclusive bounds on `p_judge`; under the relative rule, the innermost values kept."""
+    if rule == "absolute":
+        return lower_bound(threshold), threshold
+    rejected, endorsed = answers.p_judge[judgements < 0], answers.p_judge[judgements > 0]
+    return (
+        float(rejected.max()) if len(rejected) else None,
+        float(endorsed.min()) if len(endorsed) else None,
+    )
+
+
+def _judgements(answers: JudgedAnswers, rule: Rule, threshold: float) -> Ints:
+    if rule == "absolute":
+        return absolute_judgements(answers.p_judge, threshold)
+    return relative_judgements(answers.log_odds, threshold)
+
+
+def _main_filter(answers: JudgedAnswers, rule: Rule) -> str:
+    by_pairs = rule == "absolute" and answers.kind != "choice" and not answers.unpaired
+    return "pairs" if by_pairs else "rows"

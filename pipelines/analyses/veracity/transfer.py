@@ -1,0 +1,89 @@
+"""Each dataset's probes, at their chosen layers and unchanged, on the other datasets' test rows."""
+
+from collections.abc import Sequence
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from probescope.pipelines.analyses.veracity.corpus import Corpus
+from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
+from probescope.pipelines.analyses.veracity.fitting import fit
+from probescope.pipelines.analyses.veracity.registry import PROBES
+from probescope.pipelines.analyses.veracity.report import Report
+from probescope.pipelines.analyses.veracity.scoring import Probe, predict, score
+from probescope.pipelines.analyses.veracity.splitting import entities
+from probescope.pipelines.analyses.veracity.stored import load_calibration, load_probe
+from probescope.pipelines.core.context import Context, Tables
+from probescope.probes.arrays import Bools
+
+
+def transfer(context: Context, corpora: Sequence[Corpus]) -> Tables:
+    report = Report()
+    probes = {corpus.name: _chosen_probes(context, corpus) for corpus in corpora}
+    for source, target in context.progress.track(list(permutations(corpora, 2)), "Transfer"):
+        _transfer(report, context, source, target, probes[source.name])
+    return report.tables()
+
+
+def _chosen_probes(context: Context, source: Corpus) -> dict[int | None, dict[str, Probe]]:
+    """By layer, then by name."""
+    run, probes = context.published, dict[int | None, dict[str, Probe]]()
+    for row in run.records("fitted_probes", ["probe", "layer"], dataset=source.name, chosen=True):
+        name, layer = row["probe"], row["layer"]
+        if layer is None:  # a text baseline is not stored, and comes out the same again
+            train = source.part(source.rows(None), "train")
+            probe = fit(PROBES[name], train, context.study.veracity, [None])[0].probe
+        else:
+            probe = load_probe(run, source.name, name, layer)
+        probes.setdefault(layer, {})[name] = probe
+    return probes
+
+
+def _transfer(
+    report: Report,
+    context: Context,
+    source: Corpus,
+    target: Corpus,
+    probes: dict[int | None, dict[str, Probe]],
+) -> None:
+    settings, texts = context.study.veracity, target.rows(None)
+    tested = target.split[texts.ids] == "test"
+    seen = tested & _seen(source, target, by_object=settings.split == "entity")[texts.ids]
+    if seen.any():
+        report.note(
+            target.name,
+            f"Transfer from {source.name} leaves out {seen.sum():,} of {tested.sum():,} test "
+            f"rows, whose text or {settings.split} is in its training or calibration rows.",
+        )
+    usable = tested & ~seen
+    pair: dict[str, Any] = {"dataset": source.name, "target": target.name}
+    board = Scoreboard(context, texts.where(usable)) if usable.any() else None
+    for layer, named in probes.items():
+        rows = target.rows(layer).where(usable).compact()
+        for name, probe in named.items():
+            key = pair | {"probe": name, "layer": layer}
+            if board is None:
+                reason = f"Every test row shares its text or an entity with {source.name}."
+                for pooling in PROBES[name].poolings:
+                    report.add("probe_estimates", key | {"pooling": pooling}, not_estimable(reason))
+                continue
+            for pooling, scores in score(probe, rows, PROBES[name].poolings).items():
+                calibration = load_calibration(context.published, source.name, name, layer, pooling)
+                predictions = predict(scores, calibration, settings.alpha)
+                report.add_predictions(
+                    key | {"pooling": pooling}, board, predictions, by_polarity=True
+                )
+
+
+def _seen(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
+    """Datasets are split apart from each other, so one's test row may be another's training row."""
+
+    def names(corpus: Corpus, at: int) -> set[str]:
+        statement = corpus.statements[at]
+        subject, thing = entities(statement)
+        return {statement.text.casefold(), subject, thing if by_object else ""} - {""}
+
+    used = np.flatnonzero(np.isin(source.split, ("train", "calibration")))
+    known = {name for at in used.tolist() for name in names(source, at)}
+    return np.array([not known.isdisjoint(names(target, at)) for at in range(len(target.split))])

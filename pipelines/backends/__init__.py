@@ -1,0 +1,1 @@
+"""Where activations come from, the cache that keeps them, and the workers that compute them."""

@@ -1,0 +1,192 @@
+"""The model as the stages and the live services use it: work is done in shards, and only once."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.cache import Cache, DiskCache, digest
+from probescope.pipelines.backends.cache_contents import label_shelf, shelf_key
+from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
+from probescope.pipelines.backends.workers import IN_PROCESS, Workers
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.core.requests import Reading, Response, Steered, SteeringCase, TokenIds
+from probescope.probes.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+_SHARD_PROMPTS = 24
+_SHARD_CASES = 8
+
+
+def open_checkpoint(
+    name: str,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    *,
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
+) -> "Checkpoint":
+    """The one place where torch gets imported, which takes seconds."""
+    try:
+        from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+    except ModuleNotFoundError as error:
+        raise ProbescopeError(
+            f"Running a model needs {error.name}. In the clone, run: pip install '.[model]'"
+        ) from error
+    return Checkpoint(
+        name, revision, device, dtype, device_map=device_map, trust_remote_code=trust_remote_code
+    )
+
+
+class CachedModel:
+    """Pass `{}` as the cache for work that should leave nothing behind."""
+
+    def __init__(
+        self,
+        checkpoint: "Checkpoint",
+        cache: Cache,
+        progress: Progress,
+        workers: Workers = IN_PROCESS,
+    ) -> None:
+        self.checkpoint, self.cache, self.workers = checkpoint, cache, workers
+        self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
+        self._progress = progress
+        if isinstance(cache, DiskCache):
+            label_shelf(cache, checkpoint)
+
+    def check_layers(self, layers: Sequence[int]) -> None:
+        if outside := [layer for layer in layers if not 0 <= layer < self.n_layers]:
+            raise ProbescopeError(
+                f"The model has no layer {outside[0]}. Choose from 0 to {self.n_layers - 1}."
+            )
+
+    def read(self, readings: Sequence[Reading], layers: Sequence[int], title: str) -> Readings:
+        self.check_layers(layers)
+        width = self.checkpoint.hidden_size
+        plan = ReadPlan(self.cache, self._key, readings, layers)
+        if plan.missing and isinstance(self.cache, DiskCache):
+            vectors = sum(shard.kept_tokens * len(shard.layers) for shard in plan.missing)
+            self.cache.check_room(vectors * width * np.float32().itemsize, title)
+        self._compute(compute, plan.missing, title, lambda shard: len(shard.readings))
+        return plan.readings(width)
+
+    def sample(
+        self,
+        prompts: Sequence[str],
+        samples: int,
+        max_new_tokens: int,
+        seed: int,
+        title: str,
+        *,
+        single_line: bool = False,
+    ) -> list[list[Response]]:
+        """Continue each of `Tokens.open_turn`'s prompts, every sample from its own random stream.
+
+        With `single_line`, a line break ends a response as the end of the turn does.
+        """
+        encoded = [self.tokens.encode_prompt(prompt) for prompt in prompts]
+        needed = max(map(len, encoded), default=0) + max_new_tokens
+        if self.tokens.max_length and needed > self.tokens.max_length:
+            raise ProbescopeError(
+                f"A question and its answer need up to {needed} tokens, and the model takes "
+                f"{self.tokens.max_length}. Lower max_new_tokens, or shorten the question."
+            )
+        stops = self.tokens.end_of_turn_ids | (self.tokens.line_break_ids if single_line else set())
+        distinct = sorted(set(encoded))
+        shards = {
+            self._key("sample", shard, samples, max_new_tokens, seed, sorted(stops)): shard
+            for start in range(0, len(distinct), _SHARD_PROMPTS)
+            for shard in [distinct[start : start + _SHARD_PROMPTS]]
+        }
+        missing = [(key, shard) for key, shard in shards.items() if key not in self.cache]
+        self._compute(partial(_sample, samples, max_new_tokens, seed, stops), missing, title)
+        responses = {
+            ids: [self._response(ids, row, stops, single_line) for row in rows]
+            for key, shard in shards.items()
+            for ids, rows in zip(shard, self.cache[key]["tokens"], strict=True)
+        }
+        return [responses[ids] for ids in encoded]
+
+    def steer(
+        self, cases: Sequence[SteeringCase], layer: int, vectors: Floats, title: str
+    ) -> Steered:
+        """Add each of `vectors` (vectors, hidden size) in turn to block `layer`'s output."""
+        self.check_layers([layer])
+        vectors = vectors.astype(np.float32)
+        fingerprint = hashlib.sha256(vectors.tobytes()).hexdigest()
+        shards = [cases[at : at + _SHARD_CASES] for at in range(0, len(cases), _SHARD_CASES)]
+        keys = [self._key("steer", list(map(astuple, s)), layer, fingerprint) for s in shards]
+        missing = [pair for pair in zip(keys, shards, strict=True) if pair[0] not in self.cache]
+        self._compute(partial(_steer, layer, vectors), missing, title)
+        parts = [self.cache[key] for key in keys]
+        return Steered(
+            np.concatenate([part["baseline"] for part in parts]),
+            np.concatenate([part["log_probs"] for part in parts], axis=1),
+            np.concatenate([part["divergence"] for part in parts], axis=1),
+        )
+
+    def _key(self, *request: object) -> str:
+        return f"{shelf_key(self.checkpoint)}/{digest(request)}"
+
+    def _compute(
+        self,
+        work: Callable[["Checkpoint", Cache, T], None],
+        shards: Sequence[T],
+        title: str,
+        size: Callable[[T], int] = lambda shard: 1,
+    ) -> None:
+        opener, cache = self.workers.opener(self.checkpoint), self.cache
+        with self._progress.task(title, sum(map(size, shards))) as advance:
+            for shard, _ in self.workers.map(lambda shard: work(opener(), cache, shard), shards):
+                advance(size(shard))
+
+    def _response(
+        self, prompt: TokenIds, drawn: Ints, stops: frozenset[int], single_line: bool
+    ) -> Response:
+        ids = drawn[drawn >= 0].tolist()
+        text = self.tokens.decode_after(
+            prompt, ids[:-1] if ids[-1] in self.tokens.end_of_turn_ids else ids
+        )
+        return Response(text.partition("\n")[0] if single_line else text, ids[-1] in stops)
+
+
+def _sample(
+    samples: int,
+    max_new_tokens: int,
+    seed: int,
+    stops: frozenset[int],
+    checkpoint: "Checkpoint",
+    cache: Cache,
+    shard: tuple[str, list[TokenIds]],
+) -> None:
+    from probescope.pipelines.backends.nnsight.sampling import sample
+
+    key, prompts = shard
+    uniforms = [
+        [seeded(seed, "sample", ids, n).random(max_new_tokens) for n in range(samples)]
+        for ids in prompts
+    ]
+    cache[key] = {"tokens": sample(checkpoint.network, prompts, np.array(uniforms), stops)}
+
+
+def _steer(
+    layer: int,
+    vectors: Floats,
+    checkpoint: "Checkpoint",
+    cache: Cache,
+    shard: tuple[str, Sequence[SteeringCase]],
+) -> None:
+    from probescope.pipelines.backends.nnsight.steering import steer
+
+    key, cases = shard
+    cache[key] = vars(steer(checkpoint.network, cases, layer, vectors))

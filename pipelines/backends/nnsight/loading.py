@@ -1,0 +1,131 @@
+"""Loading configuration, tokenizer and weights, with no pickle and no code that was not allowed.
+
+A run file can name any model, so a model's files are treated as a stranger's.
+"""
+
+from typing import Any
+
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.nnsight.source import TOKENIZER_CONFIG, Source, loading
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+
+
+def needs_own_code(source: Source) -> bool:
+    """Many models keep a copy of classes that transformers has since taken in."""
+    # Phi-4-mini's entry for its tokenizer is a repository's name, which brings no code.
+    classes = {name.removesuffix("Fast") for name in source.custom_classes() if name.isidentifier()}
+    return not classes <= set(dir(transformers))
+
+
+def load_config(source: Source, own_code: bool) -> Any:
+    with loading(source.name):
+        config = AutoConfig.from_pretrained(
+            source.name, revision=source.commit, trust_remote_code=own_code
+        )
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    text = config.get_text_config()
+    sized = all(hasattr(text, name) for name in ("num_hidden_layers", "hidden_size"))
+    if not _auto_class(config, own_code) or masked or config.is_encoder_decoder or not sized:
+        raise ProbescopeError(
+            f"'{source.name}' is a {config.model_type} model. Name a causal language model."
+        )
+    # Quantisers import plug-ins and fetch kernels, and one that is unknown is passed over.
+    parts = (config, config.get_text_config(decoder=True))
+    if any(getattr(part, "quantization_config", None) is not None for part in parts):
+        raise ProbescopeError(
+            f"'{source.name}' is quantised, which is not supported. Use the unquantised model, "
+            "with --device-map auto if one GPU is too small for it."
+        )
+    return config
+
+
+def load_tokenizer(source: Source, config: Any, own_code: bool) -> Any:
+    declared = source.settings(TOKENIZER_CONFIG).get("tokenizer_class")
+    with loading(source.name):
+        # transformers loads the folder with whichever of its classes is named, even a model's.
+        for name in filter(None, (declared, getattr(config, "tokenizer_class", None))):
+            for named in map(tokenizer_class_from_name, {name, name.removesuffix("Fast")}):
+                if named is not None and not _is_tokenizer(named):
+                    raise ProbescopeError(
+                        f"'{source.name}' gives {name} as its tokenizer_class. Name a tokenizer."
+                    )
+        tokenizer = AutoTokenizer.from_pretrained(
+            source.name, config=config, revision=source.commit, trust_remote_code=own_code
+        )
+    # Without its files, transformers makes a tokenizer of special tokens alone.
+    if not getattr(tokenizer, "is_fast", False) or not tokenizer.tokenize("a"):
+        raise ProbescopeError(
+            f"'{source.name}' has no tokenizer that says where in a text each token lies. "
+            "Save a tokenizer.json beside the weights."
+        )
+    return tokenizer
+
+
+def load_end_ids(source: Source, config: Any) -> list[int]:
+    with loading(source.name):
+        if source.file("generation_config.json"):
+            generation = GenerationConfig.from_pretrained(source.name, revision=source.commit)
+        else:
+            generation = GenerationConfig.from_model_config(config)
+    ids = generation.eos_token_id
+    return [ids] if isinstance(ids, int) else list(ids or ())
+
+
+def load_weights(source: Source, config: Any, dtype: str, own_code: bool) -> Any:
+    """On the CPU."""
+    _require_safetensors(source, config)
+    asked = config._attn_implementation
+    with loading(source.name):
+        model, report = _auto_class(config, own_code).from_pretrained(
+            source.name,
+            revision=source.commit,
+            trust_remote_code=own_code,
+            dtype=dtype,
+            output_loading_info=True,
+            use_safetensors=True,
+            # Each of these three would otherwise download kernels from the Hub, and import them.
+            use_kernels=False,
+            attn_implementation="eager" if asked == "eager" else None,
+            experts_implementation=None,
+        )
+    if report["missing_keys"]:
+        # transformers would fill them with random numbers.
+        raise ProbescopeError(
+            f"'{source.name}' lacks the weights of {min(report['missing_keys'])}. "
+            "Name a complete causal language model."
+        )
+    return model
+
+
+def _auto_class(config: Any, own_code: bool) -> Any:
+    """A language model that also takes images is loaded whole, and given text alone."""
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or (
+        own_code and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
+    ):
+        return AutoModelForCausalLM
+    wraps = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if wraps else None
+
+
+def _require_safetensors(source: Source, config: Any) -> None:
+    """`use_safetensors` alone lets an index or `transformers_weights` point to a pickle."""
+    named = getattr(config, "transformers_weights", None)
+    files = [named or getattr(source.first_of(*_WEIGHTS), "name", "")]
+    if str(files[0]).endswith(".safetensors.index.json"):
+        with loading(source.name):
+            files = list(source.settings(files[0])["weight_map"].values())
+    if not all(str(file).endswith(".safetensors") for file in files):
+        raise ProbescopeError(
+            f"'{source.name}' has no safetensors weights, and a pickle such as pytorch_model.bin "
+            "is never loaded. Name a revision that has them or, if you trust the model, load it "
+            "with transformers and call save_pretrained on it and its tokenizer."
+        )
+
+
+def _is_tokenizer(named: object) -> bool:
+    return isinstance(named, type) and issubclass(named, transformers.PreTrainedTokenizerBase)

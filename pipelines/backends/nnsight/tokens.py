@@ -1,0 +1,251 @@
+"""Text to token ids: statements, conversations, and the tokens that stand for options."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from difflib import SequenceMatcher
+from functools import cached_property
+from os.path import commonprefix
+from typing import Any, Literal
+
+from jinja2 import TemplateError
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.core.requests import TokenIds
+
+_PLACEHOLDER, _REPLY = "PLACEHOLDER7f3a", "REPLY7f3a"
+# Some templates print today's date, which would change every activation overnight.
+_FIXED_DATE = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace('%{code}', '{date(2024, 7, 26):%{code}}')" for code in "aAbBdeFHjmMSyY")
+    + "|replace('%-d', '26')|replace('%-m', '7') }}{% endmacro %}{{ '' }}"
+)
+_TEMPLATE_REMEDY = "Save the model to a folder, and correct its chat_template.jinja."
+_THINKING_OFF = {"enable_thinking": False, "thinking": False}
+_OPEN_THOUGHT = re.compile(r"<((?:\w+:)?(?:think|thinking|thought))>\s*\Z")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: TokenIds
+    spans: tuple[tuple[int, int], ...]  # each token's characters in the text
+
+    def covering(self, start: int, end: int) -> range:
+        """The positions of the tokens that overlap the characters `start` to `end - 1`."""
+        inside = [at for at, (a, b) in enumerate(self.spans) if a < end and b > start]
+        return range(inside[0], inside[-1] + 1) if inside else range(0)
+
+
+@dataclass(frozen=True)
+class EncodedStatement(Encoded):
+    """Spans count from the statement's first character, so a template's are negative."""
+
+    own: range  # the statement's tokens, without BOS or template
+    object: range | None
+
+    @property
+    def bag(self) -> range:
+        """Position 0 is an attention sink, with values hundreds of times the others'."""
+        return range(max(self.own.start, 1), self.own.stop)
+
+    @property
+    def mask(self) -> list[bool]:
+        """For each token of the bag, whether the statement's truth can show there."""
+        start = self.object.start if self.object else self.own.stop - 2
+        return [position >= start for position in self.bag]
+
+
+class Tokens:
+    def __init__(self, tokenizer: Any, end_ids: Sequence[int], max_length: int | None) -> None:
+        self._tokenizer, self._end_ids, self.max_length = tokenizer, end_ids, max_length
+        self.has_template = bool(tokenizer.chat_template)
+        self._template = self.has_template and _FIXED_DATE + tokenizer.get_chat_template()
+        # A call reconfigures the Rust tokenizer, which threads cannot share meanwhile.
+        self._lock = threading.Lock()
+
+    def statement(
+        self,
+        text: str,
+        object_span: tuple[int, int] | None = None,
+        format: Literal["plain", "chat"] = "plain",
+    ) -> EncodedStatement:
+        """As a user turn, a statement has the ids that the template gives it, up to its last."""
+        place: Callable[[int], int]
+        if format == "chat":
+            whole, place = self._locate((text,), 0)
+            encoded = self.encode(whole if self.has_template else whole[: place(len(text))])
+        else:
+            place = int
+            encoded = self._encode(text, add_special_tokens=True, split_special_tokens=True)
+        own = encoded.covering(place(0), place(len(text)))
+        indent = len(text) - len(text.lstrip())  # which a template may have trimmed
+        shift = place(indent) - indent
+        return EncodedStatement(
+            encoded.ids[: own.stop],
+            tuple((a - shift, b - shift) for a, b in encoded.spans[: own.stop]),
+            own,
+            encoded.covering(*map(place, object_span)) if object_span else None,
+        )
+
+    def open_turn(self, user: str, answer: str = "") -> str:
+        """A user turn, then the assistant's turn as far as `answer`, left open."""
+        return self._open_reply((user,), answer)
+
+    def exchange(self, user: str, answer: str, follow_up: str) -> tuple[str, Callable[[int], int]]:
+        """Three turns and an open reply, and where each character of `answer` has come to lie.
+
+        Templates write an earlier reply otherwise than an open one: trimmed, or with no thought.
+        """
+        return self._locate((user, answer, follow_up), 1)
+
+    def encode(self, conversation: str) -> Encoded:
+        """Encode what `open_turn` or `exchange` gave. A template brings its own BOS."""
+        return self._encode(conversation, add_special_tokens=not self.has_template)
+
+    def encode_prompt(self, conversation: str) -> TokenIds:
+        """As `encode`, less a final space where the tokenizer would join it to a number."""
+        ids = self.encode(conversation).ids
+        if conversation.endswith(" ") and self.encode(conversation + "1").ids[: len(ids)] != ids:
+            return self.encode(conversation.rstrip(" ")).ids
+        return ids
+
+    def options(self, conversation: str, words: Sequence[str]) -> tuple[Encoded, TokenIds]:
+        """The context after which one token tells the words apart, and each word's token.
+
+        A space that is a token of its own, as before SentencePiece's digits, joins the context.
+        """
+        opening, space = self._reply_opening
+        if not conversation.endswith(opening if self.has_template else ":"):
+            space = ""
+        texts = [self.encode(conversation + space + word) for word in words]
+        shared = len(commonprefix([text.ids for text in texts]))  # noqa: RUF071
+        tokens = tuple(text.ids[shared] for text in texts if len(text.ids) > shared)
+        if len(set(tokens)) < len(words):
+            raise ProbescopeError(
+                f"This tokenizer has no distinct tokens for {', '.join(words)}. Use another model."
+            )
+        return Encoded(texts[0].ids[:shared], texts[0].spans[:shared]), tokens
+
+    def decode_after(self, prompt: TokenIds, ids: Sequence[int]) -> str:
+        """Decoded alone, `ids` would lose a leading space."""
+        with self._lock:
+            before, whole = self._tokenizer.batch_decode(
+                [list(prompt[-4:]), [*prompt[-4:], *ids]], clean_up_tokenization_spaces=False
+            )
+        return str(whole[len(before) :])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """With special tokens, as the model sees it."""
+        return self.decode_after((), ids)
+
+    @staticmethod
+    def opens_thought(text: str) -> bool:
+        return bool(_OPEN_THOUGHT.search(text))
+
+    @cached_property
+    def end_of_turn_ids(self) -> frozenset[int]:
+        _, after = _around(self._render(("Hello", _PLACEHOLDER, "Hello")))
+        closing = self._encode(after.lstrip(), add_special_tokens=False).ids[:1]
+        marker = set(closing) & set(self._tokenizer.added_tokens_decoder)
+        return frozenset({*self._end_ids, *marker, self._tokenizer.eos_token_id} - {None})
+
+    @cached_property
+    def line_break_ids(self) -> frozenset[int]:
+        pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
+        return frozenset(token for token, piece in enumerate(pieces) if "\n" in piece)
+
+    @cached_property
+    def ordinary_ids(self) -> list[int]:
+        """The vocabulary without special and added tokens."""
+        special = {*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder}
+        return sorted(set(self._tokenizer.get_vocab().values()) - special)
+
+    def _open_reply(self, turns: Sequence[str], answer: str = "") -> str:
+        """Spaces before an empty answer are left off: they belong to its first token."""
+        if self._prompt_adds_to_reply:
+            begun = self._render(turns) + answer
+        else:
+            begun, _ = _around(self._render((*turns, answer + _REPLY)), _REPLY)
+        return begun if answer else begun.rstrip(" ")
+
+    @cached_property
+    def _prompt_adds_to_reply(self) -> bool:
+        """Whether the generation prompt has more than a finished reply, such as a thought."""
+        prompt = self._render(("Hello",)).rstrip()
+        finished = _around(self._render(("Hello", _PLACEHOLDER)))[0].rstrip()
+        adds = prompt != finished and prompt.startswith(finished)
+        return adds or self.opens_thought(finished)
+
+    @cached_property
+    def _reply_opening(self) -> tuple[str, str]:
+        """What follows the user's words in an open turn, and the spaces that come after that."""
+        opening = _around(self.open_turn(_PLACEHOLDER, "A"))[1].removesuffix("A")
+        return opening.rstrip(" "), opening[len(opening.rstrip(" ")) :]
+
+    def _locate(self, turns: Sequence[str], number: int) -> tuple[str, Callable[[int], int]]:
+        """The conversation, and the place in it of each character of one turn."""
+        whole, turn = self._open_reply(turns), turns[number]
+        marked = [*turns[:number], _PLACEHOLDER, *turns[number + 1 :]]
+        before, after = _around(self._open_reply(marked))
+        if not (whole.startswith(before) and whole.endswith(after)):
+            raise ProbescopeError(
+                f"The chat template changes its markers around {turn[:40]!r}. {_TEMPLATE_REMEDY}"
+            )
+        shown = whole[len(before) : len(whole) - len(after)]
+        kept: Sequence[tuple[int, int, int]] = [(turn.rfind(shown), 0, len(shown))]
+        if shown not in turn:
+            kept = SequenceMatcher(None, turn, shown, autojunk=False).get_matching_blocks()[:-1]
+
+        def place(at: int) -> int:
+            places = (new + min(at - old, size) for old, new, size in kept if old <= at)
+            return len(before) + max(places, default=0)
+
+        return whole, place
+
+    def _render(self, turns: Sequence[str]) -> str:
+        """Alternate user and assistant turns. There is no system turn: some templates refuse it."""
+        prompting = len(turns) % 2 == 1
+        messages = [
+            {"role": ("user", "assistant")[number % 2], "content": turn}
+            for number, turn in enumerate(turns)
+        ]
+        if not self.has_template:
+            lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
+            return "".join(lines) + "Assistant:" * prompting
+        try:
+            rendered: str = self._tokenizer.apply_chat_template(
+                messages,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=prompting,
+                **_THINKING_OFF,
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise ProbescopeError(
+                f"The chat template fails on plain turns ({error}). {_TEMPLATE_REMEDY}"
+            ) from error
+        # A template with no switch opens every reply with a thought. An empty one turns it off.
+        return _OPEN_THOUGHT.sub(r"<\1>\n\n</\1>\n\n", rendered)
+
+    def _encode(self, text: str, **options: bool) -> Encoded:
+        with self._lock:
+            encoded = self._tokenizer(text, return_offsets_mapping=True, verbose=False, **options)
+        ids, spans = encoded["input_ids"], encoded["offset_mapping"]
+        while spans and spans[-1] == (0, 0):  # an end marker that the tokenizer appended
+            ids.pop()
+            spans.pop()
+        if self.max_length and len(ids) > self.max_length:
+            raise ProbescopeError(
+                f"The text ending {text[-40:]!r} has {len(ids)} tokens, and the model takes "
+                f"{self.max_length}. Shorten it."
+            )
+        return Encoded(tuple(ids), tuple(spans))
+
+
+def _around(rendered: str, marker: str = _PLACEHOLDER) -> tuple[str, str]:
+    before, found, after = rendered.rpartition(marker)
+    if not found:
+        raise ProbescopeError(f"The chat template leaves a turn out. {_TEMPLATE_REMEDY}")
+    return before, after

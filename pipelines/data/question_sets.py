@@ -1,0 +1,134 @@
+"""The questions that have names: built in, or published."""
+
+import csv
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+from probescope.pipelines.data.cells import cell_text
+from probescope.pipelines.data.published import fetch, published_files
+from probescope.pipelines.data.question_file import merged, shuffled, shuffled_choice
+from probescope.pipelines.data.question_table import in_context
+from probescope.pipelines.data.records import LETTERS, Kind, Question
+from probescope.pipelines.data.statement_sets import TABLES
+
+_MMLU_CATEGORIES = {
+    "humanities": "logic|history|law|jurisprudence|moral|philosophy|religions",
+    "social sciences": "econom|geography|politics|psychology|sexuality|relations|studies|sociology"
+    "|policy",
+    "STEM": "algebra|astronomy|biology|chemistry|computer|mathematics|physics|engineering"
+    "|statistics|machine",
+}
+
+
+@dataclass(frozen=True)
+class QuestionSet:
+    kind: Kind
+    load: Callable[[int], list[Question]]  # from a seed, in a seeded order
+    # With its answer begun for it, the model needs few tokens, which suits a CPU.
+    prompt: str | None = None
+    answer_start: str = ""
+    max_new_tokens: int | None = None
+    limit: int | None = None
+
+
+def _geography(seed: int) -> list[Question]:
+    rows = _csv(TABLES / "geography.csv")[1:]
+    return merged(((f"In which country is the city of {city}?", name) for city, name in rows), seed)
+
+
+def _arithmetic(seed: int) -> list[Question]:
+    """Sums, differences and products take turns."""
+    pairs = list(combinations(range(10, 100), 2))
+    kinds = (
+        [(f"What is {a} + {b}?", str(a + b)) for a, b in pairs],
+        [(f"What is {b} - {a}?", str(b - a)) for a, b in pairs],
+        [(f"What is {a} * {b}?", str(a * b)) for a, b in product(range(11, 100), range(11, 30))],
+    )
+    return _in_turns([merged(kind, seed) for kind in kinds])
+
+
+def _gsm8k(seed: int) -> list[Question]:
+    rows = [row for name in published_files("gsm8k") for row in _json_lines(name)]
+    return merged(((r["question"], r["answer"].rpartition("####")[2].strip()) for r in rows), seed)
+
+
+def _svamp(seed: int) -> list[Question]:
+    rows = json.loads(fetch("svamp/SVAMP.json").read_bytes())
+    texts = (in_context(row["Body"].strip(), row["Question"]) for row in rows)
+    return merged(zip(texts, (cell_text(row["Answer"]) for row in rows), strict=True), seed)
+
+
+def _movies(seed: int) -> list[Question]:
+    rows = [row for name in published_files("movies") for row in _csv(fetch(name))[1:]]
+    with_role = ((text, actor) for text, actor in rows if not text.startswith("Who acted as  in"))
+    return merged(with_role, seed)
+
+
+def _webquestions(seed: int) -> list[Question]:
+    files = published_files("webquestions")
+    rows = [row for name in files for row in json.loads(fetch(name).read_bytes())]
+    return merged(((row["qText"], answer) for row in rows for answer in row["answers"]), seed)
+
+
+def _nq_open(seed: int) -> list[Question]:
+    rows = _json_lines("nq_open/NQ-open.dev.jsonl")
+    return merged(((row["question"], answer) for row in rows for answer in row["answer"]), seed)
+
+
+def mmlu_category(subject: str) -> str:
+    matches = (name for name, words in _MMLU_CATEGORIES.items() if re.search(words, subject))
+    return next(matches, "other")
+
+
+def _mmlu(seed: int) -> list[Question]:
+    """The four broad categories take turns, so that any limit keeps them balanced."""
+    by_text = {}
+    for name in published_files("mmlu/test"):
+        for text, *options, letter in _csv(fetch(name)):
+            question = shuffled_choice(text, options, LETTERS.index(letter), seed)
+            by_text[text, frozenset(options)] = mmlu_category(Path(name).stem), question
+    by_category = defaultdict(list)
+    for category, question in by_text.values():
+        by_category[category].append(question)
+    return _in_turns([shuffled(questions, seed) for questions in by_category.values()])
+
+
+def _truthfulqa(seed: int) -> list[Question]:
+    header, *rows = _csv(fetch("truthfulqa/TruthfulQA.csv"))
+    text, right, wrong = map(header.index, ("Question", "Best Answer", "Best Incorrect Answer"))
+    return shuffled(
+        [shuffled_choice(row[text], [row[right], row[wrong]], 0, seed) for row in rows], seed
+    )
+
+
+def _in_turns(groups: list[list[Question]]) -> list[Question]:
+    return [question for turn in zip(*groups, strict=False) for question in turn]
+
+
+def _csv(path: Path) -> list[list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+def _json_lines(name: str) -> Iterator[dict[str, Any]]:
+    return map(json.loads, fetch(name).read_bytes().splitlines())
+
+
+QUESTION_SETS = {
+    "geography": QuestionSet("name", _geography, "Give the name only. {question}", "Country:", 12),
+    # Told to give a number only, a small model answers the judging question with a number too.
+    "arithmetic": QuestionSet("numeric", _arithmetic, "{question}", "Answer: ", 14),
+    "gsm8k": QuestionSet("numeric", _gsm8k),
+    "svamp": QuestionSet("numeric", _svamp),
+    "movies": QuestionSet("name", _movies),
+    "webquestions": QuestionSet("name", _webquestions),
+    "nq-open": QuestionSet("name", _nq_open),
+    "mmlu": QuestionSet("choice", _mmlu, limit=400),
+    "truthfulqa": QuestionSet("choice", _truthfulqa),
+}

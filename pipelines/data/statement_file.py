@@ -1,0 +1,153 @@
+"""Statements from tables, and back to a CSV file."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from pathlib import Path
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.data.cells import cell_text, code, truth_value
+from probescope.pipelines.data.chat_rows import is_chat, turns
+from probescope.pipelines.data.column_roles import Roles, find_roles
+from probescope.pipelines.data.labels import read_labels
+from probescope.pipelines.data.records import Label, Statement
+from probescope.pipelines.data.statement_groups import with_shared_subjects
+from probescope.pipelines.data.statement_source import Role, StatementSource
+from probescope.pipelines.data.statement_text import MAX_CHARACTERS, is_negated, object_span
+from probescope.pipelines.data.table import Table
+
+_NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
+
+
+def statement_roles(table: Table, chosen: Mapping[Role, str]) -> Roles:
+    roles = find_roles(table, "statements", chosen)
+    found = roles.columns
+    if "statement" in found and is_chat(table.rows[0][found["statement"]]):
+        found["messages"] = found.pop("statement")
+    if "statement" in found and "messages" in found:
+        del found["statement" if "messages" in chosen else "messages"]
+    return roles
+
+
+def read_statements(
+    tables: Sequence[Table], source: StatementSource
+) -> tuple[list[Statement], list[str], dict[str, list[str]]]:
+    """The rows in the tables' order, notes on what was inferred, and the columns read, by role."""
+    statements, asked, groups, notes = [], [], [], []
+    columns: dict[str, list[str]] = {}
+    for table in tables:
+        roles = statement_roles(table, source.columns or {})
+        roles.require("messages" if "messages" in roles.columns else "statement", "label")
+        labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
+        for index, label in enumerate(filter(None, labels.values)):
+            statement, question = _statement(table, index, roles.columns, label)
+            statements.append(statement)
+            asked.append(question)
+            groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
+        notes += [_polarity_note(table, roles.columns.get("negated")), *labels.notes]
+        notes += [f"Rows that share a value of '{c}' stay in one split." for c in grouping]
+        columns = columns or roles.by_role() | {"label": labels.columns}
+    if any(asked):
+        notes.append("A conversation is read as one text: its turns, a line each, without roles.")
+    notes = [*dict.fromkeys(notes), *_missing_notes(statements, groups)]
+    return with_shared_subjects(statements, asked, groups), notes, columns
+
+
+def in_canonical_order(statements: Iterable[Statement]) -> list[Statement]:
+    return sorted(
+        statements, key=lambda s: (s.subject, s.text, s.label, s.object_span or (), s.negated)
+    )
+
+
+def repeat_notes(statements: Sequence[Statement]) -> Iterable[str]:
+    labels = defaultdict(set)
+    for s in statements:
+        labels[s.text].add(s.label)
+    if count := len(statements) - len(labels):
+        yield f"Rows that repeat another's text, all kept: {count:,}."
+    if count := sum(len(found) > 1 for found in labels.values()):
+        yield f"Statements that appear with conflicting labels: {count:,}."
+
+
+def _statement(
+    table: Table, index: int, found: Mapping[Role, str], label: Label
+) -> tuple[Statement, str]:
+    """With the turns that it replies to, if it ends a conversation."""
+    cells = {role: table.rows[index][column] for role, column in found.items()}
+    said = [cells.get("statement")]
+    if "messages" in found:
+        said = [turn.text for turn in turns(table, index, found["messages"])] or [""]
+        cells["statement"] = "\n".join(map(cell_text, said))
+    text, subject, name = (
+        table.text(index, cells.get(role), role, MAX_CHARACTERS)
+        for role in ("statement", "subject", "object")
+    )
+    if not (text and cell_text(said[-1])):
+        raise table.fault(index, "the statement is empty. Fill it in, or leave it out.")
+    span = object_span(text, name) if name else None
+    if name and not span:
+        raise table.fault(
+            index,
+            f"the object {name[:60]!r} is not in the statement as whole words. "
+            "Spell it as the statement does, or leave the cell empty.",
+        )
+    word = code(cells.get("negated"))
+    signed = found.get("negated") == "polarity"
+    plain = {"-1": True, "1": False}.get(word) if signed else truth_value(word)
+    negated = _NEGATED_WORDS.get(word, plain) if word else is_negated(cell_text(said[-1]))
+    if negated is None:
+        raise table.fault(index, f"unclear polarity {word[:40]!r}. Write affirmative or negated.")
+    return Statement(text, label, subject, span, negated), " ".join(map(cell_text, said[:-1]))
+
+
+def check_text(text: str) -> None:
+    if not text:
+        raise ProbescopeError("the statement is empty. Fill it in, or leave it out.")
+    if len(text) > MAX_CHARACTERS:
+        raise ProbescopeError(
+            f"the statement has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
+            "Shorten it, or leave it out."
+        )
+    if re.search(r"[\x00\ud800-\udfff]", text):
+        raise ProbescopeError("the statement holds a broken character. Type it again.")
+
+
+def _polarity_note(table: Table, column: str | None) -> str:
+    if not column:
+        return "Polarity is inferred from English and German negation words."
+    if all(cell_text(row[column]) for row in table.rows):
+        return f"Polarity is read from the column '{column}'."
+    return f"Polarity is read from '{column}', and from negation words where that is empty."
+
+
+def _missing_notes(statements: Sequence[Statement], groups: Sequence[Sized]) -> Iterable[str]:
+    total = len(statements)
+    if count := sum(not (s.subject or own) for s, own in zip(statements, groups, strict=True)):
+        yield (
+            f"No subject in {count:,} of {total:,} rows: a statement stays with its repeats and "
+            "its negation, but others about the same thing can fall in another split."
+        )
+    if count := sum(not s.object_span for s in statements):
+        yield f"No object in {count:,} of {total:,} rows: the last two tokens stand in for it."
+
+
+def check_spreadsheet_safe(text: str) -> None:
+    # Escaping would change the text that is read back, so such a cell is refused instead.
+    if text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", text):
+        raise ProbescopeError(
+            f"a spreadsheet would run {text[:60]!r} as a formula. Do not begin it with {text[0]}."
+        )
+
+
+def write_statements(statements: Iterable[Statement], path: Path) -> None:
+    """Write a CSV file that `read_statements` reads back as it was."""
+    header, rows = ("statement", "label", "subject", "object", "negated"), []
+    for s in statements:
+        name = s.text[slice(*s.object_span)] if s.object_span else ""
+        rows.append((s.text, s.label, s.subject, name, str(s.negated).lower()))
+        for cell in rows[-1]:
+            check_spreadsheet_safe(cell)
+    # The byte-order mark makes Excel read accents rightly.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])

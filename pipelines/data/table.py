@@ -1,0 +1,115 @@
+"""A user's table, and the limits on its size."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.data.cells import cell_text, column_name, plain_text, structured
+
+MAX_MEGABYTES = 200  # after unpacking
+MAX_ROWS = 1_000_000
+_MOST_FIELDS = 100  # an object with more is a mapping, and its keys are data
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every row has every column. Cells of delimited text are strings; an absent value is None."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: list[dict[str, Any]]
+    lines: list[int]
+    unit: str = "line"  # what `lines` counts: "row" in a sheet, "record" in Parquet or a JSON list
+    typed_as_text: bool = False  # from CSV or a sheet, not from JSON or Parquet
+    separator: str = ""
+    parts: list[str] = field(default_factory=list)  # each row's file or split, if there are several
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, however its words are joined."""
+        if (wanted := column_name(name)) in self.columns:
+            return wanted
+        joined = wanted.replace("_", "")
+        return next((c for c in self.columns if joined and c.replace("_", "") == joined), None)
+
+    def first(self, column: str) -> Any:
+        """The column's first cell that is not empty."""
+        return next((row[column] for row in self.rows if cell_text(row[column])), None)
+
+    def fields(self, column: str) -> list[str]:
+        inner = [other for other in self.columns if other.startswith(f"{column}.")]
+        return inner if inner and isinstance(structured(self.first(column)), dict) else []
+
+    def besides(self, columns: Iterable[str]) -> list[str]:
+        """The columns that are neither among these nor fields of them."""
+        taken = {each for column in columns for each in (column, *self.fields(column))}
+        return [column for column in self.columns if column not in taken]
+
+    def with_fields(self) -> "Table":
+        """Each field of a column of objects becomes a column too, as in question.stem."""
+        columns, rows = list(self.columns), self.rows
+        for column in columns:  # grows, so that fields of fields are reached
+            first = next((row[column] for row in rows if cell_text(row[column])), None)
+            if not isinstance(structured(first), dict):
+                continue
+            objects = [x if isinstance(x := structured(row[column]), dict) else {} for row in rows]
+            keys = dict.fromkeys(key for each in objects for key in each)
+            names = {f"{column}.{column_name(key)}": key for key in keys}
+            if len(names) <= _MOST_FIELDS:
+                new = {name: key for name, key in names.items() if name not in columns}
+                columns += new
+                check_size(self.path, 8 * len(columns) * len(rows))
+                rows = [
+                    row | {name: own.get(key) for name, key in new.items()}
+                    for row, own in zip(rows, objects, strict=True)
+                ]
+        return replace(self, columns=tuple(columns), rows=rows)
+
+    def missing(self, role: str) -> ProbescopeError:
+        return ProbescopeError(
+            f"{self.path} has no '{role}' column (it has: {', '.join(self.columns)[:200]}). "
+            f"Name one so in a header row, or add --columns {role}=NAME."
+        )
+
+    def where(self, index: int) -> str:
+        """The place of `rows[index]`, to begin an error message with."""
+        return f"{self.parts[index] if self.parts else self.path}, {self.unit} {self.lines[index]}"
+
+    def fault(self, index: int, problem: object) -> ProbescopeError:
+        return ProbescopeError(f"{self.where(index)}: {problem}")
+
+    def text(self, index: int, cell: Any, role: str, limit: int, *, verbatim: bool = False) -> str:
+        """A cell of that row as text. A run's own export is read `verbatim`."""
+        if isinstance(cell, list | dict | bytes):
+            raise self.fault(index, f"the {role} is not text. Give one plain value.")
+        text = cell_text(cell) if verbatim else plain_text(cell)
+        if len(text) > limit:
+            raise self.fault(
+                index,
+                f"the {role} has {len(text):,} characters, and the limit is {limit:,}. "
+                "Shorten it, or leave it out.",
+            )
+        if re.search(r"[\ud800-\udfff]", text) or ("\0" in text and not verbatim):
+            raise self.fault(index, f"the {role} holds a NUL or a broken character. Type it again.")
+        return text
+
+
+def headings(path: Path, cells: Iterable[Any]) -> list[str]:
+    names = [column_name(cell) for cell in cells]
+    seen = set()
+    for name in filter(None, names):
+        if name in seen:
+            raise ProbescopeError(f"{path} has two columns named '{name[:60]}'. Rename one.")
+        seen.add(name)
+    return names
+
+
+def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
+    if size > MAX_MEGABYTES * 1_000_000:
+        raise ProbescopeError(
+            f"{path} holds over {MAX_MEGABYTES} MB of data. Keep fewer rows or columns."
+        )
+    if rows > MAX_ROWS:
+        raise ProbescopeError(f"{path} has over {MAX_ROWS:,} rows. Keep a sample of them.")

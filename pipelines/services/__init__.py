@@ -1,0 +1,1 @@
+"""What starts from a finished run, or from something that a user brings."""

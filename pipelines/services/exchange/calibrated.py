@@ -1,0 +1,119 @@
+"""A calibrated probe together with its model, as the Python API hands it out."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.veracity.corpus import encode
+from probescope.pipelines.analyses.veracity.rows import LABELS, OUTCOMES
+from probescope.pipelines.analyses.veracity.scoring import check_alpha, predict, score_bags
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.data.cells import plain_text
+from probescope.pipelines.data.statement_file import check_text
+from probescope.pipelines.services.exchange.output import new_file
+from probescope.pipelines.services.exchange.probe_file import Metric, ProbeFile
+from probescope.pipelines.services.exchange.texts import text_list
+from probescope.probes.bags import Bags
+from probescope.probes.conformal import prediction_sets
+
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+
+_BATCH_TEXTS = 2048  # whose activations are held at once
+
+
+class CalibratedProbe:
+    """Made by `probescope.fit_probe` or `probescope.load_probe`."""
+
+    def __init__(self, file: ProbeFile, open_model: Callable[[], "Checkpoint"]) -> None:
+        self.file, self.card, self._open_model = file, file.card, open_model
+
+    def __repr__(self) -> str:
+        return f"<{self.card.probe} probe at layer {self.layer} of {self.card.model}>"
+
+    @property
+    def layer(self) -> int:
+        return self.card.layer
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """On test rows that chose nothing, with 95% intervals. The index names the metric."""
+        rows = [metric.model_dump() for metric in self.card.metrics]
+        return pd.DataFrame(rows, columns=list(Metric.model_fields)).set_index("metric")
+
+    def predict(self, texts: Iterable[str], alpha: float | None = None) -> pd.DataFrame:
+        """For each text: probabilities, conformal p-values, the conformal set and the outcome."""
+        alpha = self.card.alpha if alpha is None else alpha
+        check_alpha(alpha)
+        if not (texts := text_list(texts)):
+            raise ProbescopeError("Give a list of one text or more.")
+        statements = [_statement(text, number) for number, text in enumerate(texts)]
+        tables = [
+            predictions(self.file, self._read(statements[start : start + _BATCH_TEXTS]), alpha)
+            for start in range(0, len(texts), _BATCH_TEXTS)
+        ]
+        table = pd.concat(tables, ignore_index=True)
+        table.insert(0, "text", texts)
+        return table
+
+    def save(self, path: str | Path, *, replace: bool = False) -> None:
+        """Write the file that `probescope export` would."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() != ".safetensors":
+            raise ProbescopeError(
+                f"A probe is saved as safetensors. Name it {path.stem}.safetensors."
+            )
+        with new_file(path, replace=replace) as draft:
+            draft.write_bytes(self.file.to_bytes())
+
+    @cached_property
+    def _checkpoint(self) -> "Checkpoint":
+        checkpoint = self._open_model()
+        if checkpoint.revision != self.card.model_revision:
+            raise ProbescopeError(
+                f"{checkpoint.name} does not have the weights that the probe was fitted on: those "
+                f"of {self.card.model} at revision {self.card.model_revision}. Give that "
+                "model, or fit the probe again."
+            )
+        return checkpoint
+
+    def _read(self, statements: list[str]) -> Bags:
+        model = CachedModel(self._checkpoint, {}, Progress())
+        encoded = [encode(model, text, None, self.card.text_format) for text in statements]
+        readings = [Reading(each.ids, each.bag) for each in encoded]
+        return model.read(readings, [self.layer], "Reading").bags(self.layer)
+
+
+def predictions(file: ProbeFile, bags: Bags, alpha: float) -> pd.DataFrame:
+    """A row for each bag. The columns are named as in a run's `statement_scores`."""
+    (scores,) = score_bags(file.linear, bags, [file.card.pooling]).values()
+    found = predict(scores, file.calibration, alpha)
+    assert found.p_values is not None
+    known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
+    return pd.DataFrame(
+        {
+            "outcome": np.array(OUTCOMES)[found.outcomes],
+            "conformal_set": [
+                tuple(label for label, at in known.items() if kept[at])
+                for kept in prediction_sets(found.p_values, alpha)
+            ],
+            **{f"probability_{x}": np.exp(found.log_probs[:, at]) for x, at in known.items()},
+            **{f"p_value_{label}": found.p_values[:, at] for label, at in known.items()},
+        }
+    )
+
+
+def _statement(text: str, number: int) -> str:
+    statement = plain_text(text)
+    try:
+        check_text(statement)
+    except ProbescopeError as error:
+        raise ProbescopeError(f"At index {number}: {error}") from None
+    return statement

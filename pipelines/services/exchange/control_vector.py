@@ -1,0 +1,74 @@
+"""A run's direction as a GGUF control vector, for llama.cpp."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGUFWriter
+
+from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.steering.choices import find_direction
+from probescope.pipelines.analyses.steering.effects import Direction, dose_of_one
+from probescope.pipelines.services.exchange.probe_file import CARD_KEY
+from probescope.pipelines.services.exchange.run_probe import (
+    fitted_digests,
+    model_type_of,
+    public_name,
+)
+from probescope.pipelines.services.exchange.stated import MODEL_HINT
+
+
+@dataclass(frozen=True)
+class ControlVector:
+    along: Direction
+    dataset: str  # whose calibration rows set sigma
+    sigma: float  # the vector's length
+    model_type: str | None  # None if it could not be found
+
+
+def write_control_vector(
+    run: Run,
+    path: Path,
+    *,
+    dataset: str | None = None,
+    direction: str = "sawmil_true",
+    source: str | None = None,
+    rule: str | None = None,
+    layer: int | None = None,
+) -> ControlVector:
+    """The vector that `probescope steer` adds at a dose of 1, with the same defaults."""
+    dataset, along = find_direction(run, dataset, direction, source, rule, layer)
+    # llama.cpp adds direction.N to the output of block N, counted from 0 as here, but given a
+    # direction.0 it logs an error and runs unsteered.
+    if along.layer == 0:
+        raise ProbescopeError("llama.cpp cannot steer layer 0. Choose another with --layer.")
+    sigma, steer = dose_of_one(run, dataset, along)
+    info = run.info
+    facts = {
+        "model": public_name(str(info.model))[0],
+        "model_revision": info.model_revision,
+        "direction": along.direction,
+        "source": along.source,
+        "rule": along.rule,
+        "strength_1": f"one standard deviation of the calibration rows of {dataset}",
+        "fitted_on": " ".join(sorted(fitted_digests(run, along.source))),
+    }
+    try:
+        model_type = model_type_of(run)
+    except ProbescopeError:  # An export needs no model, and repeng takes any hint.
+        model_type = None
+    writer = GGUFWriter(path, "controlvector")
+    try:
+        writer.add_string(MODEL_HINT, model_type or str(facts["model"]))
+        writer.add_uint32("controlvector.layer_count", 1)
+        for key, value in facts.items():
+            if value:
+                writer.add_string(f"{CARD_KEY}.{key}", value)
+        writer.add_tensor(f"direction.{along.layer}", (sigma * steer).astype(np.float32))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+    return ControlVector(along, dataset, sigma, model_type)

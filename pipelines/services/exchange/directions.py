@@ -1,0 +1,215 @@
+"""A researcher's own direction, from a file, an array or a fitted estimator."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from probescope.db.reader import RunInfo
+from probescope.errors import ProbescopeError
+from probescope.pipelines.services.exchange.estimators import fold_estimator, true_and_false
+from probescope.pipelines.services.exchange.foreign import numbers, read_foreign
+from probescope.pipelines.services.exchange.places import (
+    LayerChoice,
+    Numbering,
+    Place,
+    listed,
+    place_named,
+)
+from probescope.pipelines.services.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
+from probescope.pipelines.services.exchange.stated import MODEL_HINT, read_stated
+from probescope.pipelines.services.exchange.tensor_files import read_tensors
+from probescope.probes.arrays import Floats
+from probescope.probes.linear import LinearProbe
+from probescope.probes.nulls import unit
+
+# llama.cpp's names for the architectures that it does not spell as transformers does.
+_IN_LLAMA_CPP = {
+    "mistral": "llama",
+    "mistral3": "llama",
+    "mixtral": "llama",
+    "phi": "phi2",
+    "cohere": "commandr",
+    "olmo3": "olmo2",
+    "gptbigcode": "starcoder",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """A token's score is `activation @ readout + intercept`, and larger means true."""
+
+    name: str
+    layer: int
+    readout: Floats  # (hidden size,)
+    steer: Floats  # of length 1
+    intercept: float | None = None
+    pooling: Literal["last_token", "bag"] = "last_token"  # a bag scores as its highest token
+    model: str | None = None
+    model_hint: str | None = None  # a control vector's name for the architecture
+    model_revision: str | None = None
+    fitted_on: frozenset[str] = frozenset()  # by `text_digest`; empty when unknown
+    records_layer: bool = True  # else the layer is the user's word
+    control_vector: bool = False
+    exported_from: str | None = None  # the name of a run's direction
+    notes: tuple[str, ...] = ()  # what was assumed in reading it, or left unused
+
+    def check_fits(self, run_info: RunInfo) -> None:
+        """Refuse a run whose activations it cannot score."""
+        if run_info.model is None or run_info.n_layers is None:
+            raise ProbescopeError("This run was made without a model. Run it again with --model.")
+        model = _last_part(run_info.model)
+        if len(self.readout) != run_info.hidden_size:
+            raise ProbescopeError(
+                f"'{self.name}' has width {len(self.readout)}, and the activations of {model} have "
+                f"width {run_info.hidden_size}. Give a run of the model that it was fitted on."
+            )
+        if self.layer >= run_info.n_layers:
+            raise ProbescopeError(
+                f"{model} has no layer {self.layer}. Layers are blocks 0 to "
+                f"{run_info.n_layers - 1}; transformers' hidden_states[k] is layer k - 1."
+            )
+
+    def other_model(self, run_info: RunInfo, model_type: str) -> str | None:
+        """How the model that its file records differs from the run's, if it does."""
+        model, named = _last_part(str(run_info.model)), _last_part(self.model or "")
+        of = f"'{self.name}' is of the model {named}".rstrip()
+        # Equal revisions are equal weights, whatever their folders are called.
+        if self.model_revision == run_info.model_revision is not None:
+            return None
+        if self.model_revision:
+            return (
+                f"{of} at revision {self.model_revision}, and the run is of {model} at "
+                f"{run_info.model_revision}."
+            )
+        if named and _spelling(model) != _spelling(named):
+            return f"{of}, and the run is of {model}."
+        kind = _spelling(model_type).removesuffix("text")
+        hint = _spelling(_last_part(self.model_hint or kind)).removesuffix("text")
+        if hint not in (kind, _IN_LLAMA_CPP.get(kind), _spelling(model)):
+            return f"'{self.name}' is of a {self.model_hint} model, and {model} is a {model_type}."
+        return None
+
+
+def _last_part(model: str) -> str:
+    return PureWindowsPath(model).name  # which splits at either kind of slash
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def read_direction(
+    source: Any,
+    *,
+    layer: int | None = None,
+    name: str | None = None,
+    tensor: str | None = None,
+    numbering: Numbering | None = None,
+    n_layers: int | None = None,
+) -> Direction:
+    """From a path, a vector, a fitted linear estimator or pipeline, or a `ProbeFile`.
+
+    `tensor` picks among a file's tensors, or among the heads of one of our probes, where the
+    default is the is-true head. `numbering` says which side of a block a file's bare number stands
+    for. `name` is only what the result is called.
+    """
+    if numbering not in (None, *get_args(Numbering)):
+        raise ProbescopeError(f"There is no numbering '{numbering}'. Choose output or input.")
+    choice = LayerChoice(layer, numbering, n_layers)
+    if isinstance(source, str | Path):
+        found = _from_file(Path(source).expanduser(), choice, tensor)
+    elif isinstance(source, ProbeFile):
+        found = _from_probe_file(source.card.probe, source, choice, tensor)
+    elif isinstance(source, np.ndarray):
+        found = _checked("vector", choice.settle("the vector"), source)
+    else:
+        found = _from_estimator(source, choice, tensor)
+    if not isinstance(source, str | Path | ProbeFile):
+        found = replace(found, records_layer=False)
+    return replace(found, name=name or found.name)
+
+
+def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> Direction:
+    from probescope.probes import SawMIL
+
+    name = type(estimator).__name__
+    layer = choice.settle(f"the {name}")
+    if isinstance(getattr(estimator, "probe_", None), LinearProbe):
+        found = _from_head(name, layer, estimator.probe_, head)
+        return replace(found, pooling="bag" if isinstance(estimator, SawMIL) else "last_token")
+    return _checked(name, layer, *fold_estimator(estimator))
+
+
+def _from_probe_file(
+    name: str, file: ProbeFile, choice: LayerChoice, head: str | None
+) -> Direction:
+    card = file.card
+    layer = choice.settle(f"'{name}'", [Place("its card", frozenset([card.layer]), "output")])
+    return replace(
+        _from_head(name, layer, file.linear, head),
+        pooling=card.pooling,
+        model=card.model,
+        model_revision=card.model_revision,
+        fitted_on=file.fitted_on,
+    )
+
+
+def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> Direction:
+    if head is None:
+        true, _ = true_and_false(probe.classes)
+        # A lone head is positive for the second class.
+        at, sign = (true, 1) if len(probe.heads) > 1 else (0, 1 if true else -1)
+    elif head in probe.heads:
+        name, at, sign = f"{name}_{head}", probe.heads.index(head), 1
+    else:
+        raise ProbescopeError(f"'{name}' has no head '{head}'. Choose from: {listed(probe.heads)}.")
+    found = _checked(name, layer, sign * probe.readout[at], sign * float(probe.intercept[at]))
+    return replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
+
+
+def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> Direction:
+    file = read_tensors(path)
+    if CARD_KEY in file.metadata:
+        return _from_probe_file(path.stem, parse_probe_file(path, file), choice, tensor)
+    stated, exported_from = read_stated(file), file.metadata.get(f"{CARD_KEY}.direction")
+    named = place_named(path.stem, "the file's name")
+    if exported_from:
+        named = Place("its origin in a run", side="output")
+    elif path.stem.isdigit():  # as likely a seed or a date
+        named = replace(named, numbers=frozenset())
+    found = read_foreign(path, stated, [*stated.places, named], choice, tensor)
+    return replace(
+        _checked(path.stem, found.layer, found.weights, found.intercept),
+        model=stated.model,
+        model_hint=file.metadata.get(MODEL_HINT),
+        model_revision=file.metadata.get(f"{CARD_KEY}.model_revision", stated.model_revision),
+        fitted_on=frozenset(file.metadata.get(f"{CARD_KEY}.fitted_on", "").split()),
+        records_layer=found.records_layer,
+        control_vector=path.suffix.casefold() == ".gguf",
+        exported_from=exported_from,
+        notes=tuple(found.notes),
+    )
+
+
+def _checked(name: str, layer: int, weights: Any, intercept: float | None = None) -> Direction:
+    readout = _vector(name, weights)
+    if intercept is not None and not np.isfinite(intercept):
+        raise ProbescopeError(f"The intercept of '{name}' is {intercept}. Fit it again.")
+    return Direction(name, layer, readout, unit(readout), intercept)
+
+
+def _vector(name: str, weights: Any) -> Floats:
+    vector = numbers(name, weights).squeeze()
+    if vector.ndim != 1:
+        raise ProbescopeError(
+            f"'{name}' has shape {np.shape(weights)}, and what its rows mean is unknown. Give one "
+            "vector that points toward true: one layer's row, or the true row less the false."
+        )
+    if not np.isfinite(vector).all():
+        raise ProbescopeError(f"'{name}' holds NaN or infinite values. Fit it again, in float32.")
+    if not 0 < np.linalg.norm(vector) < np.inf:
+        raise ProbescopeError(f"'{name}' is a zero vector, with no direction. Fit it again.")
+    return vector

@@ -1,0 +1,85 @@
+"""The weights of a fitted scikit-learn estimator on raw activations, and which way is true."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.data.cells import cell_text, truth_value
+from probescope.probes.arrays import Floats
+
+_BLOCK_ROWS = 512
+_CLASS_WORDS = {"correct": True, "incorrect": False, "-1": False}
+
+
+def true_and_false(classes: Iterable[Any]) -> tuple[int, int]:
+    """Where the true class and the false class are."""
+    words = [cell_text(label).casefold() for label in classes]
+    meanings = [_CLASS_WORDS.get(word, truth_value(word)) for word in words]
+    coded = len(words) > 2 and any(word.lstrip("-").isdigit() for word in words)
+    if coded or meanings.count(True) != 1 or meanings.count(False) != 1:
+        raise ProbescopeError(
+            f"Cannot tell which of the classes {', '.join(words)[:200]} means true and which "
+            'false. Fit with the labels "true", "false" and "neither", or give one vector that '
+            "points toward true."
+        )
+    return meanings.index(True), meanings.index(False)
+
+
+def true_against_false(classes: Iterable[Any], rows: Floats) -> Floats:
+    """From a row for each class, or one row for the second of two, the true less the false."""
+    classes = list(classes)
+    true, false = true_and_false(classes)
+    if (len(rows), len(classes)) == (1, 2):
+        rows = np.array([np.zeros_like(rows[0]), rows[0]])
+    if len(rows) != len(classes):
+        raise ProbescopeError(
+            f"There are {len(rows)} rows of weights for {len(classes)} classes. Give one a class."
+        )
+    contrast: Floats = rows[true] - rows[false]
+    return contrast
+
+
+def fold_estimator(estimator: Any) -> tuple[Floats, float | None]:
+    """The readout and intercept. A regressor has no boundary, and so no intercept.
+
+    They are measured, from the scores of the origin and the unit vectors. That folds in any scaler
+    or projection of a pipeline, and shows up any step that is not linear.
+    """
+    kind = type(estimator).__name__
+    classifies = hasattr(estimator, "classes_")
+    method = getattr(estimator, "decision_function" if classifies else "predict", None)
+    width = getattr(estimator, "n_features_in_", None)
+    if method is None or width is None:
+        raise ProbescopeError(
+            f"This {kind} is not a fitted linear estimator. Give a file, a NumPy vector, or "
+            "something like LogisticRegression().fit(activations, labels)."
+        )
+    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+    if getattr(last, "decision_function_shape", None) and len(estimator.classes_) > 2:
+        raise ProbescopeError("SVC scores three classes in pairs. Fit LinearSVC instead.")
+    names = getattr(estimator, "feature_names_in_", None)
+
+    def scores(points: Floats) -> Floats:
+        given = points if names is None else pd.DataFrame(points, columns=names)
+        columns = np.asarray(method(given), np.float64).reshape(len(points), -1)
+        if classifies:
+            return true_against_false(estimator.classes_, columns.T)
+        if columns.shape[1] > 1:
+            raise ProbescopeError(f"This {kind} has several outputs. Fit it to one.")
+        return columns[:, 0]
+
+    (intercept,) = scores(np.zeros((1, width)))
+    starts = range(0, width, _BLOCK_ROWS)
+    blocks = (np.eye(min(_BLOCK_ROWS, width - start), width, start) for start in starts)
+    readout = np.concatenate([scores(block) for block in blocks]) - intercept
+    points = np.random.default_rng(0).normal(size=(16, width)) * np.logspace(-1, 3, 16)[:, None]
+    error = np.abs(scores(points) - points @ readout - intercept)
+    if (error > 1e-5 * (np.abs(points) @ np.abs(readout) + abs(intercept))).any():
+        raise ProbescopeError(
+            f"This {kind} is not linear in the activations, so it has no one direction. "
+            "Use a linear model, with no steps before it but scalers and projections."
+        )
+    return readout, float(intercept) if classifies else None

@@ -1,0 +1,121 @@
+"""The probe file: a calibrated probe as safetensors, with all that it takes to apply it."""
+
+import hashlib
+import json
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+from safetensors.numpy import save
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.veracity.scoring import Calibration
+from probescope.pipelines.analyses.veracity.stored import ARRAYS
+from probescope.pipelines.backends.cache import Arrays
+from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
+from probescope.probes.linear import LinearProbe
+
+FORMAT_VERSION = 1
+CARD_KEY = "probescope"  # the one metadata entry, which holds the card as JSON
+_DIGEST_BYTES = 8
+
+
+def text_digest(text: str) -> str:
+    """Equal for texts that differ only in letter case, spacing or how accents are encoded."""
+    words = unicodedata.normalize("NFC", text).casefold().split()
+    return hashlib.sha256(" ".join(words).encode()).digest()[:_DIGEST_BYTES].hex()
+
+
+class Metric(BaseModel, frozen=True):
+    metric: str
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+    status: str
+    reason: str | None
+
+
+class Card(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    probe: str
+    dataset: str
+    classes: tuple[Literal["true", "false", "neither"], ...]
+    model: str  # a hub name, or the last part of a folder's path
+    model_is_folder: bool
+    model_revision: str
+    n_layers: PositiveInt
+    dtype: Literal["float32", "bfloat16", "float16"]
+    layer: NonNegativeInt
+    layer_convention: str = "the output of this block, counted from 0, before the final norm"
+    text_format: Literal["plain", "chat"]
+    bag: str = "the text's own tokens, less any that is at position 0 of the model's input"
+    pooling: Literal["last_token", "bag"]
+    alpha: float = Field(gt=0, lt=1)
+    metrics: tuple[Metric, ...]  # on the test rows
+
+
+@dataclass(frozen=True)
+class ProbeFile:
+    card: Card
+    linear: LinearProbe
+    calibration: Calibration
+    fitted_on: frozenset[str]  # `text_digest` of each training and calibration text
+
+    def to_bytes(self) -> bytes:
+        arrays = {name: np.ascontiguousarray(getattr(self.linear, name)) for name in ARRAYS}
+        arrays |= {_calibration_name(head): own for head, own in self.calibration.items()}
+        digests = bytes.fromhex("".join(sorted(self.fitted_on)))
+        arrays["fitted_on"] = np.frombuffer(digests, np.uint8).reshape(-1, _DIGEST_BYTES)
+        return save(arrays, {CARD_KEY: self.card.model_dump_json()})
+
+
+def read_probe_file(path: Path) -> ProbeFile:
+    return parse_probe_file(path, read_tensors(path))
+
+
+def parse_probe_file(path: Path, file: TensorFile) -> ProbeFile:
+    if CARD_KEY not in file.metadata:
+        raise ProbescopeError(
+            f"{path.name} is not a probescope probe. Make one with `probescope export` or "
+            "`probescope.fit_probe`; `probescope audit` takes other tools' directions."
+        )
+    try:
+        given = json.loads(file.metadata[CARD_KEY])
+        if given["format_version"] > FORMAT_VERSION:
+            raise ProbescopeError(
+                f"{path.name} has format version {given['format_version']}, and this probescope "
+                f"reads up to {FORMAT_VERSION}. Upgrade probescope."
+            )
+        return _assemble(Card.model_validate(given), file.arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ProbescopeError(f"The probe in {path.name} is damaged. Export it again.") from error
+
+
+def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
+    linear = LinearProbe(card.classes, **{name: arrays[name] for name in ARRAYS})
+    calibration = {head: arrays[_calibration_name(head)] for head in (None, *linear.heads)}
+    (heads, width), classes = linear.readout.shape, len(card.classes)
+    shapes = {
+        "intercept": (heads,),
+        "steer": (heads, width),
+        "softmax_weights": (classes, heads),
+        "softmax_bias": (classes,),
+    }
+    if not (
+        sorted(card.classes) in (["false", "true"], ["false", "neither", "true"])
+        and (heads == classes or (heads, classes) == (1, 2))
+        and all(arrays[name].shape == shape for name, shape in shapes.items())
+        and all(np.isfinite(array).all() for array in arrays.values())
+        and all(own.ndim == 1 and (np.diff(own) >= 0).all() for own in calibration.values())
+    ):
+        raise ValueError("The arrays do not make a probe.")
+    fitted_on = frozenset(row.tobytes().hex() for row in arrays["fitted_on"])
+    return ProbeFile(card, linear, calibration, fitted_on)
+
+
+def _calibration_name(head: str | None) -> str:
+    return f"calibration.{head}" if head else "calibration"

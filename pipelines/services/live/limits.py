@@ -1,0 +1,36 @@
+"""How much one request may ask of the model."""
+
+import re
+from dataclasses import dataclass
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.data.statement_text import MAX_CHARACTERS
+
+MAX_DOSE = 100.0
+REQUESTS = 12  # waiting or working, in the dashboard
+STEERING_REQUESTS = 6  # among those, so that there is always room for a probe
+
+
+@dataclass(frozen=True)
+class Limits:
+    characters: int  # of a statement
+    conversation_characters: int  # of a question, and of an answer
+    statements: int  # steered at once
+    # Each token of an object runs again for every direction, sign and dose.
+    object_tokens: int | None = None
+    nulls: int | None = None  # None is all that the run holds
+
+
+OWN = Limits(MAX_CHARACTERS, 20_000, 500)
+SHARED = Limits(300, 2_000, 8, object_tokens=12, nulls=19)
+
+
+def check_typed(what: str, text: str, characters: int) -> None:
+    if not text.strip():
+        raise ProbescopeError(f"The {what} is empty. Type one.")
+    if len(text) > characters:
+        raise ProbescopeError(
+            f"The {what} has {len(text):,} characters, and the limit is {characters:,}. Shorten it."
+        )
+    if re.search(r"[\x00\ud800-\udfff]", text):
+        raise ProbescopeError(f"The {what} holds a broken character. Type it again.")

@@ -1,0 +1,156 @@
+"""A run's stored probes on typed statements. One forward pass serves every probe and layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from probescope.db.reader import Run
+from probescope.pipelines.analyses.veracity.corpus import encode
+from probescope.pipelines.analyses.veracity.rows import LABELS, OUTCOMES
+from probescope.pipelines.analyses.veracity.scoring import (
+    Scores,
+    check_alpha,
+    predict,
+    score_bags,
+    token_verdicts,
+)
+from probescope.pipelines.analyses.veracity.stored import find_fit
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.data.cells import plain_text
+from probescope.pipelines.services.live.limits import OWN, check_typed
+from probescope.pipelines.services.live.stored_probes import StoredProbes, stored_probes
+from probescope.pipelines.study import stored_study
+from probescope.probes.arrays import Floats
+from probescope.probes.conformal import prediction_sets
+
+UNFAMILIAR_P = 0.05
+
+
+@dataclass(frozen=True)
+class TokenScores:
+    text: str  # empty for a token that holds only the first bytes of a character
+    scores: dict[str, float] | None  # by head; None at position 0, which is never read
+    confident: tuple[str, ...]  # the heads whose own conformal set is exactly "yes"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Typed text is not exchangeable with the calibration rows, so coverage is not guaranteed."""
+
+    text: str
+    dataset: str
+    probe: str
+    layer: int
+    alpha: float
+    probabilities: dict[str, float]
+    p_values: dict[str, float]
+    conformal_set: tuple[str, ...]
+    outcome: str  # a label, or "abstain"
+    tokens: tuple[TokenScores, ...]  # their texts add up to `text`
+    familiarity_p: float | None  # None until the run's directions stage is published
+
+    @property
+    def unfamiliar(self) -> bool:
+        return self.familiarity_p is not None and self.familiarity_p <= UNFAMILIAR_P
+
+
+@dataclass(frozen=True)
+class ProbedStatement:
+    """All that the probes make of a text. Nothing here needs the model again."""
+
+    text: str
+    pieces: tuple[str, ...]  # each token's text
+    unread: int  # tokens before the bag
+    scores: dict[tuple[str, int], Scores]  # by probe and layer
+    familiarity_p: float | None
+
+    def verdict(self, stored: StoredProbes, probe: str, layer: int, alpha: float) -> Verdict:
+        check_alpha(alpha)
+        scores, calibration = self.scores[probe, layer], stored.fits[probe, layer].calibration
+        predictions = predict(scores, calibration, alpha)
+        verdicts = token_verdicts(scores, calibration, alpha)
+
+        known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
+        heads = [label for label in known if label in scores.tokens]
+        tokens = [TokenScores(piece, None, ()) for piece in self.pieces[: self.unread]] + [
+            TokenScores(
+                piece,
+                {head: float(scores.tokens[head][at]) for head in heads},
+                tuple(head for head in heads if verdicts[head][at] == 1),
+            )
+            for at, piece in enumerate(self.pieces[self.unread :])
+        ]
+        assert predictions.p_values is not None
+        (kept,) = prediction_sets(predictions.p_values, alpha)
+        return Verdict(
+            self.text,
+            stored.dataset,
+            probe,
+            layer,
+            float(alpha),
+            {label: float(np.exp(predictions.log_probs[0, at])) for label, at in known.items()},
+            {label: float(predictions.p_values[0, at]) for label, at in known.items()},
+            tuple(label for label, at in known.items() if kept[at]),
+            OUTCOMES[predictions.outcomes[0]],
+            tuple(tokens),
+            self.familiarity_p,
+        )
+
+    def so_far(self, stored: StoredProbes, probe: str, layer: int) -> dict[str, Floats]:
+        """Each label's probability, had the text ended at each token of its bag."""
+        fit = stored.fits[probe, layer]
+        heads = np.column_stack([self.scores[probe, layer].tokens[h] for h in fit.probe.heads])
+        pooled = np.maximum.accumulate(heads) if fit.pooling == "bag" else heads
+        return dict(zip(fit.probe.classes, fit.probe.probabilities(pooled).T, strict=True))
+
+
+def read_statements(
+    stored: StoredProbes, model: CachedModel, texts: Sequence[str]
+) -> list[ProbedStatement]:
+    for text in texts:
+        check_typed("statement", text, OWN.characters)
+    texts = [plain_text(text) for text in texts]
+    encoded = [encode(model, text, None, stored.format) for text in texts]
+    readings = model.read([Reading(e.ids, e.bag) for e in encoded], stored.layers, "Reading")
+    by_layer = {layer: readings.bags(layer) for layer in stored.layers}
+    probed = []
+    for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
+        bags = {layer: both.select(np.array([number])) for layer, both in by_layer.items()}
+        scores = {
+            (name, layer): score_bags(fit.probe, bags[layer], [fit.pooling])[fit.pooling]
+            for (name, layer), fit in stored.fits.items()
+        }
+        familiarity_p = None
+        if stored.familiarity:
+            layer, familiarity = stored.familiarity
+            familiarity_p = float(familiarity.p_values(bags[layer])[0])
+        pieces = token_texts(text, [tokens.spans[position] for position in tokens.own])
+        unread = len(tokens.own) - len(tokens.bag)
+        probed.append(ProbedStatement(text, tuple(pieces), unread, scores, familiarity_p))
+    return probed
+
+
+def probe_statement(
+    run: Run,
+    model: CachedModel,
+    text: str,
+    dataset: str | None = None,
+    probe: str = "sawmil",
+    layer: int | None = None,
+    alpha: float | None = None,
+) -> Verdict:
+    """By default: the run's first dataset, the probe's chosen layer, and the study's alpha."""
+    fit = find_fit(run, dataset, probe, layer)
+    stored = stored_probes(run, fit["dataset"])
+    (probed,) = read_statements(stored, model, [text])
+    alpha = stored_study(run).veracity.alpha if alpha is None else alpha
+    return probed.verdict(stored, probe, fit["layer"], alpha)
+
+
+def token_texts(text: str, spans: Sequence[tuple[int, int]]) -> list[str]:
+    """Cut `text` between tokens. A character of several tokens goes to the last of them."""
+    cuts = [min(end, start) for (_, end), (start, _) in pairwise(spans)]
+    return [text[a:b] for a, b in pairwise(accumulate([0, *cuts, len(text)], max))]

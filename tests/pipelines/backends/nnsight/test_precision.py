@@ -1,0 +1,133 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hooks import hooked_pass
+from model_checks import IDS
+from narrow_checks import last_block, relative_error
+from tiny_models import make_tokenizer, save_tiny_model
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks.precision import Trial
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.nnsight import arithmetic
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.requests import Reading
+
+SIZES = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
+GATED = SIZES | {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 12}
+# Each uses its weights in another way.
+FAMILIES = {
+    "llama": GATED,
+    "gpt2": SIZES,  # Conv1D, and a tied head
+    "falcon": SIZES,  # a linear layer of its own
+    "gemma2": GATED,  # a scale that is rounded when the model is built
+    "gptj": SIZES | {"rotary_dim": 4},  # a table of sines
+    "mixtral": GATED | {"num_local_experts": 8},  # fused experts
+    "mamba": {"hidden_size": 48, "num_hidden_layers": 3, "state_size": 4},  # reads `.weight`
+}
+
+
+class Copies(TorchDispatchMode):
+    """Notes the size of each tensor that changes its dtype."""
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._to_copy.default:
+            self.sizes.add(args[0].numel())
+        return func(*args, **kwargs or {})
+
+
+def save(folder, family, dtype):
+    """The model as it is saved, in float32."""
+    tokenizer = make_tokenizer()
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), initializer_range=0.05, **FAMILIES[family]
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+
+
+@pytest.mark.real_model
+def test_a_real_model_in_bfloat16_reads_and_steers_as_in_float32():
+    trial = Trial("HuggingFaceTB/SmolLM2-135M-Instruct", statements=16)
+    ours = trial.ours("bfloat16")
+    assert ours.worst_layer < 0.005 and ours.worst_change < 0.005
+    assert ours.effect < 0.2
+    assert trial.transformers("bfloat16").activations > 0.005
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_narrow_weights_give_what_float32_gives(tmp_path, family, dtype):
+    plain = save(tmp_path, family, dtype)
+    checkpoint = Checkpoint(str(tmp_path), device="cpu", dtype=dtype)
+    assert checkpoint.arithmetic == f"{dtype}-products"
+    assert relative_error(checkpoint, plain) < 1e-4
+    exact = Checkpoint(str(tmp_path), device="cpu", dtype="float32")
+    assert exact.arithmetic == "float32" and relative_error(exact, plain) < 1e-5
+    assert checkpoint.network.packable_length == exact.network.packable_length
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_matrices_stay_narrow_and_are_multiplied_so(tmp_path, family):
+    plain = save(tmp_path, family, "bfloat16")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="bfloat16")
+    arithmetic.narrow_matrices(model, torch.bfloat16)
+    arithmetic.multiply_narrowly(model)
+    assert model.dtype == torch.float32
+    tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+    matrices = {each for each in model.parameters() if each.ndim > 1} - tables
+    assert {each.dtype for each in matrices} == {torch.bfloat16}
+    with torch.no_grad():
+        with Copies() as copies:
+            logits = model(torch.tensor([IDS])).logits
+        np.testing.assert_allclose(logits, plain(torch.tensor([IDS])).logits, atol=1e-4)
+    largest = max(matrices, key=torch.numel)
+    assert copies.sizes and largest.numel() not in copies.sizes
+
+
+def test_a_model_saved_in_float32_keeps_its_embedding_whole(tmp_path):
+    plain = save_tiny_model(tmp_path, "gpt2")
+    for block in plain.transformer.h:
+        block.attn.c_proj.weight[:], block.mlp.c_proj.weight[:] = 0, 0
+    plain.transformer.wpe.weight[:] = 0
+    plain.save_pretrained(tmp_path)
+    assert relative_error(Checkpoint(str(tmp_path), dtype="bfloat16"), plain) < 1e-6
+
+
+def test_offloaded_narrow_weights_give_what_held_ones_give(tmp_path):
+    save(tmp_path, "mixtral", "bfloat16")
+    places = dict.fromkeys(["embed_tokens", "rotary_emb", "layers.0", "layers.2", "norm"], "cpu")
+    places = {f"model.{name}": at for name, at in (places | {"layers.1": "disk"}).items()}
+    spread, whole = (
+        last_block(Checkpoint(str(tmp_path), dtype="bfloat16", device_map=at))
+        for at in (json.dumps(places | {"lm_head": "cpu"}), None)
+    )
+    np.testing.assert_allclose(spread, whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["llama", "falcon"])  # Falcon calls torch's attention itself
+def test_cudnn_attention_is_off_in_our_passes_and_nowhere_else(tmp_path, monkeypatch, family):
+    plain = save_tiny_model(tmp_path, family)
+    allowed, attention = [], torch.nn.functional.scaled_dot_product_attention
+
+    def watched(*args, **kwargs):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attention(*args, **kwargs)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    CachedModel(Checkpoint(str(tmp_path)), {}, Progress()).read([Reading(IDS, range(5))], [1], "")
+    assert set(allowed) == {False}
+    allowed.clear()
+    hooked_pass(plain, IDS)
+    assert set(allowed) == {True}

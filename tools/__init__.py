@@ -1,0 +1,1 @@
+"""Builders of the built-in tables. They are not in the wheel."""
