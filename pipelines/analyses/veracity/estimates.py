@@ -199,7 +199,8 @@ class Scoreboard:
         filled = share(np.maximum(sizes - 1, 0) * used, spare * used, weights)
         empty = share((sizes == 0) & used, used, weights)
         more = self._share(filled, used)
-        with_more = Estimate(*(1 + spare * x for x in (more.value, more.low, more.high)), 0)
+        value, low, high = (1 + spare * x for x in (more.value, more.low, more.high))
+        with_more = Estimate(value, low, high, more.replicates)
         return difference_interval(with_more, self._share(empty, used), np.array([filled, empty]))
 
     def _ranking(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
