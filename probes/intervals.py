@@ -50,7 +50,7 @@ def difference_interval(first: Estimate, second: Estimate, statistics: Floats) -
     `statistics` is (2, weightings).
     """
     both = statistics[:, 1:][:, np.isfinite(statistics[:, 1:]).all(axis=0)]
-    correlation = np.corrcoef(both).item(1) if np.ptp(both, axis=1).all() else 0.0
+    correlation = np.asarray(np.corrcoef(both))[0, 1] if np.ptp(both, axis=1).all() else 0.0
 
     def margin(a: float, b: float) -> float:
         return float(np.sqrt(max(a**2 + b**2 - 2 * correlation * a * b, 0)))
