@@ -3,6 +3,8 @@
 import importlib
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -64,3 +66,12 @@ def test_a_missed_target_is_marked(load):
 
 def test_the_gpu_benchmark_agrees_on_a_tiny_shape(load):
     assert len(load("gpu").measure("cuda" if torch.cuda.is_available() else "cpu", "tiny")) == 3
+
+
+@pytest.mark.parametrize(("margin", "drawn", "level"), [(1.96, 0, 0.95), (1, 0.5, 0.683)])
+def test_coverage_is_that_of_a_known_normal_interval(load, margin, drawn, level):
+    value = np.random.default_rng(0).normal(0, (1 - drawn) ** 0.5, 20_000)
+    trials = pd.DataFrame({"value": value, "low": value - margin, "high": value + margin})
+    trials = trials.assign(kind="", sample="", case="", truth=0, drawn=drawn)
+    (found,) = load("coverage").by_case(trials).itertuples()
+    assert (found.coverage, found.ratio) == pytest.approx((level, margin / 1.96), abs=0.015)
