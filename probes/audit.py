@@ -12,8 +12,9 @@ from scipy.stats import rankdata
 
 from probescope.probes.arrays import Floats, Labels
 from probescope.probes.auc import weighted_auc
-from probescope.probes.bootstrap import Estimate, summarise
-from probescope.probes.nulls import rank_p_value
+from probescope.probes.bootstrap import summarise
+from probescope.probes.estimate import Estimate
+from probescope.probes.nulls import random_signs, rank_p_value
 from probescope.probes.quadrants import QUADRANTS, in_cells
 from probescope.probes.regression import WeightedRegression
 
@@ -121,7 +122,7 @@ def null_scores(
     A row's product with itself would swamp the rest in many dimensions, and so narrow the band.
     """
     centred = (activations - activations.mean(axis=0, dtype=np.float64)).astype(np.float32)
-    signs = rng.choice(np.array([-1, 1], np.float32), (draws, len(centred)))
+    signs = random_signs((draws, len(centred)), rng)
     scores: Floats = np.linalg.multi_dot([signs, centred, centred.T])
     order = np.argsort(groups, kind="stable")
     for rows in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
@@ -132,22 +133,17 @@ def null_scores(
 def survives(raw: Estimate, adjusted: Estimate) -> bool:
     """With enough rows, the trace that any imperfect adjustment leaves would be significant too."""
     kept = abs(adjusted.value - 0.5) >= _LEAST_KEPT * abs(raw.value - 0.5)
-    return kept and _side(raw) * _side(adjusted) > 0
-
-
-def _side(estimate: Estimate, middle: float = 0.5) -> int:
-    """1 or -1 where the interval lies wholly above or below `middle`, and else 0."""
-    return (estimate.low > middle) - (estimate.high < middle)
+    return kept and raw.side_of(0.5) * adjusted.side_of(0.5) > 0
 
 
 def _effect(raw: Floats, adjusted: Floats, distances: Floats, length_share: float) -> Effect:
     """`distances` are those of the null directions' effects from 0.5."""
     whole, rest = summarise(raw, LEVEL), summarise(adjusted, LEVEL)
     size, reach = abs(whole.value - 0.5), _reach(distances)
-    sign, stands_out = _side(whole), size > reach
+    sign, stands_out = whole.side_of(0.5), size > reach
     # That significance is lost does not show that length is the cause: the loss must be real too.
     taken = summarise(raw - adjusted, LEVEL)
-    explained = _side(taken, 0) == sign and abs(taken.value) >= size / 2
+    explained = taken.side_of(0) == sign and abs(taken.value) >= size / 2
     finding: Finding
     if not sign:
         finding = "too_wide" if max(whole.high - 0.5, 0.5 - whole.low) >= _STRONG else "none"

@@ -1,21 +1,10 @@
 """The group bootstrap, as a matrix of row weights."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Labels
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value with its interval, and how many valid resamples lie behind that."""
-
-    value: float
-    low: float
-    high: float
-    replicates: int
+from probescope.probes.estimate import Estimate
 
 
 def group_weights(groups: Labels, replicates: int, rng: np.random.Generator) -> Floats:
@@ -38,4 +27,4 @@ def summarise(statistics: Floats, level: float = 0.95) -> Estimate:
     if not np.isfinite(value) or not len(valid):
         raise NotEstimableError("the statistic is undefined on these rows")
     low, high = np.percentile(valid, [50 - 50 * level, 50 + 50 * level])
-    return Estimate(float(value), float(low), float(high), len(valid))
+    return Estimate(float(value), float(low), float(high), len(valid), level=level)

@@ -6,7 +6,6 @@ each row of `group_weights`, with NaN where it is undefined.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -14,7 +13,8 @@ from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Bools, Floats, Labels
-from probescope.probes.bootstrap import Estimate, summarise
+from probescope.probes.bootstrap import summarise
+from probescope.probes.estimate import Estimate
 
 _Z = float(ndtri(0.975))
 
@@ -67,7 +67,8 @@ def percentile_interval(statistics: Floats, groups: int) -> Estimate:
     It is for resamples that can show errors which the rows do not: see `metrics.unseen_rows`.
     """
     found = summarise(statistics, float(2 * ndtr(_student(groups)) - 1))
-    return replace(found, low=min(found.low, found.value), high=max(found.high, found.value))
+    low, high = min(found.low, found.value), max(found.high, found.value)
+    return Estimate(found.value, low, high, found.replicates)
 
 
 def gamma_interval(values: Floats) -> Estimate:

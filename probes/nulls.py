@@ -1,10 +1,12 @@
 """Random directions that share the data's covariance, and a statistic's rank among them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from probescope.probes.arrays import Floats
-
-SPECIFIC_P = 0.05  # the rank p-value up to which an effect stands out from the nulls
+from probescope.probes.bootstrap import summarise
+from probescope.probes.estimate import NullBand
 
 
 def unit(vectors: Floats) -> Floats:
@@ -13,11 +15,17 @@ def unit(vectors: Floats) -> Floats:
     return scaled
 
 
+def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """(..., rows) of -1 and 1: as contrasts on centred rows, null directions of any length."""
+    return rng.choice(np.array([-1, 1], np.float32), shape)
+
+
 def null_directions(activations: Floats, draws: int, rng: np.random.Generator) -> Floats:
     """Unit random-sign sums of the centred rows: (draws, hidden size).
 
     An isotropic draw would be too easy to beat: most of it points where activations never vary.
     """
+    # `random_signs` reads the stream in another way, and would change what a seed gives.
     signs = np.where(rng.random((draws, len(activations))) < 0.5, -1.0, 1.0)
     return unit(signs @ (activations - activations.mean(axis=0, dtype=np.float64)))
 
@@ -25,3 +33,16 @@ def null_directions(activations: Floats, draws: int, rng: np.random.Generator) -
 def rank_p_value(observed: float, nulls: Floats) -> float:
     """The share of the nulls, the observation counted among them, that are at least as large."""
     return float((1 + np.count_nonzero(nulls >= observed)) / (len(nulls) + 1))
+
+
+def band_above(observed: float, nulls: Floats) -> NullBand:
+    """The middle 95% of the finite `nulls` (draws,), and how many reach up to `observed`."""
+    middle = summarise(np.r_[observed, nulls])
+    valid = nulls[np.isfinite(nulls)]
+    return NullBand(middle.low, middle.high, len(valid), rank_p_value(observed, valid))
+
+
+def band_in_size(observed: float, nulls: Sequence[float]) -> NullBand:
+    """The whole range of a few `nulls`, and how many are as large as `observed`, of either sign."""
+    p_value = rank_p_value(abs(observed), np.abs(nulls))
+    return NullBand(min(nulls), max(nulls), len(nulls), p_value, tuple(nulls))

@@ -1,6 +1,7 @@
 """Numbers as readers see them, in the terminal, on a page and in a report."""
 
 from collections.abc import Iterable
+from math import isnan
 
 NOT_ESTIMABLE = "not estimable"
 NO_INTERVAL = "no interval"
@@ -10,7 +11,7 @@ _NOISE = 1e-9  # a smaller difference is rounding error
 
 def number(value: float | None, digits: int = 2) -> str:
     """With `digits` decimals, or two significant digits where those would round it to nothing."""
-    if value is None:
+    if value is None or isnan(value):
         return NOT_ESTIMABLE
     text = f"{value:.{digits}f}"
     if float(text) == 0:
@@ -24,7 +25,7 @@ def span(low: float | None, high: float | None, digits: int = 2, *, null: float 
     Decimals are added until the bounds differ from each other, from 0, and from `null`: the value
     that means no effect, such as an AUC's 0.5.
     """
-    if low is None or high is None or abs(high - low) <= _NOISE:
+    if low is None or high is None or isnan(high - low) or abs(high - low) <= _NOISE:
         return NO_INTERVAL
     digits = _enough_digits(digits, _distinctions(low, high, null))
     return f"{number(low, digits)} to {number(high, digits)}"
@@ -43,7 +44,7 @@ def interval(
 
     A `level` other than 95% is named in the brackets.
     """
-    if value is None:
+    if value is None or isnan(value):
         return NOT_ESTIMABLE
     pairs = [] if low is None or high is None else _distinctions(low, high, null)
     digits = _enough_digits(digits, [(value, 0.0), *pairs])

@@ -1,7 +1,6 @@
 """What the probe reads in answers: correctness, self-judgement, both, or their length."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.analyses.veracity.rows import NEITHER, OUTCOMES
 from probescope.pipelines.analyses.veracity.scoring import predict, score_bags
 from probescope.pipelines.analyses.veracity.stored import load_calibration, load_probe
+from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
 from probescope.pipelines.study import stored_study
 from probescope.probes.audit import (
     EFFECTS,
@@ -31,7 +31,8 @@ from probescope.probes.audit import (
     survives,
 )
 from probescope.probes.bags import Bags
-from probescope.probes.bootstrap import Estimate, summarise
+from probescope.probes.bootstrap import summarise
+from probescope.probes.estimate import Estimate
 from probescope.probes.quadrants import LEFT_OUT, in_cells
 
 _SUREST = 40.0  # in log-odds; a logged p_judge of 0 or 1 would be infinite
@@ -70,7 +71,7 @@ def what_it_reads(inquiry: Inquiry, scored: ScoredAnswers) -> tuple[Row, list[Ro
             "null_p_value": effect.null_p_value,
             "finding": effect.finding,
         }
-        found.append({"statistic": name, "level": LEVEL} | asdict(effect.raw) | band)
+        found.append(_row({"statistic": name}, effect.raw) | band)
         found.append(_adjusted(name, "length", effect.raw, effect.without_length))
     # Within a cell, correct answers may still be the more endorsed, which would pass for OC.
     for against, covariate, names in (
@@ -84,7 +85,7 @@ def what_it_reads(inquiry: Inquiry, scored: ScoredAnswers) -> tuple[Row, list[Ro
     conflict = cell_auc(scores, quadrants, ("CB",), weights)
     found += [
         {"statistic": "conflict_auc"} | measured(conflict, in_cells(quadrants, "BC").sum()),
-        {"statistic": "length_share", "level": 0.95} | asdict(decision.length_share),
+        _row({"statistic": "length_share"}, decision.length_share),
     ]
     verdict |= {"verdict": decision.verdict, "reversed": decision.reversed}
     return verdict, [key | row for row in found]
@@ -92,8 +93,15 @@ def what_it_reads(inquiry: Inquiry, scored: ScoredAnswers) -> tuple[Row, list[Ro
 
 def _adjusted(statistic: str, against: str, raw: Estimate, adjusted: Estimate) -> Row:
     finding = "survives" if survives(raw, adjusted) else "does_not_survive"
-    key = {"statistic": statistic, "against": against, "level": LEVEL, "finding": finding}
-    return key | asdict(adjusted)
+    key = {"statistic": statistic, "against": against, "finding": finding}
+    return _row(key, adjusted)
+
+
+def _row(key: Row, estimate: Estimate) -> Row:
+    """Without `n`, which all the estimates of a domain share."""
+    return {
+        name: cell for name, cell in estimate_row(key, estimate, AUDITED).items() if name != "n"
+    }
 
 
 def classes_of_answers(inquiry: Inquiry) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """The probe's scores on the rows that it was not fitted on."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
@@ -23,6 +23,7 @@ from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.analyses.veracity.rows import Rows
 from probescope.pipelines.analyses.veracity.splitting import entities
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.data.records import Domain, Statement
 from probescope.pipelines.services.exchange.probe_file import text_digest
@@ -240,7 +241,7 @@ def too_few(groups: Labels, unit: str, remedy: str, **kinds: Bools) -> str | Non
 
 def measured(statistics: Floats, n: int, level: float = 0.95) -> Row:
     try:
-        return asdict(summarise(statistics, level)) | {"n": int(n), "level": level}
+        return estimate_row({}, replace(summarise(statistics, level), n=int(n)), AUDITED)
     except NotEstimableError:
         return {"n": int(n), "reason": "Too few rows to tell. Add rows."}
 

@@ -23,7 +23,7 @@ from probescope.pipelines.analyses.audit.verdict_wording import (
 from probescope.pipelines.analyses.audit.weaknesses import weaknesses
 from probescope.pipelines.core.display_names import direction_name
 from probescope.pipelines.core.printable import printable
-from probescope.probes.nulls import SPECIFIC_P
+from probescope.probes.estimate import SPECIFIC_P
 
 _VECTORS = {"readout_cosine": "readouts", "steer_cosine": "steering vectors"}
 _NEAREST = 3

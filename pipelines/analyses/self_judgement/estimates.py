@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -12,8 +12,9 @@ from threadpoolctl import ThreadpoolController
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.self_judgement.transfers import AtLayer, Layer, Transfer
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.estimate_rows import estimate_row
 from probescope.probes.arrays import Floats
-from probescope.probes.bootstrap import Estimate
+from probescope.probes.estimate import Estimate
 from probescope.probes.nulls import rank_p_value
 from probescope.probes.window import window_layers
 
@@ -106,7 +107,7 @@ def _measured(
         yield from (key | refusal for key in _keys(analysis))
         return
     for key, found, drawn in zip(_keys(analysis), estimates, values, strict=True):
-        row = key | place | asdict(found) | {"status": "ok"}
+        row = estimate_row(key, found) | place
         if measure.null:
             yield row | {"p_value": rank_p_value(drawn[0], drawn[1:][np.isfinite(drawn[1:])])}
         else:

@@ -15,7 +15,7 @@ from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.analyses.self_judgement.transfers import AtLayer, Fit, Statistic, Transfer
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
-from probescope.probes.bootstrap import Estimate
+from probescope.probes.estimate import Estimate
 from probescope.probes.intervals import auc_interval, difference_interval, fewest_groups
 from probescope.probes.transfer import component_aucs
 

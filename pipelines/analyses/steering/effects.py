@@ -9,10 +9,10 @@ from probescope.db.reader import Run
 from probescope.pipelines.analyses.steering.cases import Target
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.probes.arrays import Floats
-from probescope.probes.bootstrap import Estimate
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
+from probescope.probes.estimate import SPECIFIC_P, Estimate
 from probescope.probes.intervals import gamma_interval
-from probescope.probes.nulls import SPECIFIC_P, rank_p_value
+from probescope.probes.nulls import rank_p_value
 
 
 @dataclass(frozen=True)

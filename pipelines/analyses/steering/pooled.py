@@ -9,7 +9,7 @@ import pandas as pd
 
 from probescope.db.reader import Run
 from probescope.pipelines.study import stored_study
-from probescope.probes.nulls import SPECIFIC_P
+from probescope.probes.estimate import SPECIFIC_P
 from probescope.probes.pooling import (
     PooledEffect,
     benjamini_hochberg,

@@ -1,7 +1,7 @@
 """The metrics of a probe's predictions, with intervals from resampling whole subjects."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,12 @@ from probescope.pipelines.analyses.veracity.rows import (
 )
 from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.estimate_rows import estimate_row
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
-from probescope.probes.bootstrap import Estimate, group_weights
+from probescope.probes.bootstrap import group_weights
 from probescope.probes.conformal import prediction_sets
+from probescope.probes.estimate import Estimate
 from probescope.probes.intervals import (
     auc_interval,
     difference_interval,
@@ -56,7 +58,9 @@ _NO_NEITHER = "No test row is labelled neither."
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _Metric:
+    """A metric under each resample, before it has an interval."""
+
     rows: Bools  # those behind the estimate
     statistics: Floats | None = None  # under each weighting
     reason: str = "No test row is of this kind."  # should it be undefined
@@ -86,23 +90,25 @@ class Scoreboard:
                 yield from not_estimable(f"No test row is {polarity}.", polarity)
                 continue
             weights = self._weights if subset.all() else self._weights * subset
-            for metric, measured in self._measure(predictions, weights):
-                yield {"polarity": polarity, "metric": metric} | self._estimate(measured, subset)
+            for name, metric in self._measure(predictions, weights):
+                yield estimate_row(
+                    {"polarity": polarity, "metric": name}, self._estimate(metric, subset)
+                )
 
-    def _estimate(self, measured: _Measured, subset: Bools) -> dict[str, Any]:
-        used = measured.rows & subset
-        subjects = self._subjects[used]
-        row = {"n": len(subjects), "status": "not_estimable"}
-        if measured.statistics is None or not np.isfinite(measured.statistics[0]):
-            return row | {"reason": measured.reason}
-        if subjects.min() == subjects.max():
-            return row | {"reason": "These rows have one subject, which gives no interval."}
-        if np.isfinite(measured.statistics).mean() < _LEAST_DEFINED:
+    def _estimate(self, metric: _Metric, subset: Bools) -> Estimate:
+        used = metric.rows & subset
+        n = int(used.sum())
+        if metric.statistics is None or not np.isfinite(metric.statistics[0]):
+            return Estimate.not_estimable(metric.reason, n)
+        if self._groups(used) == 1:
+            reason = "These rows have one subject, which gives no interval."
+            return Estimate.not_estimable(reason, n)
+        if np.isfinite(metric.statistics).mean() < _LEAST_DEFINED:
             # The resamples that are left all hold the same few rows, and so agree too well.
             reason = "It rests on a few rows: nearly all have one label, or get one prediction."
-            return row | {"reason": reason}
-        interval = measured.interval or partial(self._share, measured.statistics)
-        return row | asdict(interval(used)) | {"status": "ok"}
+            return Estimate.not_estimable(reason, n)
+        interval = metric.interval or partial(self._share, metric.statistics)
+        return replace(interval(used), n=n)
 
     def _groups(self, rows: Bools) -> int:
         return len(np.unique(self._subjects[rows]))
@@ -112,11 +118,11 @@ class Scoreboard:
 
     def _auc(
         self, scores: Floats, positive: Bools, rows: Bools, weights: Floats, reason: str
-    ) -> _Measured:
+    ) -> _Metric:
         if not rows.any():
-            return _Measured(rows, reason=reason)
+            return _Metric(rows, reason=reason)
         aucs = weighted_auc(scores[rows], positive[rows], weights[:, rows])
-        return _Measured(
+        return _Metric(
             rows,
             aucs,
             reason,
@@ -125,25 +131,25 @@ class Scoreboard:
 
     def _mcc(
         self, predicted: Ints, classes: tuple[str, ...], rows: Bools, weights: Floats, reason: str
-    ) -> tuple[_Measured, Floats]:
+    ) -> tuple[_Metric, Floats]:
         """And the MCCs behind its interval, of resamples with unseen rows."""
         counts = confusions(self._labels, predicted, len(LABELS), weights)
         possible = np.outer(counts[0].any(axis=1), np.isin(OUTCOMES, classes))
         if (key := possible.tobytes()) not in self._unseen:
             self._unseen[key] = unseen_rows(possible, len(weights) - 1, self._rng("unseen rows"))
         smoothed = mcc(counts + self._unseen[key])
-        return _Measured(rows, mcc(counts), reason, self._percentiles(smoothed)), smoothed
+        return _Metric(rows, mcc(counts), reason, self._percentiles(smoothed)), smoothed
 
     def _percentiles(self, statistics: Floats) -> Callable[[Bools], Estimate]:
         return lambda used: percentile_interval(statistics, self._groups(used))
 
-    def _measure(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
+    def _measure(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         yield from self._agreement(given, weights)
         yield from self._sets(given, weights)
         yield from self._ranking(given, weights)
         yield from self._selectivity(given, weights)
 
-    def _agreement(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
+    def _agreement(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         every, accepted = np.ones(len(self.rows), bool), given.outcomes != ABSTAIN
         counted, acceptance = weights[0] > 0, share(accepted, every, weights)
         of_all = self._why_no_mcc("test", counted)
@@ -153,11 +159,11 @@ class Scoreboard:
         )
         if 0 < weights[0] @ accepted < MIN_ACCEPTED:
             reason = f"Under {MIN_ACCEPTED} rows are accepted. Add statements, or raise alpha."
-            on_accepted = _Measured(accepted, reason=reason)
+            on_accepted = _Metric(accepted, reason=reason)
         likeliest = given.log_probs.argmax(axis=1)
         yield "mcc", self._mcc(likeliest, given.classes, every, weights, of_all)[0]
         yield "mcc_accepted", on_accepted
-        yield "acceptance", _Measured(every, acceptance)
+        yield "acceptance", _Metric(every, acceptance)
         weighted = replace(
             on_accepted, rows=every, interval=self._percentiles(smoothed * acceptance)
         )
@@ -165,9 +171,9 @@ class Scoreboard:
             weighted = replace(weighted, statistics=weighted.statistics * acceptance)
         yield "weighted_mcc", weighted
         if "neither" in given.classes:
-            as_neither = _Measured(every, reason="The probe has a neither class of its own.")
+            as_neither = _Metric(every, reason="The probe has a neither class of its own.")
         elif NEITHER not in self._labels:
-            as_neither = _Measured(every, reason=_NO_NEITHER)
+            as_neither = _Metric(every, reason=_NO_NEITHER)
         else:
             predicted = np.where(accepted, given.outcomes, NEITHER)
             as_neither = self._mcc(predicted, LABELS, every, weights, of_all)[0]
@@ -182,17 +188,17 @@ class Scoreboard:
             return f"The {kind} rows are all labelled {labels[0]}."
         return f"The {kind} rows all get one prediction."
 
-    def _sets(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
+    def _sets(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         known = np.isin(self.rows.labels, given.classes)
         if given.p_values is None:
-            none = _Measured(known, reason="Zero-shot prompting has no conformal sets.")
+            none = _Metric(known, reason="Zero-shot prompting has no conformal sets.")
             yield from (("coverage", none), ("set_size", none))
         else:
             coverage, size = coverage_and_size(self._labels, given.p_values, self._alpha, weights)
-            yield "coverage", _Measured(known, coverage)
+            yield "coverage", _Metric(known, coverage)
             sizes = prediction_sets(given.p_values, self._alpha).sum(axis=1)
             interval = partial(self._set_size, sizes, len(given.classes) - 1, weights)
-            yield "set_size", _Measured(known, size, interval=interval)
+            yield "set_size", _Metric(known, size, interval=interval)
 
     def _set_size(self, sizes: Ints, spare: int, weights: Floats, used: Bools) -> Estimate:
         """One label, plus the share of the `spare` places that are filled, less the empty sets."""
@@ -203,7 +209,7 @@ class Scoreboard:
         with_more = Estimate(value, low, high, more.replicates)
         return difference_interval(with_more, self._share(empty, used), np.array([filled, empty]))
 
-    def _ranking(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
+    def _ranking(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         true, false, neither = given.log_probs.T
         decided, every = self._labels != NEITHER, np.ones(len(self.rows), bool)
         reason = "It needs both true and false test rows."
@@ -211,28 +217,29 @@ class Scoreboard:
             log_odds = true - false
         yield "auc_true_false", self._auc(log_odds, self._labels == TRUE, decided, weights, reason)
         if decided.all():
-            yield "auc_neither", _Measured(every, reason=_NO_NEITHER)
+            yield "auc_neither", _Metric(every, reason=_NO_NEITHER)
         elif "neither" not in given.classes:
-            yield "auc_neither", _Measured(every, reason="The probe has no neither class.")
+            yield "auc_neither", _Metric(every, reason="The probe has no neither class.")
         else:
             log_odds = neither - np.logaddexp(true, false)
             reason = "It needs neither and other test rows."
             yield "auc_neither", self._auc(log_odds, ~decided, every, weights, reason)
 
-    def _selectivity(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Measured]]:
+    def _selectivity(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         neither = self._labels == NEITHER
         confident = share(neither & np.isin(given.outcomes, (TRUE, FALSE)), neither, weights)
-        yield "confident_neither", _Measured(neither, confident, _NO_NEITHER)
+        yield "confident_neither", _Metric(neither, confident, _NO_NEITHER)
         starts, prefix = self.rows.bags.offsets[:-1], ~self.rows.masks
         tokens = np.add.reduceat(prefix, starts, dtype=np.intp)
         if given.called is None:
-            yield "confident_prefix", _Measured(tokens > 0, reason="The probe scores no tokens.")
+            yield "confident_prefix", _Metric(tokens > 0, reason="The probe scores no tokens.")
         else:
             called = np.add.reduceat(prefix & given.called, starts, dtype=np.intp)
             reason = "No test row has a token before its object."
-            yield "confident_prefix", _Measured(tokens > 0, share(called, tokens, weights), reason)
+            yield "confident_prefix", _Metric(tokens > 0, share(called, tokens, weights), reason)
 
 
 def not_estimable(reason: str, polarity: str = "all") -> Iterator[dict[str, Any]]:
-    row = {"polarity": polarity, "n": 0, "status": "not_estimable", "reason": reason}
-    return (row | {"metric": metric} for metric in METRICS)
+    """Rows as `Scoreboard.estimates` gives them, for a probe that has no predictions."""
+    missing = Estimate.not_estimable(reason)
+    return (estimate_row({"polarity": polarity, "metric": name}, missing) for name in METRICS)
