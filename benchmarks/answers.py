@@ -14,7 +14,7 @@ from probescope.pipelines.analyses.self_judgement.conversations import Conversat
 from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.data.domains import load_questions
+from probescope.pipelines.data.loading import load_questions
 from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.records import Domain
 from probescope.probes.arrays import Floats

@@ -14,8 +14,8 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight import anatomy
 from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.records import Statement
-from probescope.pipelines.data.statement_sets import load_statements
 from probescope.pipelines.data.statement_source import StatementSource
 
 BATCH = 32  # texts; that is over 400 positions, past which a CPU's products get no faster

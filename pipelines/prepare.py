@@ -14,9 +14,8 @@ from probescope.pipelines.backends.cached_model import CachedModel, open_checkpo
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.data.domains import load_answer_log, load_questions
+from probescope.pipelines.data.loading import load_answer_log, load_questions, load_statements
 from probescope.pipelines.data.question_source import QuestionSource
-from probescope.pipelines.data.statement_sets import load_statements
 from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.study import Study
 

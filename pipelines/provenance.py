@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
-from probescope.pipelines.backends.cache import digest
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.disk import digest
 from probescope.pipelines.study import Study, stored_study
 
 _LIBRARIES = (

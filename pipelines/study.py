@@ -24,7 +24,7 @@ from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementS
 from probescope.pipelines.analyses.steering.settings import SteeringSettings
 from probescope.pipelines.analyses.veracity.settings import VeracitySettings
 from probescope.pipelines.core.settings import STORED, Settings, as_entries, suggestion
-from probescope.pipelines.data.data_options import is_named
+from probescope.pipelines.data.named_sets import is_named
 from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.statement_source import StatementSource
 

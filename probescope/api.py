@@ -120,7 +120,7 @@ def extract(
     from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.core.requests import Reading
-    from probescope.pipelines.services.exchange.texts import text_list
+    from probescope.pipelines.data.in_memory import text_list
 
     texts = text_list(texts)
     if not all(texts):

@@ -15,7 +15,7 @@ from tiny_models import save_tiny_model
 import probescope
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.statement_source import StatementSource
 
 ROOT = Path(__file__).parents[1]

@@ -5,8 +5,7 @@ import re
 from collections import defaultdict
 from random import Random
 
-from probescope.pipelines.data.invented_names import invent_names, spelling
-from probescope.pipelines.data.name_shapes import pool_size
+from probescope.pipelines.data.invented_names import invent_names, pool_size, spelling
 from probescope.pipelines.data.records import Statement
 from probescope.pipelines.data.statement_maker import (
     Template,

@@ -5,8 +5,8 @@ from random import Random
 
 import typer
 
-from probescope.pipelines.data.statement_file import write_statements
-from probescope.pipelines.data.statement_sets import TABLES
+from probescope.pipelines.data.named_sets import TABLES
+from probescope.pipelines.data.statements import write_statements
 from tools.build_cities import build_cities
 from tools.build_geography import write_geography
 from tools.build_words import build_words

@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from probescope.pipelines.data.invented_names import invent_names
-from probescope.pipelines.data.name_shapes import pool_size
+from probescope.pipelines.data.invented_names import invent_names, pool_size
 from probescope.pipelines.data.records import Statement
-from probescope.pipelines.data.statement_file import in_canonical_order
 from probescope.pipelines.data.statement_maker import (
     Fact,
     Template,
     invented_subjects_needed,
     make_statements,
 )
+from probescope.pipelines.data.statements import in_canonical_order
 
 # WordNet's lexicographer files, merged where one thing can belong to several. WordNet lists only
 # part of what is true, so a wrong object comes from a field in which the subject has no sense.

@@ -16,7 +16,7 @@ from probescope.app.names import spelt
 from probescope.app.sections.section import Chart, Rows, Section, Sentence, Table
 from probescope.app.widgets import links
 from probescope.app.widgets.menus import Pick, key
-from probescope.pipelines.services.exchange.tables import csv_bytes
+from probescope.pipelines.services.exchange.output import csv_bytes
 
 _FOR_DRAWING = ["colour", "pick", "picked"]
 _INK = json.dumps({"expr": INK_EXPRESSION})

@@ -1,16 +1,12 @@
 """Model outputs on disk: a folder for each model, and a file for each key."""
 
-import hashlib
-import json
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-import platformdirs
 import xxhash
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -18,7 +14,7 @@ from safetensors.numpy import save
 
 from probescope.errors import ProbescopeError
 from probescope.files import drafted
-from probescope.pipelines.core.disk import check_room
+from probescope.pipelines.core.disk import cache_folder, check_room
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -28,15 +24,6 @@ _MORE_ROOM = (
     "Free some space (see `probescope cache list`) or set PROBESCOPE_CACHE to a larger disk, "
     "then repeat the command; finished work is kept."
 )
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("PROBESCOPE_CACHE") or platformdirs.user_cache_dir("probescope"))
-
-
-def digest(*parts: object) -> str:
-    """A key for JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def held_bytes(cache: Mapping[str, Arrays]) -> int:

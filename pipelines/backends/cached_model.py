@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.cache import Cache, DiskCache, digest
+from probescope.pipelines.backends.cache import Cache, DiskCache
 from probescope.pipelines.backends.cache_contents import label_shelf, shelf_key
 from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
+from probescope.pipelines.core.disk import digest
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.requests import Reading, Response, Steered, SteeringCase, TokenIds

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probescope.pipelines.backends.cache import Arrays, Cache, digest
+from probescope.pipelines.backends.cache import Arrays, Cache
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.core.disk import digest
 from probescope.pipelines.core.requests import Reading
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags

@@ -1,8 +1,12 @@
-"""Writing a file whole or not at all, and refusing work that the disk cannot hold."""
+"""Where work is kept on disk, under what key, and whether there is room for it."""
 
+import hashlib
+import json
+import os
 import shutil
 from pathlib import Path
 
+import platformdirs
 from rich.filesize import decimal
 
 from probescope.errors import ProbescopeError
@@ -18,3 +22,12 @@ def check_room(folder: Path, size: int, purpose: str, remedy: str) -> None:
             f"{purpose} needs about {decimal(size + _SPARE_BYTES)} in {folder}, which has "
             f"{decimal(free)} free. {remedy}"
         )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PROBESCOPE_CACHE") or platformdirs.user_cache_dir("probescope"))
+
+
+def digest(*parts: object) -> str:
+    """A key for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -13,10 +13,9 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data import column_words as w
 from probescope.pipelines.data.cells import cell_text, code, structured, truth_value
-from probescope.pipelines.data.chat_rows import CHAT_COLUMNS, is_chat
 from probescope.pipelines.data.column_words import name, value_sense
 from probescope.pipelines.data.records import LETTERS
-from probescope.pipelines.data.table import Table
+from probescope.pipelines.data.table import CHAT_COLUMNS, Table, is_chat
 
 Use = Literal["statements", "questions", "answers"]
 # How surely a column is a label: by a word such as "hallucinated", by a word such as "label", by

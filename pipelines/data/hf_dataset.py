@@ -7,9 +7,8 @@ from typing import Any
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data.data_source import DataSource
-from probescope.pipelines.data.record_files import from_arrow, name_classes
 from probescope.pipelines.data.table import Table, check_size
-from probescope.pipelines.data.table_file import SUFFIXES, read_table
+from probescope.pipelines.data.table_files import SUFFIXES, from_arrow, name_classes, read_table
 
 
 def read_dataset(source: DataSource, expected: Collection[str]) -> Table:

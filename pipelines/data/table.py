@@ -1,17 +1,34 @@
-"""A user's table, and the limits on its size."""
+"""A user's table, the limits on its size, and the conversations that its cells may hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.cells import cell_text, column_name, plain_text, structured
+from probescope.pipelines.data.cells import (
+    MAX_DEPTH,
+    cell_text,
+    column_name,
+    plain_text,
+    structured,
+    too_deep,
+)
 
 MAX_MEGABYTES = 200  # after unpacking
 MAX_ROWS = 1_000_000
 _MOST_FIELDS = 100  # an object with more is a mapping, and its keys are data
+
+TOO_DEEP = f"lists and objects are nested over {MAX_DEPTH} deep. Flatten them."
+BYTES_A_VALUE = 8
+
+CHAT_COLUMNS = ("messages", "conversations", "conversation", "chat")
+_SPEAKERS = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant"),
+}
 
 
 @dataclass(frozen=True)
@@ -113,3 +130,71 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
         )
     if rows > MAX_ROWS:
         raise ProbescopeError(f"{path} has over {MAX_ROWS:,} rows. Keep a sample of them.")
+
+
+def from_records(path: Path, records: Sequence[tuple[int, Any]], unit: str) -> Table:
+    check_size(path, rows=len(records))
+    rows, lines = [], []
+    names_of: dict[tuple[str, ...], list[str]] = {}
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise ProbescopeError(
+                f'{path}, {unit} {line}: not an object. Write each row as {{"column": value}}.'
+            )
+        if too_deep(record):
+            raise ProbescopeError(f"{path}, {unit} {line}: {TOO_DEEP}")
+        if any(map(cell_text, record.values())):
+            if (keys := tuple(record)) not in names_of:
+                names_of[keys] = headings(path, keys)
+            rows.append(dict(zip(names_of[keys], record.values(), strict=True)))
+            lines.append(line)
+    blank = dict.fromkeys(name for names in names_of.values() for name in names)
+    check_size(path, BYTES_A_VALUE * len(blank) * len(rows))  # unlike rows grow when filled in
+    return Table(path, tuple(blank), [blank | row for row in rows], lines, unit)
+
+
+class Turn(NamedTuple):
+    speaker: str  # system, user or assistant
+    text: str
+
+
+def is_chat(cell: Any) -> bool:
+    messages = structured(cell)
+    first = messages[0] if isinstance(messages, list) and messages else None
+    return isinstance(first, dict) and ("role" in first or "from" in first)
+
+
+def turns(table: Table, index: int, column: str) -> list[Turn]:
+    messages = structured(table.rows[index][column])
+    found = list(map(_turn, messages)) if isinstance(messages, list) else []
+    if not found or None in found:
+        raise table.fault(
+            index,
+            f"'{column}' is not a conversation in text. Write a list of messages such as "
+            '{"role": "user", "content": "..."}, from the system, the user and the assistant.',
+        )
+    return [turn for turn in found if turn and (turn.text or turn.speaker != "system")]
+
+
+def exchange(table: Table, index: int, column: str) -> tuple[str, str | None]:
+    """What was asked, after any system message, and the reply if there is one."""
+    said = turns(table, index, column)
+    reply = said.pop().text if said and said[-1].speaker == "assistant" else None
+    if [turn.speaker for turn in said] not in ([], ["user"], ["system", "user"]):
+        raise table.fault(
+            index, "the conversation is not one user turn and its reply. Keep one exchange a row."
+        )
+    return "\n\n".join(turn.text for turn in said), reply
+
+
+def _turn(message: Any) -> Turn | None:
+    if not isinstance(message, dict):
+        return None
+    speaker = _SPEAKERS.get(cell_text(message.get("role", message.get("from"))).casefold())
+    content = message.get("content", message.get("value"))
+    if isinstance(content, list):
+        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+        content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None  # type: ignore[arg-type]
+    if speaker is None or not isinstance(content, str | int | float):
+        return None
+    return Turn(speaker, cell_text(content))

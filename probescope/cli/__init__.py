@@ -6,15 +6,11 @@ import typer
 
 from probescope.cli.audit import audit
 from probescope.cli.cache import cache
-from probescope.cli.demo import demo
+from probescope.cli.data import inspect, make_statements
 from probescope.cli.doctor import doctor
-from probescope.cli.export import export
-from probescope.cli.inspect import inspect
+from probescope.cli.export import export, report
 from probescope.cli.live import probe, steer
-from probescope.cli.make_statements import make_statements
-from probescope.cli.report import report
-from probescope.cli.run import run
-from probescope.cli.running import OptionalRayAddress
+from probescope.cli.run import OptionalRayAddress, demo, run
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.printable import printable

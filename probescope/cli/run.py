@@ -1,24 +1,64 @@
-"""`probescope run`."""
+"""`probescope run` and `probescope demo`: commands that run a study."""
 
+from functools import partial
+from importlib.resources import as_file, files
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
-from probescope.cli.reading import (
+from probescope.cli.options import (
     AnswerKind,
     Columns,
     Config,
     DataRevision,
+    Device,
+    DeviceMap,
+    Dtype,
     Encoding,
     Labels,
+    Port,
+    Revision,
     Split,
+    TrustOwnCode,
     reading_options,
 )
-from probescope.cli.running import Out, Ray, RayWorkers, Replace, run_with_progress
-from probescope.cli.terminal import AsJson, print_json
+from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
 from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.ray_cluster import LOCAL, Cluster
+from probescope.stopping import if_cut_short
+
+if TYPE_CHECKING:
+    from probescope.pipelines.study import Study
+
+_NAMED = ("auto", LOCAL)  # the addresses that are not HOST:PORT
+Replace = Annotated[bool, typer.Option("--replace", help="Overwrite a run of the same name.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[ADDRESS]",
+        help="Spread the work over the Ray cluster at ADDRESS; with none, over this machine.",
+    ),
+]
+RayWorkers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="With --ray. Default: one for each GPU, else for each machine."
+    ),
+]
+
+
+def _folder(out: Path) -> Path:
+    if out.suffix.casefold() == ".duckdb" and not out.is_dir():
+        raise ProbescopeError(
+            f"--out is the results folder, and not the run file. Give --out {out.parent}, and "
+            "name the run with --name."
+        )
+    return out
+
+
+Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR", callback=_folder)]
 
 
 def run(
@@ -74,8 +114,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a study. Repeat the command to resume it."""
-    from probescope.pipelines.data.data_options import with_options
-    from probescope.pipelines.data.data_use import ROLES
+    from probescope.pipelines.data.column_roles import ROLES
+    from probescope.pipelines.data.loading import with_options
     from probescope.pipelines.study import read_study
 
     flags = {
@@ -106,11 +146,9 @@ def run(
     if pilot is not None and (ray or workers):
         raise ProbescopeError("A pilot times this machine alone. Leave out --ray and --workers.")
     if pilot is not None:
-        from probescope.cli.pilot import print_forecast
-
-        print_forecast(study, pilot, as_json, trust_remote_code=trust_remote_code)
+        _print_forecast(study, pilot, as_json, trust_remote_code=trust_remote_code)
         return
-    path = run_with_progress(
+    path = _run_with_progress(
         study, out, replace, trust_remote_code=trust_remote_code, ray=ray, workers=workers
     )
     gaps = _gaps(path)
@@ -143,3 +181,114 @@ def _parse_layers(text: str) -> list[int]:
         return [int(part) for part in text.split(",")]
     except ValueError:
         raise ProbescopeError(f"--layers takes numbers such as 8,16, not '{text}'.") from None
+
+
+def demo(
+    out: Out = Path("results"),
+    serve: Annotated[bool, typer.Option(help="Serve the dashboard from the start.")] = True,
+    port: Port = 8501,
+    replace: Replace = False,
+) -> None:
+    """Run a small study of SmolLM2-360M-Instruct, and watch the dashboard fill in."""
+    from probescope.app.launcher import dashboard
+    from probescope.pipelines.study import read_study
+
+    with as_file(files("probescope.pipelines") / "demo.toml") as study_file:
+        study = read_study(study_file, {})
+    if not serve:
+        path = _run_with_progress(study, out, replace)
+        print(f"{path} is complete. See it with: probescope serve {out}")
+        return
+    with dashboard(out, port=port, example=True) as server:
+        print(
+            f"The dashboard is at {server.url}. It shows the example run now, "
+            "and this one as its stages finish.",
+            flush=True,
+        )
+        path = _run_with_progress(study, out, replace)
+        print(f"{path} is complete. Still serving {server.url}; Ctrl-C stops.", flush=True)
+        server.wait()
+
+
+class OptionalRayAddress(TyperCommand):
+    """Typer has no options whose value may be left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        completed = [
+            f"--ray={LOCAL}"
+            if word == "--ray" and ":" not in after and after not in _NAMED
+            else word
+            for word, after in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, completed)
+
+
+def _run_with_progress(
+    study: "Study",
+    out: Path,
+    replace: bool,
+    *,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+) -> Path:
+    from probescope.pipelines.run import run_study
+
+    if workers and ray is None:
+        raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
+    if ray is not None:
+        messages.print("Starting Ray workers, which can take a minute.")
+    say_stopped = partial(
+        messages.print, "Stopped. Published stages are kept; repeat the command to resume."
+    )
+    try:
+        with if_cut_short(say_stopped), progress_bar() as listen:
+            return run_study(
+                study,
+                out,
+                replace=replace,
+                trust_remote_code=trust_remote_code,
+                cluster=None if ray is None else Cluster(ray, workers),
+                on_resumed=messages.print,
+                on_progress=listen,
+                on_published=lambda title, seconds: messages.print(
+                    f"Published after {seconds:4.0f} s: {title}"
+                ),
+            )
+    except KeyboardInterrupt:
+        say_stopped()
+        raise
+
+
+def _print_forecast(
+    study: "Study", questions: int, as_json: bool, *, trust_remote_code: bool
+) -> None:
+    from probescope.pipelines.analyses.self_judgement.pilot import forecast
+    from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
+    from probescope.pipelines.core.progress import Progress
+    from probescope.pipelines.prepare import prepare
+
+    with progress_bar() as listen:
+        context = prepare(
+            study, Path(study.name), Progress(listen), trust_remote_code=trust_remote_code
+        )
+        forecasts = forecast(context, questions)
+    if as_json:
+        print_json(forecasts)
+        return
+    for each in forecasts:
+        cost = _cost(each.seconds, each.cache_bytes)
+        print(f"{each.data}: {each.size:,} in all, forecast from {each.piloted:,}. {cost}")
+        for cell in each.conflicts:
+            warning = f"; under the {MIN_ROWS} that an estimate needs" * (cell.rows < MIN_ROWS)
+            print(
+                f"  {cell.rule} rule, {cell.quadrant}: {cell.rows:,} rows "
+                f"({cell.low:,} to {cell.high:,}){warning}"
+            )
+    total = _cost(sum(f.seconds for f in forecasts), sum(f.cache_bytes for f in forecasts))
+    print(f"The whole study: {total}")
+    print("That leaves out the bootstraps, and the fitting, zero-shot and steering of statements.")
+
+
+def _cost(seconds: float, cache_bytes: int) -> str:
+    return f"{seconds / 60:,.1f} minutes of model work, {cache_bytes / 1e6:,.0f} MB of cache."

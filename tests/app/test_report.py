@@ -13,7 +13,7 @@ from visits import launch
 
 from probescope import ProbescopeError
 from probescope.app.sections.overview import findings, missing_results
-from probescope.cli.report import report
+from probescope.cli.export import report
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.audit.record import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline, sections

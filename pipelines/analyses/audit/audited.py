@@ -11,7 +11,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.settings import KNOWN
 from probescope.pipelines.analyses.veracity.registry import PROBES
 from probescope.pipelines.analyses.veracity.stored import load_probe
-from probescope.pipelines.backends.cache import digest
+from probescope.pipelines.core.disk import digest
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.services.exchange.directions import Direction
 from probescope.pipelines.services.exchange.probe_file import text_digest

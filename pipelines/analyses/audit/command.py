@@ -20,11 +20,11 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.data.cells import plain_text
+from probescope.pipelines.data.in_memory import fitted_texts
 from probescope.pipelines.services.exchange.directions import Direction, read_direction
-from probescope.pipelines.services.exchange.places import Numbering
 from probescope.pipelines.services.exchange.probe_file import text_digest
 from probescope.pipelines.services.exchange.run_probe import model_type_of
-from probescope.pipelines.services.exchange.texts import fitted_texts
+from probescope.pipelines.services.exchange.stated import Numbering
 from probescope.pipelines.services.run_model import live_model, require_model
 from probescope.pipelines.study import stored_study
 

@@ -21,11 +21,11 @@ from probescope.pipelines.analyses.audit.settings import AuditSettings
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.analyses.veracity.rows import Rows
-from probescope.pipelines.analyses.veracity.splitting import entities
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.data.records import Domain, Statement
+from probescope.pipelines.data.splitting import entities
 from probescope.pipelines.services.exchange.probe_file import text_digest
 from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Bools, Floats, Ints, Labels

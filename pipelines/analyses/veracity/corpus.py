@@ -8,12 +8,12 @@ import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.rows import Rows
-from probescope.pipelines.analyses.veracity.splitting import assign
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.read_shards import Readings
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.requests import Reading
 from probescope.pipelines.data.records import Statement
+from probescope.pipelines.data.splitting import assign
 from probescope.probes.arrays import Labels
 from probescope.probes.bags import Bags
 

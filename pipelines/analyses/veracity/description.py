@@ -4,9 +4,9 @@ import math
 
 from probescope.pipelines.analyses.veracity.corpus import Corpus
 from probescope.pipelines.analyses.veracity.report import Report
-from probescope.pipelines.analyses.veracity.splitting import SHARES, entities
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.data.data_checks import length_cues, negation_cues
+from probescope.pipelines.data.splitting import SHARES, entities
 
 
 def describe(report: Report, context: Context, corpus: Corpus) -> None:

@@ -12,9 +12,9 @@ from probescope.pipelines.analyses.veracity.fitting import fit
 from probescope.pipelines.analyses.veracity.registry import PROBES
 from probescope.pipelines.analyses.veracity.report import Report
 from probescope.pipelines.analyses.veracity.scoring import Probe, predict, score
-from probescope.pipelines.analyses.veracity.splitting import entities
 from probescope.pipelines.analyses.veracity.stored import load_calibration, load_probe
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.data.splitting import entities
 from probescope.probes.arrays import Bools
 
 

@@ -16,10 +16,10 @@ from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.requests import Reading
 from probescope.pipelines.data.cells import plain_text
-from probescope.pipelines.data.statement_file import check_text
+from probescope.pipelines.data.in_memory import text_list
+from probescope.pipelines.data.statements import check_text
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import Metric, ProbeFile
-from probescope.pipelines.services.exchange.texts import text_list
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 

@@ -15,15 +15,15 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.data.cells import cell_text, truth_value
 from probescope.pipelines.services.exchange.estimators import true_against_false
-from probescope.pipelines.services.exchange.places import (
+from probescope.pipelines.services.exchange.stated import (
     LayerChoice,
     Place,
+    Stated,
     is_assumed,
     listed,
     place_named,
     words,
 )
-from probescope.pipelines.services.exchange.stated import Stated
 from probescope.probes.arrays import Floats
 
 _ROLES = {

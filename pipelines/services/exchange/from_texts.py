@@ -20,13 +20,12 @@ from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data.cells import cell_text
+from probescope.pipelines.data.in_memory import column, grouping_columns, text_list
+from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.records import StatementSet
-from probescope.pipelines.data.statement_sets import load_statements
-from probescope.pipelines.data.table_texts import grouping_columns
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
 from probescope.pipelines.services.exchange.run_probe import probe_of_run
-from probescope.pipelines.services.exchange.texts import column, text_list
 from probescope.pipelines.study import Study, read_study
 
 if TYPE_CHECKING:

@@ -1,16 +1,19 @@
-"""What a probe file from elsewhere says of itself, in small arrays, metadata or JSON."""
+"""What a probe file from elsewhere says of itself, above all where in the model it reads.
+
+Our layer N is the output of block N. A name gives a number, a side of the block, or both, and all
+that a file says, in its names, small arrays, metadata or JSON, must agree.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.data.cells import cell_text, code, structured
-from probescope.pipelines.services.exchange.places import Place, place_named, words
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY
 from probescope.pipelines.services.exchange.tensor_files import TensorFile
 
@@ -33,6 +36,44 @@ _MODEL = re.compile(
 )
 _CLASSES = re.compile(r"(?:.* )?(?:classes|(?:class|label|target) (?:names|labels)|id 2 label)")
 _HOUSEKEEPING = re.compile(rf"format|GGUF\..*|general\..*|controlvector\..*|{CARD_KEY}\..*")
+
+Numbering: TypeAlias = Literal["output", "input"]  # the side of block N that a bare N stands for
+Side: TypeAlias = Numbering | Literal["either", "elsewhere"]
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|(?<![^\W_])-\d+|\d+|[^\W\d_]+")
+# These patterns are matched against a name's words, joined by spaces.
+_STATES = r"(?:hidden states?|hs)"
+_STREAM = r"(?:resid(?:ual)?(?: stream)?|res)"
+# Not any number: those in arr_0, fc1.weight and probe_l2 say nothing of the model's layers.
+_NUMBER = re.compile(
+    rf"(?:^(?=-?\d+$)|^direction (?=\d+$)|\bl (?![012]\b)|(?:^|transformer )h |"
+    rf"^(?=\d+ (?:hook )?resid)|"
+    rf"\b(?:layers?|blocks?|blk|{_STATES}|{_STREAM}(?: pre| post)?)(?: idx| index)? )(-?\d+)"
+)
+_RANGE = re.compile(r"\b(?:layers|blocks) \d+ (?:to )?\d")
+_INSIDE = re.compile(
+    rf"\b(?:(?:mlp|ffn|attn)(?:out|in)?|feed forward|att|attention|mixer|moe|"
+    rf"{_STREAM} mid|(?:layer|rms) ?norm|"
+    r"ln (?:\d|f|final)|(?:final|model) norm|embed tokens|wte|"
+    r"hook (?:[qkvz]|result|pattern|normalized|embed|pos))\b"
+)
+_STREAM_SIDE = re.compile(rf"\b{_STREAM} (pre|post)\b|\b(pre|post) {_STREAM}\b")
+_INPUT = re.compile(
+    r"(?:^|\b(?:hook|layer|block|\d+) )(?:inputs?$|in$|pre$|input (?!layer|block))|"
+    rf"\binputs? (?:to|of) |\b{_STATES} -?\d"
+)
+_OUTPUT = re.compile(r"\boutputs?\b|\b(?:hook|\d+) (?:out|post)\b(?! [a-z])")
+_SUBMODULE = re.compile(r"(?:layers|blocks|\bh)[.\[]\d+\]?\.([^.]+)")
+_PROBE_PART = re.compile(
+    r"\b(?:w|b|weights?|bias|coefs?|intercept|probe|linear|classifier|clf|direction|vector|\d+)\b"
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    said_by: str
+    numbers: frozenset[int] = frozenset()  # one of these, if there are any
+    side: Side | None = None
 
 
 @dataclass
@@ -133,3 +174,140 @@ def _read_layers(stated: Stated, key: str, name: str, values: list[Any]) -> None
         stated.unread_layer = key
     elif len(numbers) > 1:
         stated.row_layers = numbers
+
+
+def words(name: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(name)]
+
+
+def place_named(name: str, said_by: str) -> Place:
+    text = " ".join(words(name))
+    numbers = () if _RANGE.search(text) else _NUMBER.findall(text)
+    return Place(said_by, frozenset(map(int, numbers)), _side(name, text))
+
+
+def _side(name: str, text: str) -> Side | None:
+    stream = _STREAM_SIDE.search(text)
+    if _INSIDE.search(text, stream.end() if stream else 0):
+        return "elsewhere"
+    if stream:
+        return "input" if "pre" in stream.groups() else "output"
+    if _INPUT.search(text):
+        return "either" if _OUTPUT.search(text) else "input"
+    if _OUTPUT.search(text):
+        return "output"
+    # hidden_states_layer_17 may be an index or a block, and layers.17.xyz may be any module.
+    submodule = _SUBMODULE.search(name)
+    unknown = submodule and not _PROBE_PART.search(" ".join(words(submodule[1])))
+    return (
+        "either" if unknown or re.search(rf"\b(?:{_STATES}|inputs?|pre|before)\b", text) else None
+    )
+
+
+@dataclass(frozen=True)
+class LayerChoice:
+    """What the user has said of the layer, and the depth of the model if it is known."""
+
+    layer: int | None = None
+    numbering: Numbering | None = None
+    n_layers: int | None = None
+
+    def allowed(self, places: Sequence[Place]) -> set[int] | None:
+        """The layers that fit all of `places`, or None if they give no number."""
+        sides = {place.side for place in places} & {"input", "output"}
+        if not sides and self.numbering:
+            sides = {self.numbering}
+        elif not sides:
+            sides = {"input", "output"} if "either" in (p.side for p in places) else {"output"}
+        numbered = [place for place in places if place.numbers]
+        # Beside blocks.17.hook_resid_pre, a bare number may be its 17 or our 16.
+        if any(place.side == "input" for place in numbered):
+            sides.add("output")
+        each = [
+            self._layers(place, [place.side] if place.side in ("input", "output") else sides)
+            for place in numbered
+        ]
+        return set.intersection(*each) if each else None
+
+    def _layers(self, place: Place, sides: Collection[str | None]) -> set[int]:
+        if min(place.numbers) < 0 and self.n_layers is None:
+            raise ProbescopeError(f"{place.said_by} counts from the end. Count from 0.")
+        # From the end, a list of blocks and transformers' hidden_states agree.
+        return {
+            number + (self.n_layers or 0) if number < 0 else number - (side == "input")
+            for number in place.numbers
+            for side in sides
+        }
+
+    def settle(self, what: str, places: Sequence[Place] = ()) -> int:
+        places = [place for place in places if place.numbers or place.side]
+        said = listed(place.said_by for place in places)
+        self._check_sides(what, places)
+        allowed, layer = self.allowed(places), self.layer
+        if allowed is None:
+            if layer is None or layer < 0:
+                raise ProbescopeError(
+                    f"Say which layer {what} reads, with --layer (in Python, layer=). Layers are "
+                    "blocks counted from 0, so transformers' hidden_states[k] is layer k - 1."
+                )
+            return int(layer)
+        if not allowed:
+            raise ProbescopeError(f"{what} gives different layers in {said}. Correct one of them.")
+        if max(allowed) < 0:
+            raise ProbescopeError(
+                f"By {said}, {what} reads what comes before block 0. Only the output of a block "
+                "is a layer here. Give a probe of a later layer."
+            )
+        allowed = {at for at in allowed if at >= 0}
+        if layer is None and len(allowed) > 1:
+            raise ProbescopeError(
+                f"By {said}, {what} may read the output of any of the blocks "
+                f"{listed(sorted(allowed))}. Say which with --layer."
+            )
+        if layer is not None and layer not in allowed:
+            shifted = layer + 1 in allowed and is_assumed(places) and not self.numbering
+            raise ProbescopeError(
+                f"{what} is of layer {' or '.join(map(str, sorted(allowed)))}, not {layer}, by "
+                f"{said}. {'Leave out' if len(allowed) == 1 else 'Choose one with'} --layer"
+                + (", or add --numbering input if that indexes hidden_states." if shifted else ".")
+            )
+        layer = min(allowed) if layer is None else int(layer)
+        if layer + 1 == self.n_layers and "input" in (self.numbering, *(p.side for p in places)):
+            raise ProbescopeError(
+                f"By {said}, {what} reads the last of transformers' hidden_states, which has been "
+                "through the final norm and is no layer here. Give a probe of an earlier layer."
+            )
+        return layer
+
+    def _check_sides(self, what: str, places: Sequence[Place]) -> None:
+        for place in places:
+            if place.side == "elsewhere":
+                raise ProbescopeError(
+                    f"By {place.said_by}, {what} does not read the residual stream between blocks, "
+                    "and only that can be audited. Give a probe of a block's output, or change the "
+                    "name if it misleads."
+                )
+            if self.numbering and place.side not in (None, "either", self.numbering):
+                raise ProbescopeError(
+                    f"By {place.said_by}, {what} reads a block's {place.side}. "
+                    "Leave out --numbering."
+                )
+        with_number = {place.side for place in places if place.numbers} & {"input", "output"}
+        if with_number and {place.side for place in places} & {"input", "output"} != with_number:
+            said = listed(place.said_by for place in places)
+            raise ProbescopeError(f"{what} gives different sites in {said}. Correct one of them.")
+        if self.numbering and not any(place.numbers for place in places):
+            raise ProbescopeError(
+                f"--numbering is for a layer's number in a file, and {what} has none. Give only "
+                "--layer, which is always the block whose output is read."
+            )
+
+
+def is_assumed(places: Sequence[Place]) -> bool:
+    """Whether there is a number, and nothing to say which side of its block is meant."""
+    sides = {place.side for place in places}
+    return any(place.numbers for place in places) and sides.isdisjoint(("input", "output"))
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))[:300]

@@ -10,14 +10,12 @@ import pytest
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.splitting import assign
-from probescope.pipelines.data.domains import load_questions
+from probescope.pipelines.data.in_memory import table_texts, text_column
 from probescope.pipelines.data.inspection import inspect_data
-from probescope.pipelines.data.own_data import open_table
+from probescope.pipelines.data.loading import load_questions, load_statements, open_table
 from probescope.pipelines.data.question_source import QuestionSource
-from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.splitting import assign
 from probescope.pipelines.data.statement_source import StatementSource
-from probescope.pipelines.data.table_texts import table_texts, text_column
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 

@@ -19,7 +19,7 @@ from probescope.pipelines.analyses.self_judgement.pilot import forecast
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.prepare import prepare
 from probescope.pipelines.run import run_study
-from probescope.pipelines.services.exchange.tables import csv_bytes
+from probescope.pipelines.services.exchange.output import csv_bytes
 from probescope.pipelines.study import read_study
 
 TOKENIZER = make_tokenizer()

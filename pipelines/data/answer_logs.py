@@ -1,25 +1,32 @@
-"""Answers made elsewhere, with or without their grades and the model's judgement."""
+"""Answers made elsewhere, with or without their grades and the model's judgement.
+
+A run's own export also holds its settings and order, so that the run can be made again.
+"""
 
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import cast, get_args
+from typing import Any, cast, get_args
+
+from pydantic import ValidationError
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import label_cells
-from probescope.pipelines.data.exported_log import (
-    restored_id,
-    unescaped,
-    with_stored_settings,
-)
 from probescope.pipelines.data.grading import fold, grade_begun
 from probescope.pipelines.data.labels import Labels, read_labels
-from probescope.pipelines.data.question_file import make_question
 from probescope.pipelines.data.question_source import QuestionSource
-from probescope.pipelines.data.question_table import QuestionTable
+from probescope.pipelines.data.question_table import (
+    QuestionTable,
+    free_references,
+    is_exported,
+    letter,
+    right_letters,
+)
+from probescope.pipelines.data.questions import make_question
 from probescope.pipelines.data.records import (
     Kind,
     Label,
@@ -27,11 +34,26 @@ from probescope.pipelines.data.records import (
     Question,
     without_options,
 )
-from probescope.pipelines.data.references import free_references, letter, right_letters
 from probescope.pipelines.data.table import Table
 
 _LEAST_REVERSED = 4
 _NO_GRADE = "The log grades it as neither correct nor wrong."
+
+_SETTINGS = {
+    "kind": "kind",
+    "prompt": "prompt_template",
+    "answer_start": "answer_start",
+    "max_new_tokens": "max_new_tokens",
+}
+EXPORTED_COLUMNS = (
+    "run",
+    "sample",
+    "question_number",
+    "unusable",
+    "judged_by",
+    *_SETTINGS.values(),
+)
+_ESCAPED = re.compile(r"'+ *[=+\-@\t\r\n]")
 
 
 @dataclass(frozen=True)
@@ -251,3 +273,48 @@ def _exported_number(log: QuestionTable, row: int, column: str) -> int | None:
     if not (code(cell).isdecimal() and len(code(cell)) < 10):
         raise log.table.fault(row, f"'{column}' is no whole number. Restore it, or leave it empty.")
     return int(code(cell))
+
+
+def unescaped(table: Table) -> Table:
+    """Without the apostrophes that keep a spreadsheet from running text as a formula."""
+
+    def restore(cell: Any) -> Any:
+        return cell[1:] if isinstance(cell, str) and _ESCAPED.match(cell) else cell
+
+    if not (is_exported(table) and table.typed_as_text):
+        return table
+    return replace(table, rows=[{k: restore(cell) for k, cell in r.items()} for r in table.rows])
+
+
+def with_stored_settings(
+    table: Table, rows: Sequence[int], given: QuestionSource
+) -> QuestionSource:
+    """The study's own settings come first. Spaces at the ends of a prompt are part of it."""
+    stored: dict[str, str] = {}
+    for key, column in {"run": "run", **_SETTINGS}.items():
+        for row in rows:
+            if not cell_text(cell := table.rows[row].get(column)):
+                continue
+            value = str(cell) if key in ("prompt", "answer_start") else code(cell)
+            if stored.setdefault(key, value) != value:
+                raise table.fault(
+                    row, f"'{column}' differs from earlier rows of this domain. Make them alike."
+                )
+    stored.pop("run", None)
+    try:
+        return QuestionSource.model_validate(stored | given.model_dump(exclude_none=True))
+    except ValidationError as error:
+        first = error.errors()[0]
+        column, problem = _SETTINGS[str(first["loc"][0])], first["msg"]
+        raise table.fault(
+            rows[0], f"'{column}': {problem.removeprefix('Value error, ')}."
+        ) from None
+
+
+def restored_id(logged: str, of_text: str) -> str:
+    """A spreadsheet rounds an id that happens to look like a number, such as 1234567890123456."""
+    try:
+        rounded = math.isclose(float(logged.replace(",", ".")), float(of_text), rel_tol=0.01)
+    except ValueError:
+        return logged
+    return of_text if rounded else logged

@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.splitting import assign
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.loading import load_statements
+from probescope.pipelines.data.splitting import assign
 from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.data.statement_text import is_negated, object_span
 

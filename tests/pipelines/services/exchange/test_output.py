@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from probescope.pipelines.services.exchange.tables import csv_bytes
+from probescope.pipelines.services.exchange.output import csv_bytes
 
 HOSTILE = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
 

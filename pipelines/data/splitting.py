@@ -1,13 +1,12 @@
 """Assigning a dataset's statements to train, calibration and test."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.rows import LABELS
-from probescope.pipelines.data.records import Statement, StatementSet
+from probescope.pipelines.data.records import Label, Statement, StatementSet
 from probescope.probes.arrays import Labels
 from probescope.probes.splits import DROPPED, entity_split, grouped_split
 
@@ -57,7 +56,7 @@ def assign(
 
 
 def _require_rows(name: str, counts: Counter[str]) -> None:
-    needed = [label for label in LABELS if label != "neither" or counts[label]]
+    needed = [label for label in get_args(Label) if label != "neither" or counts[label]]
     if counts.total() < LEAST_ROWS or min(counts[x] for x in needed) < LEAST_ROWS_OF_A_LABEL:
         held = ", ".join(f"{counts[label]} {label}" for label in needed)
         raise ProbescopeError(

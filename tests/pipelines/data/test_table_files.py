@@ -9,7 +9,7 @@ import pytest
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data import table
 from probescope.pipelines.data.cells import cell_text, structured, truth_value
-from probescope.pipelines.data.table_file import read_table
+from probescope.pipelines.data.table_files import read_table
 
 ROWS = [
     {"statement": 'Malmö, "the city"; is près de København.', "subject": "nan"},

@@ -9,12 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
-from probescope.cli.make_statements import make_statements
+from probescope.cli.data import make_statements
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.fact_file import statements_from_facts
 from probescope.pipelines.data.invented_names import invent_names
-from probescope.pipelines.data.statement_maker import Template
-from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.loading import load_statements
+from probescope.pipelines.data.statement_maker import Template, statements_from_facts
 from probescope.pipelines.data.statement_source import StatementSource
 from tools.build_cities import build_cities
 from tools.build_tables import SEED

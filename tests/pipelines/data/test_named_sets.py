@@ -6,8 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data import published
-from probescope.pipelines.data.published import fetch, published_files
+from probescope.pipelines.data import named_sets
+from probescope.pipelines.data.named_sets import fetch, published_files
 
 CONTENT = b"question,answer\n"
 
@@ -23,8 +23,8 @@ def origin(tmp_path, monkeypatch):
     handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(published, "_ORIGIN", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(published, "_registry", lambda: {"set/a.csv": entry})
+        monkeypatch.setattr(named_sets, "_ORIGIN", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(named_sets, "_registry", lambda: {"set/a.csv": entry})
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PROBESCOPE_DATA", str(tmp_path / "data"))
@@ -59,5 +59,5 @@ def test_a_local_copy_is_preferred_and_checked(origin, tmp_path):
 
 def test_the_registry_matches_the_public_files(public_data):
     assert len(published_files("mmlu/test")) == 57
-    for name, entry in published._registry().items():
+    for name, entry in named_sets._registry().items():
         assert hashlib.sha256((public_data / name).read_bytes()).hexdigest() == entry["sha256"]

@@ -1,19 +1,52 @@
-"""The texts of a user's table, whatever else it holds."""
+"""Texts and tables as a program hands them over.
+
+Iterating a table or a dict gives the names of its columns, which must never pass for its texts.
+"""
 
 import json
+from collections.abc import Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data.cells import plain_text
-from probescope.pipelines.data.chat_rows import is_chat, turns
 from probescope.pipelines.data.column_roles import USUAL_NAMES, find_roles, text_columns
-from probescope.pipelines.data.record_files import from_records
-from probescope.pipelines.data.table import Table
-from probescope.pipelines.data.table_file import read_table
+from probescope.pipelines.data.table import Table, from_records, is_chat, turns
+from probescope.pipelines.data.table_files import read_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+def column(values: Any, what: str) -> list[Any]:
+    """One value for each row, in order. What is missing becomes an empty text."""
+    flat = isinstance(values, Iterable) and len(getattr(values, "shape", [0])) == 1
+    if not flat or isinstance(values, str | bytes | Mapping | AbstractSet):
+        raise ProbescopeError(
+            f"Give a list of {what}, or one column of a table, and not a {type(values).__name__}."
+        )
+    return ["" if pd.isna(value) is True else value for value in values]
+
+
+def text_list(texts: Any) -> list[str]:
+    """Of a DataFrame, its column of texts."""
+    found = text_column(texts) if isinstance(texts, pd.DataFrame) else column(texts, "texts")
+    for index, text in enumerate(found):
+        if not isinstance(text, str):
+            raise ProbescopeError(f"At index {index}: the statement is not text. Give a string.")
+    return found
+
+
+def fitted_texts(texts: Any) -> list[str]:
+    """In no order, so a set will do, and so will every text of a table or a file."""
+    if isinstance(texts, Path | pd.DataFrame):
+        if found := table_texts(texts):
+            return found
+        raise ProbescopeError("The table given as fitted on holds no texts. Give the right one.")
+    return text_list(list(texts) if isinstance(texts, AbstractSet) else texts)
 
 
 def table_texts(table: "str | Path | DataFrame") -> list[str]:

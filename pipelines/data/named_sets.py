@@ -1,7 +1,9 @@
-"""The questions that have names: built in, or published."""
+"""The data that have names: built in, or published and pinned to a commit and a SHA-256."""
 
 import csv
+import functools
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,12 +12,34 @@ from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
+import pooch
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.core.disk import cache_folder
 from probescope.pipelines.data.cells import cell_text
-from probescope.pipelines.data.published import fetch, published_files
-from probescope.pipelines.data.question_file import merged, shuffled, shuffled_choice
+from probescope.pipelines.data.column_roles import Use
 from probescope.pipelines.data.question_table import in_context
-from probescope.pipelines.data.records import LETTERS, Kind, Question
-from probescope.pipelines.data.statement_sets import TABLES
+from probescope.pipelines.data.questions import (
+    merged,
+    shuffled,
+    shuffled_choice,
+)
+from probescope.pipelines.data.records import (
+    LETTERS,
+    Kind,
+    Question,
+)
+
+_ORIGIN = "https://raw.githubusercontent.com"
+
+TABLES = Path(__file__).parent / "tables"
+_BUILT_IN = ("cities", "words")
+_TRILEMMA = {
+    "trilemma-cities": ("city_locations",),
+    "trilemma-medical": ("med_indications",),
+    "trilemma-words": ("word_instances", "word_synonyms", "word_types"),
+}
+STATEMENT_SETS = (*_BUILT_IN, *_TRILEMMA)
 
 _MMLU_CATEGORIES = {
     "humanities": "logic|history|law|jurisprudence|moral|philosophy|religions",
@@ -24,6 +48,61 @@ _MMLU_CATEGORIES = {
     "STEM": "algebra|astronomy|biology|chemistry|computer|mathematics|physics|engineering"
     "|statistics|machine",
 }
+
+
+@functools.cache
+def _registry() -> dict[str, dict[str, str]]:
+    with (Path(__file__).parent / "tables" / "published.tsv").open(encoding="utf-8") as file:
+        return {entry["file"]: entry for entry in csv.DictReader(file, delimiter="\t")}
+
+
+def published_files(folder: str) -> list[str]:
+    """The relative paths that `fetch` knows under a folder, such as "mmlu/test"."""
+    return sorted(name for name in _registry() if name.startswith(f"{folder.rstrip('/')}/"))
+
+
+def fetch(relative_path: str) -> Path:
+    """A checked copy of the file: from PROBESCOPE_DATA if it is there, else downloaded once."""
+    entry = _registry()[relative_path]
+    url = f"{_ORIGIN}/{entry['repo']}/{entry['commit']}/{entry['path']}"
+    folder = os.environ.get("PROBESCOPE_DATA")
+    if folder and (local := Path(folder).expanduser() / relative_path).is_file():
+        if pooch.file_hash(str(local)) != entry["sha256"]:
+            raise ProbescopeError(
+                f"{local} differs from the published file (SHA-256). Replace it with {url}"
+            )
+        return local
+    target = cache_folder() / "published" / relative_path
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        pooch.retrieve(url, f"sha256:{entry['sha256']}", fname=target.name, path=target.parent)
+    except OSError as error:
+        raise ProbescopeError(
+            f"Could not download {url} to {target.parent} ({type(error).__name__}). Check the "
+            f"connection, or set PROBESCOPE_DATA to a folder that holds it as {relative_path}."
+        ) from error
+    except ValueError as error:
+        raise ProbescopeError(
+            f"The download of {url} differs from the published file (SHA-256). Try again, or set "
+            f"PROBESCOPE_DATA to a folder that holds it as {relative_path}."
+        ) from error
+    return target
+
+
+def published_logs() -> dict[str, str]:
+    return {Path(name).stem: name for name in published_files("judged_answers")}
+
+
+def named_sets() -> dict[str, Use]:
+    return {
+        **dict.fromkeys(STATEMENT_SETS, "statements"),
+        **dict.fromkeys(QUESTION_SETS, "questions"),
+        **dict.fromkeys(published_logs(), "answers"),
+    }
+
+
+def is_named(data: str) -> bool:
+    return data in named_sets()
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,23 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
+from typing import get_args
+
+import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data.cells import cell_text, code, truth_value
-from probescope.pipelines.data.chat_rows import is_chat, turns
 from probescope.pipelines.data.column_roles import Roles, find_roles
 from probescope.pipelines.data.labels import read_labels
 from probescope.pipelines.data.records import Label, Statement
-from probescope.pipelines.data.statement_groups import with_shared_subjects
 from probescope.pipelines.data.statement_source import Role, StatementSource
-from probescope.pipelines.data.statement_text import MAX_CHARACTERS, is_negated, object_span
-from probescope.pipelines.data.table import Table
+from probescope.pipelines.data.statement_text import (
+    MAX_CHARACTERS,
+    is_negated,
+    object_span,
+    with_shared_subjects,
+)
+from probescope.pipelines.data.table import Table, is_chat, turns
 
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
@@ -151,3 +157,46 @@ def write_statements(statements: Iterable[Statement], path: Path) -> None:
     # The byte-order mark makes Excel read accents rightly.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
+
+
+def sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:
+    """Random subjects whose rows come near to, and never over, `limit`, in the set's class mix."""
+    labels = get_args(Label)
+    by_subject: dict[str, list[int]] = defaultdict(lambda: [0] * len(labels))
+    for s in statements:
+        by_subject[s.subject][labels.index(s.label)] += 1
+    subjects = np.array(list(by_subject), dtype=object)
+    order = np.random.default_rng(seed).permutation(len(subjects))
+    counts = np.array(list(by_subject.values()))[order]
+    sizes = counts.sum(axis=1)
+    if sizes.min() > limit:
+        raise ProbescopeError(
+            f"A limit of {limit} holds no whole subject. Raise it to {sizes.min()} or more."
+        )
+
+    wanted = counts.sum(axis=0) * limit / len(statements)  # rows still to find, of each class
+    room = limit
+    taken = np.zeros(len(subjects), dtype=bool)
+
+    def toggle(subject: int) -> None:
+        nonlocal wanted, room
+        sign = -1 if taken[subject] else 1
+        wanted, room = wanted - sign * counts[subject], room - sign * int(sizes[subject])
+        taken[subject] ^= True
+
+    for subject in range(len(subjects)):
+        if (counts[subject] <= wanted).all():
+            toggle(subject)
+    # Whole subjects leave a remainder. Fill it where the mix suffers least...
+    while (fitting := np.flatnonzero(~taken & (sizes <= room))).size:
+        toggle(fitting[((wanted - counts[fitting]) ** 2).sum(axis=1).argmin()])
+    # ...and then by exchanging a subject for a larger one, unless that moves a class further off.
+    for leaving in np.flatnonzero(taken)[::-1][:100]:
+        larger = np.flatnonzero(
+            ~taken & (sizes > sizes[leaving]) & (sizes <= sizes[leaving] + room)
+        )
+        misses = np.abs(wanted + counts[leaving] - counts[larger]).sum(axis=1)
+        if larger.size and misses.min() <= np.abs(wanted).sum():
+            toggle(leaving)
+            toggle(larger[misses.argmin()])
+    return set(subjects[order][taken])
