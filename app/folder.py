@@ -10,8 +10,8 @@ from probescope.db.connection import SUFFIX
 from probescope.db.reader import Run
 from probescope.db.results import run_files
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.status import Status, unfinished_runs
-from probescope.pipelines.example_run import EXAMPLE_RUN
+from probescope.pipelines import EXAMPLE_RUN
+from probescope.pipelines.core.progress import Status, unfinished_runs
 
 _open = lru_cache(maxsize=256)(Run)  # A run remembers its latest results.
 

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any, TypeAlias
 
-from probescope.pipelines.core.display_names import PROBE_NAMES, direction_name
+from probescope.pipelines.core.probe import PROBE_NAMES, direction_name
 
 Row: TypeAlias = dict[str, Any]  # of a table or view of a run file
 

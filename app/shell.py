@@ -31,9 +31,8 @@ from probescope.app.widgets import links
 from probescope.app.widgets.draw import notice
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.printable import printable
-from probescope.pipelines.core.status import Status
-from probescope.wording import duration
+from probescope.pipelines.core.progress import Status
+from probescope.wording import duration, printable
 
 View = Callable[[Run], None]
 

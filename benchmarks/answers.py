@@ -10,13 +10,13 @@ import torch
 from benchmarks.models import Models, block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, Result, timed, within
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation, conversation
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.analyses.self_judgement.judging import Conversation, conversation
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.examples import Domain
 from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.core.settings import QuestionSource
+from probescope.pipelines.core.study import SelfJudgementSettings
 from probescope.pipelines.data.loading import load_questions
-from probescope.pipelines.data.question_source import QuestionSource
-from probescope.pipelines.data.records import Domain
 from probescope.probes.arrays import Floats
 
 SAMPLES, SEED = 8, 0

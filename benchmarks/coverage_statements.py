@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import real_rows
+from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
-from probescope.pipelines.analyses.veracity.rows import Rows
 from probescope.pipelines.analyses.veracity.scoring import (
     Predictions,
     Scores,

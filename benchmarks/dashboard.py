@@ -23,7 +23,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from probescope.app.launcher import dashboard
 from probescope.db.reader import Run
-from probescope.pipelines.example_run import EXAMPLE_RUN
+from probescope.pipelines import EXAMPLE_RUN
 
 RUNS, VISITORS, REPEATS = 50, 20, 3
 TOUR = ["Probe quality", "Steering results", "Overview"]

@@ -18,7 +18,7 @@ from benchmarks.models import Models, batches, block_outputs, blocks, by_length
 from benchmarks.results import Result, timed, within
 from probescope.pipelines.backends.nnsight.onednn import use_onednn
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
-from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats
 
 LMPROBE = "0.10.3"
@@ -94,7 +94,9 @@ class Extraction:
 
             def extract():
                 ids = (model.tokens.statement(text).ids for text in self._texts)
-                return model.read([Reading(each, range(len(each))) for each in ids], layers, "")
+                return model.read(
+                    [TokenRequest(each, range(len(each))) for each in ids], layers, ""
+                )
 
             readings, seconds = timed(extract)
             sketches = [(b.tokens @ self._probes)[b.index] for b in map(readings.bags, layers)]

@@ -26,7 +26,7 @@ from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.reading import read
 from probescope.pipelines.backends.nnsight.sampling import sample
 from probescope.pipelines.backends.nnsight.steering import steer
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase, TokenIds
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenIds, TokenRequest
 from probescope.probes.arrays import Floats, Ints
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ def measure(device: str, shape: str) -> list[str]:
     def warm(work: Callable[[], T]) -> tuple[T, float]:
         return timed(work, repeats=2)  # Every result ends on the host, so the device has finished.
 
-    readings = [Reading(ids, range(len(ids))) for ids in texts]
+    readings = [TokenRequest(ids, range(len(ids))) for ids in texts]
     states, reading = warm(partial(read, network, readings, range(network.n_layers)))
     drawn, sampling = warm(partial(sample, network, prompts, uniforms, set()))
     both_signs = np.vstack([directions, -directions])

@@ -87,7 +87,7 @@ class SimulatedModel:
 
 
 def measure(width, changes, factor):
-    from probescope.pipelines import prepare
+    from probescope.pipelines import study as preparing
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
     from probescope.pipelines.run import run_study
     from probescope.pipelines.study import read_study
@@ -114,7 +114,7 @@ def measure(width, changes, factor):
         study = read_study(DEMO, files | fixed_work | changes)
         idle, started = peak_bytes(), time.process_time()
         with (
-            patch.object(prepare, "open_checkpoint", lambda *args, **kwargs: checkpoint),
+            patch.object(preparing, "open_checkpoint", lambda *args, **kwargs: checkpoint),
             patch.object(Checkpoint, "network", None),
             patch("probescope.pipelines.backends.nnsight.reading.read", model.read),
         ):

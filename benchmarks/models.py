@@ -13,10 +13,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight import anatomy
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
-from probescope.pipelines.data.records import Statement
-from probescope.pipelines.data.statement_source import StatementSource
 
 BATCH = 32  # texts; that is over 400 positions, past which a CPU's products get no faster
 
@@ -43,7 +43,7 @@ class Models:
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         return tokenizer
 
-    def statements(self, limit: int | None = None) -> tuple[Statement, ...]:
+    def statements(self, limit: int | None = None) -> tuple[Example, ...]:
         """A limit samples whole subjects, as it does in a study."""
         return load_statements(StatementSource(data=self._statements, limit=limit), 0).statements
 

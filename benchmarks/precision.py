@@ -17,7 +17,7 @@ from benchmarks.steering import full_passes
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.backends.nnsight.reading import read
 from probescope.pipelines.backends.nnsight.steering import steer
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 
@@ -75,7 +75,7 @@ class Trial:
 
     def ours(self, dtype: str, device: str = "cpu") -> Errors:
         network = Checkpoint(self._name, device=device, dtype=dtype).network
-        readings = [Reading(ids, range(len(ids))) for ids in self._texts]
+        readings = [TokenRequest(ids, range(len(ids))) for ids in self._texts]
         found = read(network, readings, range(network.n_layers))
         both_signs = np.vstack([self._vectors, -self._vectors])
         steered = steer(network, self._cases, self._layer, both_signs)

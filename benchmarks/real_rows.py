@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation, conversation
 from probescope.pipelines.analyses.self_judgement.judgement_steering import judgement_shifts
+from probescope.pipelines.analyses.self_judgement.judging import Conversation, conversation
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.data.records import Domain, Question
+from probescope.pipelines.core.settings import StatementSource
+from probescope.pipelines.core.study import SelfJudgementSettings
 from probescope.pipelines.data.statement_sets import load_statements
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.probes.arrays import Floats
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.nulls import unit
@@ -36,7 +36,7 @@ def answers(domain: str) -> tuple[pd.DataFrame, dict[int, Floats]]:
     table = pd.read_csv(TABLES / "example-answers.csv.gz", dtype={"question_id": str})
     table = table[table["first_draw"] & (table["domain"] == domain)].reset_index(drop=True)
     asked = _conversations(table)
-    readings = [Reading(each.ids[: each.own.stop], each.own[-1:]) for each in asked]
+    readings = [TokenRequest(each.ids[: each.own.stop], each.own[-1:]) for each in asked]
     return table, _last_tokens(readings, domain)
 
 
@@ -58,7 +58,7 @@ def statements(name: str, limit: int) -> tuple[pd.DataFrame, dict[int, Floats]]:
     """A set's statements, and each layer at their last tokens."""
     rows = load_statements(StatementSource(data=name, limit=limit), 0).statements
     encoded = [_model().tokens.statement(row.text) for row in rows]
-    readings = [Reading(each.ids, each.own[-1:]) for each in encoded]
+    readings = [TokenRequest(each.ids, each.own[-1:]) for each in encoded]
     return pd.DataFrame(map(vars, rows)), _last_tokens(readings, name)
 
 
@@ -81,6 +81,6 @@ def _conversations(table: pd.DataFrame) -> list[Conversation]:
     return [conversation(_model().tokens, domain, answer, judging) for answer in answered]
 
 
-def _last_tokens(readings: list[Reading], title: str) -> dict[int, Floats]:
+def _last_tokens(readings: list[TokenRequest], title: str) -> dict[int, Floats]:
     read = _model().read(readings, LAYERS, f"Reading {title}")
     return {n: np.array(bags.last(bags.tokens)) for n in LAYERS for bags in [read.bags(n)]}

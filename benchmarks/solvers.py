@@ -20,8 +20,8 @@ from benchmarks.models import Models
 from benchmarks.results import DisagreementError, Result, timed, within
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
 from probescope.probes.hinge import INTERCEPT_FEATURE, TOLERANCE, HingeFit, HingeSolver
@@ -106,7 +106,9 @@ def _statements(models: Models, tokens: int) -> tuple[Bags, Bools, Bools]:
     statements = models.statements(round(tokens / mean_length))
     encoded = [model.tokens.statement(each.text, each.object_span) for each in statements]
     layer = model.n_layers // 2
-    bags = model.read([Reading(each.ids, each.bag) for each in encoded], [layer], "").bags(layer)
+    bags = model.read([TokenRequest(each.ids, each.bag) for each in encoded], [layer], "").bags(
+        layer
+    )
     mask = np.concatenate([each.mask for each in encoded])
     return bags, mask, np.array([each.label == "true" for each in statements])
 

@@ -11,8 +11,8 @@ from benchmarks.models import BATCH, Models, blocks, by_length, padded
 from benchmarks.results import Result, timed, within
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight import anatomy
-from probescope.pipelines.core.requests import Continuation, SteeringCase
-from probescope.pipelines.data.records import Statement
+from probescope.pipelines.core.backend import Continuation, SteeringCase
+from probescope.pipelines.core.examples import Example
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 
@@ -87,7 +87,7 @@ def full_passes(
     return np.array(np.split(totals[1:] - totals[0], 2))
 
 
-def _case(model: CachedModel, statement: Statement, rng: np.random.Generator) -> SteeringCase:
+def _case(model: CachedModel, statement: Example, rng: np.random.Generator) -> SteeringCase:
     encoded = model.tokens.statement(statement.text, statement.object_span)
     correct = encoded.ids[encoded.object.start : encoded.object.stop]
     random = tuple(rng.choice(model.tokens.ordinary_ids, len(correct)).tolist())

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
+from probescope.files import digest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.disk import digest
-from probescope.pipelines.study import Study, stored_study
+from probescope.pipelines.core.study import Study, stored_study
 
 _LIBRARIES = (
     "probescope",

@@ -10,6 +10,7 @@ import pandas as pd
 from probescope.db.connection import SUFFIX
 from probescope.db.writer import AUDIT_TABLES, exclusive, publish
 from probescope.errors import ProbescopeError
+from probescope.files import check_room
 from probescope.pipelines.analyses import directions
 from probescope.pipelines.analyses.audit import stages as audit
 from probescope.pipelines.analyses.self_judgement import stages as self_judgement
@@ -19,12 +20,10 @@ from probescope.pipelines.backends.ray_cluster import Cluster
 from probescope.pipelines.backends.ray_workers import ray_workers
 from probescope.pipelines.backends.workers import IN_PROCESS
 from probescope.pipelines.core.context import Tables
-from probescope.pipelines.core.disk import check_room
-from probescope.pipelines.core.progress import Listener, Progress
-from probescope.pipelines.core.status import StatusFile
-from probescope.pipelines.prepare import prepare
+from probescope.pipelines.core.progress import Listener, Progress, StatusFile
+from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
-from probescope.pipelines.study import Study
+from probescope.pipelines.study import prepare
 
 _PARTS = (veracity, self_judgement, directions, steering, audit)
 _MORE_ROOM = "Free some space and repeat the command; published results are intact."

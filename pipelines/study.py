@@ -1,86 +1,42 @@
-"""A study: one model, its data, and how they are analysed."""
+"""Files and flags become a study, and a study becomes the context that its stages work in."""
 
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
     ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
 )
 
-from probescope.db.connection import unreadable
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.audit.settings import AuditSettings
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
-from probescope.pipelines.analyses.steering.settings import SteeringSettings
-from probescope.pipelines.analyses.veracity.settings import VeracitySettings
-from probescope.pipelines.core.settings import STORED, Settings, as_entries, suggestion
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.workers import IN_PROCESS, Workers
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.settings import (
+    QuestionSource,
+    StatementSource,
+    as_entries,
+    suggestion,
+)
+from probescope.pipelines.core.study import (
+    DATA_KEYS,
+    Study,
+)
+from probescope.pipelines.data.loading import load_answer_log, load_questions, load_statements
 from probescope.pipelines.data.named_sets import is_named
-from probescope.pipelines.data.question_source import QuestionSource
-from probescope.pipelines.data.statement_source import StatementSource
 
-_DATA_KEYS = ("statements", "questions", "answers")
-_NAME = re.compile(r"\w[\w.+-]{0,99}")
-
-
-class Study(Settings):
-    name: str
-    model: str | None = None
-    revision: str | None = None
-    device: str = "auto"
-    device_map: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    seed: NonNegativeInt = 0
-    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)  # else all
-    limit: PositiveInt | None = None  # caps every dataset
-    replicates: int = Field(1000, ge=100)
-    statements: tuple[StatementSource, ...] = ()
-    questions: tuple[QuestionSource, ...] = ()
-    answers: tuple[QuestionSource, ...] = ()
-    veracity: VeracitySettings = VeracitySettings()
-    self_judgement: SelfJudgementSettings = SelfJudgementSettings()
-    steering: SteeringSettings = SteeringSettings()
-    audit: AuditSettings = AuditSettings()
-
-    @field_validator("name")
-    @classmethod
-    def _name_a_file(cls, name: str) -> str:
-        if not _NAME.fullmatch(name):
-            raise ValueError("use up to 100 letters, digits and . _ + -, since it names a file")
-        return name
-
-    @field_validator("layers")
-    @classmethod
-    def _in_order(cls, layers: tuple[int, ...] | None) -> tuple[int, ...] | None:
-        return layers and tuple(sorted(set(layers)))
-
-    @field_validator(*_DATA_KEYS, mode="before")
-    @classmethod
-    def _expand_names(cls, entries: Any) -> Any:
-        return as_entries(entries, "data")
-
-    @model_validator(mode="after")
-    def _has_work(self, info: ValidationInfo) -> Self:
-        if info.context == STORED:
-            return self
-        if not (self.statements or self.questions or self.answers):
-            raise ValueError(
-                "it names no data. Add --statements cities, --questions geography or --answers FILE"
-            )
-        if self.model is None and (self.statements or self.questions):
-            raise ValueError(
-                "it names no model. Add one, as in --model HuggingFaceTB/SmolLM2-360M-Instruct"
-            )
-        return self
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+Source = TypeVar("Source", StatementSource, QuestionSource)
 
 
 def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
@@ -93,16 +49,6 @@ def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
         return Study.model_validate(given)
     except ValidationError as error:
         raise ProbescopeError(f"{path or 'The study'}: {_explain(error)}") from None
-
-
-def stored_study(run: Run) -> Study:
-    """The study that made a run. A key that its release did not have takes its default."""
-    try:
-        return Study.model_validate(
-            {"name": "run"} | run.info.study, context=STORED, extra="ignore"
-        )
-    except ValidationError as error:
-        raise unreadable(run.path) from error
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -119,7 +65,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         exists = isinstance(value, str) and (path.parent / value).exists()
         return str(path.parent / value) if exists else value
 
-    for key in given.keys() & _DATA_KEYS:
+    for key in given.keys() & DATA_KEYS:
         given[key] = as_entries(given[key], "data")
         for source in given[key] if isinstance(given[key], list) else ():
             if isinstance(source, dict) and "data" in source and not is_named(str(source["data"])):
@@ -137,3 +83,67 @@ def _explain(error: ValidationError) -> str:
         message = f"'{first['input']}' is unknown. {suggestion(str(first['input']), choices)}"
     place = ".".join(part for part in first["loc"] if isinstance(part, str))
     return (f"{place}: " if place else "") + message + ("" if message[-1] in ".?" else ".")
+
+
+def prepare(
+    study: Study,
+    path: Path,
+    progress: Progress,
+    *,
+    workers: Workers = IN_PROCESS,
+    trust_remote_code: bool = False,
+) -> Context:
+    datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
+    domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
+    logs = [
+        (Path(source.data).stem, domain)
+        for source in study.answers
+        for domain in load_answer_log(_capped(source, study.limit), study.seed)
+    ]
+    # Logs of several models name the same domain, and their files tell them apart.
+    logged = Counter(domain.name for _, domain in logs)
+    added = [d if logged[d.name] == 1 else replace(d, name=f"{d.name} ({s})") for s, d in logs]
+    # A log stands in for the questions of its name: that is how corrected grades come back.
+    standing_in = {domain.name: domain for domain in added}
+    asked = {domain.name for domain in domains}
+    domains = [standing_in.get(domain.name, domain) for domain in domains]
+    domains += [domain for domain in added if domain.name not in asked]
+    names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
+    for name, count in names.items():
+        if count > 1:
+            raise ProbescopeError(
+                f"Two sets of data are called '{name}'. Drop one, run them separately, or give "
+                'one another name in a study file: { data = "...", name = "..." }.'
+            )
+    model = None
+    if study.model is not None:
+        checkpoint = _open(study, study.model, workers, trust_remote_code)
+        model = CachedModel(checkpoint, DiskCache(), progress, workers)
+        model.check_layers(study.layers or ())
+    return Context(
+        study,
+        {dataset.name: dataset for dataset in datasets},
+        {domain.name: domain for domain in domains},
+        model,
+        progress,
+        Run(path),
+    )
+
+
+def _open(study: Study, name: str, workers: Workers, trust_remote_code: bool) -> "Checkpoint":
+    find = partial(open_checkpoint, trust_remote_code=trust_remote_code)
+    placed = partial(find, device=study.device, dtype=study.dtype, device_map=study.device_map)
+    if workers is IN_PROCESS:
+        return placed(name, study.revision)
+    # The workers may have GPUs that this process lacks, so one of them settles device and dtype.
+    checkpoint = find(name, study.revision, "cpu")
+    settled, revision = attrgetter("device", "dtype"), checkpoint.revision
+    ((_, placement),) = workers.map(lambda path: settled(placed(path, revision)), [checkpoint.name])
+    checkpoint.device, checkpoint.dtype = placement
+    return checkpoint
+
+
+def _capped(source: Source, limit: int | None) -> Source:
+    return source.model_copy(
+        update={"limit": min(filter(None, (limit, source.limit)), default=None)}
+    )

@@ -52,7 +52,7 @@ def fit_probe(
     stay in one split. An object is the words of a text that make it true or false.
     """
     from probescope.pipelines.backends.cached_model import open_checkpoint
-    from probescope.pipelines.services.exchange.from_texts import fit_from_texts
+    from probescope.pipelines.services.exchange.calibrated import fit_from_texts
 
     return fit_from_texts(
         partial(open_checkpoint, str(model), **loading),
@@ -118,8 +118,8 @@ def extract(
 
     from probescope.pipelines.backends.cache import DiskCache
     from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.core.backend import TokenRequest
     from probescope.pipelines.core.progress import Progress
-    from probescope.pipelines.core.requests import Reading
     from probescope.pipelines.data.in_memory import text_list
 
     texts = text_list(texts)
@@ -131,7 +131,9 @@ def extract(
         return []
     cached = CachedModel(open_checkpoint(str(model), **loading), DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]
-    readings = cached.read([Reading(each.ids, each.own) for each in encoded], layers, "Reading")
+    readings = cached.read(
+        [TokenRequest(each.ids, each.own) for each in encoded], layers, "Reading"
+    )
     width = cached.checkpoint.hidden_size
     arrays = [np.empty((len(layers), len(each.own), width), np.float32) for each in encoded]
     for position, layer in enumerate(layers):

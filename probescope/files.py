@@ -1,5 +1,7 @@
 """Replacing a file whole, so that a reader sees the old one or the new one."""
 
+import hashlib
+import json
 import logging
 import os
 import shutil
@@ -10,6 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import platformdirs
+from rich.filesize import decimal
+
 from probescope.errors import ProbescopeError
 
 # Windows refuses to replace a file that any program holds open.
@@ -19,6 +24,7 @@ DRAFT_SUFFIX = ".draft"
 _PATIENCE_SECONDS = 600
 _RETRY_SECONDS = 0.05
 _QUIET_TRIES = 20
+_SPARE_BYTES = 8_000_000
 
 
 def check_writable(path: Path) -> None:
@@ -60,3 +66,22 @@ def _rename(draft: Path, path: Path) -> None:
         else:
             return
     raise ProbescopeError(f"Another program holds {path.name} open. Close it, and try again.")
+
+
+def check_room(folder: Path, size: int, purpose: str, remedy: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(folder).free
+    if free < size + _SPARE_BYTES:
+        raise ProbescopeError(
+            f"{purpose} needs about {decimal(size + _SPARE_BYTES)} in {folder}, which has "
+            f"{decimal(free)} free. {remedy}"
+        )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PROBESCOPE_CACHE") or platformdirs.user_cache_dir("probescope"))
+
+
+def digest(*parts: object) -> str:
+    """A key for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

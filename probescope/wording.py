@@ -1,5 +1,6 @@
-"""Numbers as readers see them, in the terminal, on a page and in a report."""
+"""Numbers and users' text as readers see them, in the terminal, on a page and in a report."""
 
+import re
 from collections.abc import Iterable
 from math import isnan
 
@@ -7,6 +8,7 @@ NOT_ESTIMABLE = "not estimable"
 NO_INTERVAL = "no interval"
 _EXTRA_DIGITS = 4
 _NOISE = 1e-9  # a smaller difference is rounding error
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def number(value: float | None, digits: int = 2) -> str:
@@ -84,3 +86,8 @@ def _enough_digits(digits: int, pairs: Iterable[tuple[float, float]]) -> int:
     different = [(a, b) for a, b in pairs if abs(a - b) > _NOISE]
     tried = range(digits, digits + _EXTRA_DIGITS + 1)
     return next((n for n in tried if all(round(a, n) != round(b, n) for a, b in different)), digits)
+
+
+def printable(text: str) -> str:
+    """On one line, with the characters that could steer a terminal spelt out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

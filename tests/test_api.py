@@ -15,8 +15,8 @@ from tiny_models import save_tiny_model
 import probescope
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
-from probescope.pipelines.data.statement_source import StatementSource
 
 ROOT = Path(__file__).parents[1]
 
@@ -178,7 +178,7 @@ def test_a_tables_groups_hold_as_subjects_do(tiny_llama, rows):
     path = Path("pairs.csv")
     frame.assign(label=rows["label"]).to_csv(path, index=False)
     read = load_statements(StatementSource(data=str(path)), 0).statements
-    subjects = frame["statement"].map({s.text: s.subject for s in read})
+    subjects = frame["statement"].map({s.text: s.group for s in read})
     assert subjects.groupby(frame["pair_id"]).nunique().max() == 1
     grouped, named, alone = (
         probescope.fit_probe(

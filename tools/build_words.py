@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.data.invented_names import invent_names, pool_size
-from probescope.pipelines.data.records import Statement
 from probescope.pipelines.data.statement_maker import (
     Fact,
     Template,
@@ -161,7 +161,7 @@ def _relating(relation: str, subject: str, name: str, negated: bool) -> str:
     return template(subject.capitalize(), name, negated)
 
 
-def build_words(folder: Path, rng: Random) -> list[Statement]:
+def build_words(folder: Path, rng: Random) -> list[Example]:
     wordnet = _WordNet(folder)
 
     def is_matter(sense: _Sense) -> bool:  # drugs are filed as artifacts

@@ -11,7 +11,7 @@ from probescope.app.sections.section import Section, absent, refusals
 from probescope.app.widgets import choices, draw, menus
 from probescope.db import queries
 from probescope.db.reader import Run
-from probescope.pipelines.core.display_names import direction_name
+from probescope.pipelines.core.probe import direction_name
 
 _FIRST_SHOWN = ("sawmil_true", "sawmil_false", "mean_difference", "W_meta", "W_truth")
 

@@ -8,7 +8,7 @@ from probescope.app.sections.generalisation import SHARES, SIGNED, transfer_name
 from probescope.app.sections.section import absent, estimate, measured
 from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 
 def show(run: Run) -> None:

@@ -14,10 +14,10 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.steering.choices import steerable
 from probescope.pipelines.analyses.steering.effects import Direction
+from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.live.dose_response import DoseResponse, dose_response
 from probescope.pipelines.services.live.limits import MAX_DOSE, SHARED
 from probescope.pipelines.services.live.steering import check_request
-from probescope.pipelines.study import stored_study
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
 _DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)

@@ -9,7 +9,7 @@ from probescope.app.sections import abstention, evidence, glossary, quality
 from probescope.app.sections.section import Section, absent, estimate, measured
 from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 _FIRST_SHOWN = ("sawmil", "mean_difference", "logistic")
 

@@ -13,7 +13,7 @@ from probescope.app.names import METRICS, Row, probe_name, spelt
 from probescope.app.sections.section import Chart, Section, Tile
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity import summaries
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 from probescope.wording import counted, number
 
 _SCORED = itemgetter("dataset", "target", "probe", "layer", "pooling")

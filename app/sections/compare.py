@@ -20,7 +20,7 @@ from probescope.app.sections.section import (
 )
 from probescope.db import queries
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 POSITIVE = {
     "meta_sj": "Positive is C, incorrect but {endorsed}: above 0.5 follows the model's opinion.",

@@ -7,7 +7,7 @@ from probescope.app.names import Row
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.rows import LABELS, OUTCOMES
+from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.probes.conformal import outcomes, prediction_sets
 from probescope.probes.quadrants import (
     absolute_judgements,

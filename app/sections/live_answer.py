@@ -7,8 +7,8 @@ from probescope.app.charts.style import GREY, QUADRANTS, colour
 from probescope.app.names import quadrant_name
 from probescope.app.sections.section import Chart, Section, Table, Tile, absent
 from probescope.db.reader import Run
+from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.live.answer import Axes, JudgedAnswer, place, share_below
-from probescope.pipelines.study import stored_study
 from probescope.wording import counted, number
 
 

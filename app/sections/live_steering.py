@@ -12,7 +12,7 @@ from probescope.app.names import Row, sourced_direction
 from probescope.app.sections.section import Chart, Notice, Section, Table, Tile
 from probescope.app.sections.steering import EFFECT, LOCALITY, verdict
 from probescope.pipelines.analyses.steering.effects import SteeringEffect
-from probescope.pipelines.core.display_names import direction_name
+from probescope.pipelines.core.probe import direction_name
 from probescope.pipelines.services.live.generation import MAX_NEW_TOKENS, Generation
 from probescope.wording import counted, number, span
 

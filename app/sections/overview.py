@@ -25,9 +25,9 @@ from probescope.app.sections.section import (
 from probescope.app.sections.steering import verdict
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.analyses.audit.record import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline
-from probescope.pipelines.example_run import EXAMPLE_RUN
 from probescope.wording import NOT_ESTIMABLE, counted, duration
 
 HOW_TO_READ = (

@@ -13,7 +13,7 @@ from probescope.app.names import Row, quadrant_name, wrapped
 from probescope.app.sections.section import Chart, Section, crossed
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 from probescope.wording import counted
 
 

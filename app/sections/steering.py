@@ -12,7 +12,7 @@ from probescope.app.charts.forest import among_nulls, forest
 from probescope.app.charts.style import DELTA, GREY, colour
 from probescope.app.names import Row, sourced_direction, wrapped
 from probescope.app.sections.section import Chart, Section, Table, estimate, measured, refusals
-from probescope.pipelines.core.display_names import direction_name
+from probescope.pipelines.core.probe import direction_name
 from probescope.probes.estimate import SPECIFIC_P
 from probescope.wording import NOT_ESTIMABLE, bracketed, counted, number, p_value
 

@@ -10,7 +10,7 @@ from probescope.app.sections import abstention, conflicts, quadrants
 from probescope.app.sections.section import absent, grouped
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 
 def rule(run: Run, obstacle: str | None, scope: object, at: DeltaGenerator) -> str:

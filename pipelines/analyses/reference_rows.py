@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample
-from probescope.pipelines.analyses.veracity.rows import Rows
+from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.familiarity import Familiarity

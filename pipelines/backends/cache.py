@@ -13,8 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from probescope.errors import ProbescopeError
-from probescope.files import drafted
-from probescope.pipelines.core.disk import cache_folder, check_room
+from probescope.files import cache_folder, check_room, drafted
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 

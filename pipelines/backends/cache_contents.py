@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from probescope.files import digest
 from probescope.pipelines.backends.cache import SHARD_SUFFIX, DiskCache
-from probescope.pipelines.core.disk import digest
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint

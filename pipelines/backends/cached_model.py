@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from probescope.errors import ProbescopeError
+from probescope.files import digest
 from probescope.pipelines.backends.cache import Cache, DiskCache
 from probescope.pipelines.backends.cache_contents import label_shelf, shelf_key
 from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
-from probescope.pipelines.core.disk import digest
+from probescope.pipelines.core.backend import (
+    Response,
+    Steered,
+    SteeringCase,
+    TokenIds,
+    TokenRequest,
+)
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.core.requests import Reading, Response, Steered, SteeringCase, TokenIds
 from probescope.probes.arrays import Floats, Ints
 
 if TYPE_CHECKING:
@@ -71,7 +77,7 @@ class CachedModel:
                 f"The model has no layer {outside[0]}. Choose from 0 to {self.n_layers - 1}."
             )
 
-    def read(self, readings: Sequence[Reading], layers: Sequence[int], title: str) -> Readings:
+    def read(self, readings: Sequence[TokenRequest], layers: Sequence[int], title: str) -> Readings:
         self.check_layers(layers)
         width = self.checkpoint.hidden_size
         plan = ReadPlan(self.cache, self._key, readings, layers)

@@ -14,7 +14,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import open_checkpoint
 from probescope.pipelines.backends.ray_cluster import Cluster, connected, worker_resources
-from probescope.pipelines.study import Study
+from probescope.pipelines.core.study import Study
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint

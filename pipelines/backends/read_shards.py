@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from probescope.files import digest
 from probescope.pipelines.backends.cache import Arrays, Cache
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
-from probescope.pipelines.core.disk import digest
-from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags
 
@@ -28,7 +28,7 @@ _MEMBERS = "-members"
 @dataclass(frozen=True)
 class Shard:
     key: str
-    readings: list[Reading]  # in the order of their ids
+    readings: list[TokenRequest]  # in the order of their ids
     layers: list[int]  # those that the cache lacks
 
     @property
@@ -74,15 +74,15 @@ class ReadPlan:
         self,
         cache: Cache,
         key: Callable[..., str],
-        readings: Sequence[Reading],
+        readings: Sequence[TokenRequest],
         layers: Sequence[int],
     ) -> None:
         self._cache, self._key, self._readings = cache, key, readings
         self._layers = sorted(set(layers))
-        self._places: dict[Reading, _Place] = {}
+        self._places: dict[TokenRequest, _Place] = {}
         self.missing: list[Shard] = []
         # A repeated request finds its own shards, and so the same numbers to the last bit.
-        left: list[Reading] = []
+        left: list[TokenRequest] = []
         for shard in self._cut(sorted(readings, key=lambda reading: reading.ids)):
             if not shard.layers and shard.key in cache:
                 self._place(shard)
@@ -116,7 +116,7 @@ class ReadPlan:
             np.cumsum([0, *lengths]),
         )
 
-    def _cut(self, ordered: list[Reading]) -> Iterator[Shard]:
+    def _cut(self, ordered: list[TokenRequest]) -> Iterator[Shard]:
         start, tokens = 0, 0
         for end, reading in enumerate(ordered, 1):
             tokens += len(reading.ids)
@@ -132,7 +132,7 @@ class ReadPlan:
     def _place(self, shard: Shard) -> None:
         self._places |= zip(shard.readings, _places(shard.key, _ends(shard)), strict=True)
 
-    def _find_in_other_shards(self, readings: list[Reading]) -> None:
+    def _find_in_other_shards(self, readings: list[TokenRequest]) -> None:
         wanted = {_fingerprint(reading): reading for reading in readings}
         shelf = self._key().partition("/")[0]
         for name in sorted(n for n in self._cache if n.startswith(shelf) and n.endswith(_MEMBERS)):
@@ -159,7 +159,7 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
 
 
-def _kept_nodes(readings: Sequence[Reading]) -> Ints:
+def _kept_nodes(readings: Sequence[TokenRequest]) -> Ints:
     """For each kept position, a number that equal prefixes share."""
     keeping = [reading for reading in readings if reading.keep]
     paths = prefix_tree([reading.ids for reading in keeping]).paths if keeping else ()
@@ -170,11 +170,11 @@ def _joined(parts: list[Ints]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
-def _described(reading: Reading) -> object:
+def _described(reading: TokenRequest) -> object:
     return reading.ids, list(reading.keep), reading.score
 
 
-def _fingerprint(reading: Reading) -> bytes:
+def _fingerprint(reading: TokenRequest) -> bytes:
     return bytes.fromhex(digest(_described(reading)))
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.examples import Domain, StatementSet
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.data.records import Domain, StatementSet
-from probescope.pipelines.study import Study
+from probescope.pipelines.core.study import Study
 
 T = TypeVar("T")
 

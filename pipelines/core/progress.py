@@ -1,13 +1,22 @@
-"""Reporting how far long work has come."""
+"""Reporting how far long work has come: to listeners, and in a status file for the dashboard."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 T = TypeVar("T")
 
 # Called with a task's title, the work done and the work in all.
 Listener = Callable[[str, int, int], None]
+_BEAT_SECONDS = 1.0
+_SILENCE_SECONDS = 30.0
+_SUFFIX = ".status.json"
 
 
 class Progress:
@@ -34,3 +43,84 @@ class Progress:
             for item in items:
                 yield item
                 advance(1)
+
+
+class Status(BaseModel):
+    run: str
+    state: Literal["running", "stopped", "failed"] = "running"
+    stage: str = "Starting"
+    task: str = ""
+    fraction: float = 0.0
+    seconds_left: float | None = None  # of the task
+    error: str | None = None
+    updated: float = 0.0
+
+
+def unfinished_runs(folder: Path) -> list[Status]:
+    """Runs that are working, or that ended early. A finished run leaves no status behind."""
+    statuses = []
+    for path in sorted(folder.glob(f".*{_SUFFIX}")):
+        try:
+            status = Status.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            continue
+        if status.state == "running" and time.time() - status.updated > _SILENCE_SECONDS:
+            status.state = "stopped"
+        statuses.append(status)
+    return statuses
+
+
+class StatusFile:
+    """Rewritten every second, so that a killed run is told from a slow one."""
+
+    def __init__(self, run_path: Path) -> None:
+        self._path = run_path.with_name(f".{run_path.stem}{_SUFFIX}")
+        self._status = Status(run=run_path.stem)
+        self._task_started = time.monotonic()
+        self._finished = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
+
+    def begin_stage(self, title: str) -> None:
+        self._status = Status(run=self._status.run, stage=title)
+
+    def listen(self, title: str, done: int, total: int) -> None:
+        if not done:
+            self._task_started = time.monotonic()
+        elapsed = time.monotonic() - self._task_started
+        self._status.task, self._status.fraction = title, done / total
+        self._status.seconds_left = elapsed * (total - done) / done if done else None
+
+    def __enter__(self) -> "StatusFile":
+        self._write()
+        self._heartbeat.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._finished.set()
+        self._heartbeat.join()
+        if error is None or self._status.stage == Status.model_fields["stage"].default:
+            self._path.unlink(missing_ok=True)  # finished, or refused before it began
+            return
+        if isinstance(error, Exception):
+            self._status.state, self._status.error = "failed", str(error)
+        else:
+            self._status.state = "stopped"
+        self._write()
+
+    def _beat(self) -> None:
+        while not self._finished.wait(_BEAT_SECONDS):
+            self._write()
+
+    def _write(self) -> None:
+        self._status.updated = time.time()
+        draft = self._path.with_suffix(".draft")
+        try:
+            draft.write_text(self._status.model_dump_json(), encoding="utf-8")
+            draft.replace(self._path)
+        except OSError:
+            return  # A full disk is reported by the stage that needs it.

@@ -1,10 +1,20 @@
-"""What all sections of a study file have in common."""
+"""What all sections of a study have in common, and the entries that name its data."""
 
 import difflib
 from collections.abc import Collection
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from probescope.pipelines.core.examples import Kind, Label
 
 STORED = "stored"  # the validation context of a study that a run holds, and no user typed
 
@@ -42,3 +52,70 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggestion(key, list(cls.model_fields))}")
         return given
+
+
+class DataSource(Settings):
+    data: str  # a named set, a file, or a Hugging Face dataset's name or folder
+    name: str | None = None
+    limit: PositiveInt | None = None
+    encoding: str | None = None  # of text that is not UTF-8, UTF-16 or UTF-32
+    config: str | None = None  # these three are for Hugging Face datasets
+    split: str | None = None
+    revision: str | None = None
+
+    @field_validator("labels", mode="before", check_fields=False)
+    @classmethod
+    def _allow_unquoted_values(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {str(value): str(label).lower() for value, label in given.items()}
+
+    @property
+    def set_name(self) -> str:
+        return self.name or "-".join(filter(None, (Path(self.data).stem or "data", self.config)))
+
+
+StatementRole = Literal["statement", "label", "subject", "object", "negated", "messages", "group"]
+
+
+class StatementSource(DataSource):
+    columns: dict[StatementRole, str] | None = (
+        None  # the file's name for each role, where it is unusual
+    )
+    labels: dict[str, Label] | None = None  # what each value in the label column means
+
+
+QuestionRole = Literal[
+    "question",
+    "context",
+    "messages",
+    "reference",
+    "options",
+    "wrong",
+    "response",
+    "correct",
+    "p_judge",
+    "id",
+    "pair",
+    "domain",
+]
+Meaning = Literal["true", "false", "neither", "a", "b", "c", "d", "e", "f", "g", "h", "i", "j"]
+
+
+class QuestionSource(DataSource):
+    columns: dict[QuestionRole, str] | None = (
+        None  # the file's name for each role, where it is unusual
+    )
+    labels: dict[str, Meaning] | None = None  # what a grade means, or which option a code names
+    kind: Kind | None = None  # else told from the references
+    prompt: str | None = None
+    answer_start: str | None = None
+    max_new_tokens: PositiveInt | None = None
+    pilot_model: str | None = None
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_question(cls, prompt: str | None) -> str | None:
+        if prompt is not None and prompt.count("{question}") != 1:
+            raise ValueError("write {question} once, where the question goes")
+        return prompt

@@ -14,11 +14,12 @@ from typing import Any, cast, get_args
 from pydantic import ValidationError
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Kind, Label, LoggedAnswer, Question, without_options
+from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import label_cells
 from probescope.pipelines.data.grading import fold, grade_begun
 from probescope.pipelines.data.labels import Labels, read_labels
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.question_table import (
     QuestionTable,
     free_references,
@@ -27,13 +28,6 @@ from probescope.pipelines.data.question_table import (
     right_letters,
 )
 from probescope.pipelines.data.questions import make_question
-from probescope.pipelines.data.records import (
-    Kind,
-    Label,
-    LoggedAnswer,
-    Question,
-    without_options,
-)
 from probescope.pipelines.data.table import Table
 
 _LEAST_REVERSED = 4

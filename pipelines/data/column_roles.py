@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import LETTERS
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data import column_words as w
 from probescope.pipelines.data.cells import cell_text, code, structured, truth_value
 from probescope.pipelines.data.column_words import name, value_sense
-from probescope.pipelines.data.records import LETTERS
 from probescope.pipelines.data.table import CHAT_COLUMNS, Table, is_chat
 
 Use = Literal["statements", "questions", "answers"]

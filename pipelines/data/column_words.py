@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from probescope.pipelines.core.examples import Label
 from probescope.pipelines.data.cells import column_name
-from probescope.pipelines.data.records import Label
 
 
 def _set(text: str) -> frozenset[str]:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from probescope.pipelines.data.records import LETTERS, Question
+from probescope.pipelines.core.examples import LETTERS, Question
 
 _IMBALANCE = 3  # times the rows of the rarest label
 _LEAST_AUC = 0.6

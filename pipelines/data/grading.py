@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from probescope.pipelines.data.records import Kind, LoggedAnswer, Question
+from probescope.pipelines.core.examples import Kind, LoggedAnswer, Question
 
 NO_NUMBER = "There is not exactly one number after 'Answer:'."
 

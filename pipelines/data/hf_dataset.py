@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.data.data_source import DataSource
+from probescope.pipelines.core.settings import DataSource, suggestion
 from probescope.pipelines.data.table import Table, check_size
 from probescope.pipelines.data.table_files import SUFFIXES, from_arrow, name_classes, read_table
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Kind, Label, Question, StatementSet
 from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.core.settings import DataSource, QuestionSource, StatementSource
 from probescope.pipelines.data import data_checks as checks
 from probescope.pipelines.data.answer_logs import (
     EXPORTED_COLUMNS,
@@ -17,7 +19,6 @@ from probescope.pipelines.data.answer_logs import (
 from probescope.pipelines.data.cells import cell_text, code
 from probescope.pipelines.data.column_roles import LOOSE, ROLES, Use, find_roles
 from probescope.pipelines.data.column_words import VAGUE, name
-from probescope.pipelines.data.data_source import DataSource
 from probescope.pipelines.data.grading import NO_NUMBER, fold, grade_logged
 from probescope.pipelines.data.loading import (
     answer_table,
@@ -28,12 +29,9 @@ from probescope.pipelines.data.loading import (
     with_options,
 )
 from probescope.pipelines.data.named_sets import named_sets
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions
-from probescope.pipelines.data.records import Kind, Label, Question, StatementSet
 from probescope.pipelines.data.splitting import assign
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.data.statement_text import is_negated
 from probescope.pipelines.data.statements import in_canonical_order, read_statements
 from probescope.pipelines.data.table import Table
@@ -110,7 +108,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
         {
             "statement": s.text,
             "label": s.label,
-            "subject": s.subject,
+            "subject": s.group,
             "object": s.object_span and s.text[slice(*s.object_span)],
             "negated": s.negated,
         }
@@ -118,7 +116,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
     ]
     totals = {
         "labels": counts,
-        "subjects": len({s.subject for s in rows}),
+        "subjects": len({s.group for s in rows}),
         "negated": sum(s.negated for s in rows),
     }
     return Inspection("statements", records, totals, warnings, columns, unused, notes)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Label
 from probescope.pipelines.data.cells import code, truth_value
 from probescope.pipelines.data.column_roles import Roles, label_cells
 from probescope.pipelines.data.column_words import LABEL, legend, name, value_sense
-from probescope.pipelines.data.records import Label
 
 _SPELT_OUT = {"true": True, "wahr": True, "vrai": True}
 _SPELT_OUT |= {"false": False, "falsch": False, "faux": False}

@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.settings import suggestion
+from probescope.pipelines.core.examples import LETTERS, Domain, Kind, Label, Question, StatementSet
+from probescope.pipelines.core.settings import (
+    DataSource,
+    QuestionSource,
+    StatementSource,
+    suggestion,
+)
 from probescope.pipelines.data.answer_logs import log_table, read_answers
 from probescope.pipelines.data.column_roles import ROLES, USUAL_NAMES, Use
-from probescope.pipelines.data.data_source import DataSource
 from probescope.pipelines.data.hf_dataset import read_dataset
 from probescope.pipelines.data.named_sets import (
     _TRILEMMA,
@@ -21,18 +26,8 @@ from probescope.pipelines.data.named_sets import (
     is_named,
     published_logs,
 )
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions, shuffled
-from probescope.pipelines.data.records import (
-    LETTERS,
-    Domain,
-    Kind,
-    Label,
-    Question,
-    StatementSet,
-)
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.data.statements import (
     in_canonical_order,
     read_statements,
@@ -65,7 +60,7 @@ def load_statements(source: StatementSource, seed: int) -> StatementSet:
     if source.limit and source.limit < len(statements):
         total = len(statements)
         subjects = sample_subjects(statements, source.limit, seed)
-        statements = [s for s in statements if s.subject in subjects]
+        statements = [s for s in statements if s.group in subjects]
         notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
     return StatementSet(source.set_name, tuple(statements), tuple(notes))
 

@@ -15,7 +15,8 @@ from typing import Any
 import pooch
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.disk import cache_folder
+from probescope.files import cache_folder
+from probescope.pipelines.core.examples import LETTERS, Kind, Question
 from probescope.pipelines.data.cells import cell_text
 from probescope.pipelines.data.column_roles import Use
 from probescope.pipelines.data.question_table import in_context
@@ -23,11 +24,6 @@ from probescope.pipelines.data.questions import (
     merged,
     shuffled,
     shuffled_choice,
-)
-from probescope.pipelines.data.records import (
-    LETTERS,
-    Kind,
-    Question,
 )
 
 _ORIGIN = "https://raw.githubusercontent.com"

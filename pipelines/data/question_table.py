@@ -8,11 +8,11 @@ from decimal import Decimal
 from typing import Any
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import LETTERS, Kind
+from probescope.pipelines.core.settings import QuestionRole
 from probescope.pipelines.data.cells import cell_text, code, structured
 from probescope.pipelines.data.column_roles import find_roles, is_plural, unwrapped
 from probescope.pipelines.data.grading import number
-from probescope.pipelines.data.question_source import Role
-from probescope.pipelines.data.records import LETTERS, Kind
 from probescope.pipelines.data.table import Table, exchange, is_chat
 
 MAX_CHARACTERS = 20_000
@@ -33,9 +33,9 @@ _EXPONENT = re.compile(r"[+-]?\d+(\.\d+)?e[+-]?\d{1,2}", re.IGNORECASE)
 
 
 class QuestionTable:
-    def __init__(self, table: Table, chosen: Mapping[Role, str], *, log: bool) -> None:
+    def __init__(self, table: Table, chosen: Mapping[QuestionRole, str], *, log: bool) -> None:
         self.table, self.exported = table, log and is_exported(table)
-        self._reply: Role = "response" if log else "reference"
+        self._reply: QuestionRole = "response" if log else "reference"
         self.roles = find_roles(table, "answers" if log else "questions", chosen)
         self.columns = columns = self.roles.columns
         if self.exported:
@@ -74,7 +74,7 @@ class QuestionTable:
     def __len__(self) -> int:
         return len(self.table.rows)
 
-    def cell(self, row: int, role: Role) -> Any:
+    def cell(self, row: int, role: QuestionRole) -> Any:
         column = self.columns.get(role)
         if column in self.chats:
             asked, reply = exchange(self.table, row, str(column))
@@ -82,7 +82,7 @@ class QuestionTable:
         cell = self.table.rows[row][column] if column else None
         return unwrapped(cell) if role == "response" else cell
 
-    def text(self, row: int, role: Role) -> str:
+    def text(self, row: int, role: QuestionRole) -> str:
         return self._text(row, self.cell(row, role), role)
 
     def plain(self, row: int, column: str) -> str:
@@ -116,7 +116,7 @@ class QuestionTable:
         names = cell.get("label", cell) if isinstance(cell, dict) else ()
         return list(map(cell_text, names)) if isinstance(names, list | dict) else []
 
-    def listed(self, row: int, role: Role) -> list[str]:
+    def listed(self, row: int, role: QuestionRole) -> list[str]:
         """From each of the role's columns: a list, a list written as text, or one value."""
         columns = self.roles.every(role)
         if role == "options" and len(columns) > 1:
@@ -159,7 +159,7 @@ def lettered_options(question: str) -> tuple[str, list[str]]:
     return question, []
 
 
-def _items(cell: Any, role: Role) -> list[Any]:
+def _items(cell: Any, role: QuestionRole) -> list[Any]:
     items = structured(cell)
     if isinstance(items, dict):
         if role == "options" and "".join(map(str, items)).upper() in LETTERS:

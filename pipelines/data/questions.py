@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.disk import digest
+from probescope.files import digest
+from probescope.pipelines.core.examples import LETTERS, Kind, Question
 from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.cells import truth_value
 from probescope.pipelines.data.column_roles import LOOSE, label_cells
 from probescope.pipelines.data.column_words import KEY, name, value_sense
 from probescope.pipelines.data.grading import fold
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.question_table import (
     QuestionTable,
     free_references,
@@ -20,7 +21,6 @@ from probescope.pipelines.data.question_table import (
     marked_letter,
     right_letters,
 )
-from probescope.pipelines.data.records import LETTERS, Kind, Question
 
 _REFERS_TO_OPTIONS = re.compile(r"\b([Aa]bove|[Bb]oth|[Nn]either|of these|[A-D] (and|or) [A-D])\b")
 

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.records import Label, Statement, StatementSet
+from probescope.pipelines.core.examples import Example, Label, StatementSet
 from probescope.probes.arrays import Labels
 from probescope.probes.splits import DROPPED, entity_split, grouped_split
 
@@ -16,10 +16,10 @@ LEAST_ROWS_OF_A_LABEL = 10
 _LEAST_SUBJECTS = {"train": 2, "calibration": 1, "test": 1}  # of each label; one may be held out
 
 
-def entities(statement: Statement) -> tuple[str, str]:
+def entities(statement: Example) -> tuple[str, str]:
     """The subject and the object, in one letter case. The object may be empty."""
     name = statement.text[slice(*statement.object_span)] if statement.object_span else ""
-    return statement.subject.casefold(), name.casefold()
+    return statement.group.casefold(), name.casefold()
 
 
 def assign(

@@ -8,6 +8,7 @@ from pathlib import Path
 from random import Random
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Example, Label, StatementSet
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.invented_names import (
@@ -17,7 +18,6 @@ from probescope.pipelines.data.invented_names import (
     pool_size,
     spelling,
 )
-from probescope.pipelines.data.records import Label, Statement, StatementSet
 from probescope.pipelines.data.statement_text import object_span
 from probescope.pipelines.data.statements import (
     check_spreadsheet_safe,
@@ -75,7 +75,7 @@ def make_statements(
     neither_subjects: int,
     rng: Random,
     may_hold: Callable[[str, str], bool] = lambda subject, name: False,
-) -> list[Statement]:
+) -> list[Example]:
     """Four rows for each fact and each neither subject: two objects, affirmed and negated.
 
     The wrong objects are a rearrangement of the right ones, so each subject, object and polarity
@@ -108,7 +108,7 @@ def make_statements(
                 raise ProbescopeError(
                     f"The object is not a whole word in {text[:80]!r}. Put a space beside it."
                 )
-            statements.append(Statement(text, label, subject, span, negated))
+            statements.append(Example(text, label, subject, span, negated))
     return in_canonical_order(statements)
 
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from probescope.pipelines.data.records import Statement
+from probescope.pipelines.core.examples import Example
 
 MAX_CHARACTERS = 2_000
 NEGATION_WORDS = (
@@ -54,19 +54,19 @@ def is_negated(text: str) -> bool:
 
 
 def with_shared_subjects(
-    statements: Sequence[Statement], asked: Sequence[str], given: Sequence[Sequence[Hashable]]
-) -> list[Statement]:
+    statements: Sequence[Example], asked: Sequence[str], given: Sequence[Sequence[Hashable]]
+) -> list[Example]:
     """Give one subject to each group.
 
     For each row, `asked` is what it replies to, and `given` the groups that its table puts it in.
     """
     keys: list[list[Hashable]] = [
-        [("text", s.text.casefold()), *[("subject", s.subject.casefold())] * bool(s.subject)]
+        [("text", s.text.casefold()), *[("subject", s.group.casefold())] * bool(s.group)]
         for s in statements
     ]
     for row_keys, own_groups in zip(keys, given, strict=True):
         row_keys += [("given", group) for group in own_groups]
-    if not all(s.subject for s in statements):
+    if not all(s.group for s in statements):
         words = [_words(s.text) for s in statements]
         for row_keys, own, loose in zip(
             keys, words, _loose_keys(statements, words, asked), strict=True
@@ -79,9 +79,9 @@ def with_shared_subjects(
     groups = _linked(keys)
     names = defaultdict(list)
     for group, s in zip(groups, statements, strict=True):
-        names[group].append((0, s.subject) if s.subject else (1 + s.negated, s.text))
+        names[group].append((0, s.group) if s.group else (1 + s.negated, s.text))
     name = {group: min(candidates)[1] for group, candidates in names.items()}
-    return [replace(s, subject=name[group]) for group, s in zip(groups, statements, strict=True)]
+    return [replace(s, group=name[group]) for group, s in zip(groups, statements, strict=True)]
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -98,7 +98,7 @@ def _gist(words: Iterable[str]) -> tuple[str, ...]:
 
 
 def _loose_keys(
-    statements: Sequence[Statement], all_words: Sequence[tuple[str, ...]], asked: Sequence[str]
+    statements: Sequence[Example], all_words: Sequence[tuple[str, ...]], asked: Sequence[str]
 ) -> list[set[Hashable]]:
     """Keys for a sentence with one part left open. One that many rows share is only a template."""
     # "did not win" hides an irregular "won", so the verb's place is left open.
@@ -127,7 +127,7 @@ def _loose_keys(
 
 
 def _unmatched(
-    statements: Sequence[Statement], words: Sequence[tuple[str, ...]], groups: Sequence[int]
+    statements: Sequence[Example], words: Sequence[tuple[str, ...]], groups: Sequence[int]
 ) -> dict[int, frozenset[str]]:
     """One row of each group that lacks a subject and a negation, in the order of their texts."""
     members = defaultdict(list)
@@ -137,7 +137,7 @@ def _unmatched(
         rows[0]: frozenset(_gist(words[rows[0]]))
         for rows in members.values()
         if len({statements[row].negated for row in rows}) == 1
-        and not any(statements[row].subject for row in rows)
+        and not any(statements[row].group for row in rows)
     }
 
 

@@ -10,11 +10,11 @@ from typing import get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Example, Label
+from probescope.pipelines.core.settings import StatementRole, StatementSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import Roles, find_roles
 from probescope.pipelines.data.labels import read_labels
-from probescope.pipelines.data.records import Label, Statement
-from probescope.pipelines.data.statement_source import Role, StatementSource
 from probescope.pipelines.data.statement_text import (
     MAX_CHARACTERS,
     is_negated,
@@ -26,7 +26,7 @@ from probescope.pipelines.data.table import Table, is_chat, turns
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
-def statement_roles(table: Table, chosen: Mapping[Role, str]) -> Roles:
+def statement_roles(table: Table, chosen: Mapping[StatementRole, str]) -> Roles:
     roles = find_roles(table, "statements", chosen)
     found = roles.columns
     if "statement" in found and is_chat(table.rows[0][found["statement"]]):
@@ -38,7 +38,7 @@ def statement_roles(table: Table, chosen: Mapping[Role, str]) -> Roles:
 
 def read_statements(
     tables: Sequence[Table], source: StatementSource
-) -> tuple[list[Statement], list[str], dict[str, list[str]]]:
+) -> tuple[list[Example], list[str], dict[str, list[str]]]:
     """The rows in the tables' order, notes on what was inferred, and the columns read, by role."""
     statements, asked, groups, notes = [], [], [], []
     columns: dict[str, list[str]] = {}
@@ -60,13 +60,13 @@ def read_statements(
     return with_shared_subjects(statements, asked, groups), notes, columns
 
 
-def in_canonical_order(statements: Iterable[Statement]) -> list[Statement]:
+def in_canonical_order(statements: Iterable[Example]) -> list[Example]:
     return sorted(
-        statements, key=lambda s: (s.subject, s.text, s.label, s.object_span or (), s.negated)
+        statements, key=lambda s: (s.group, s.text, s.label, s.object_span or (), s.negated)
     )
 
 
-def repeat_notes(statements: Sequence[Statement]) -> Iterable[str]:
+def repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
     labels = defaultdict(set)
     for s in statements:
         labels[s.text].add(s.label)
@@ -77,8 +77,8 @@ def repeat_notes(statements: Sequence[Statement]) -> Iterable[str]:
 
 
 def _statement(
-    table: Table, index: int, found: Mapping[Role, str], label: Label
-) -> tuple[Statement, str]:
+    table: Table, index: int, found: Mapping[StatementRole, str], label: Label
+) -> tuple[Example, str]:
     """With the turns that it replies to, if it ends a conversation."""
     cells = {role: table.rows[index][column] for role, column in found.items()}
     said = [cells.get("statement")]
@@ -104,7 +104,7 @@ def _statement(
     negated = _NEGATED_WORDS.get(word, plain) if word else is_negated(cell_text(said[-1]))
     if negated is None:
         raise table.fault(index, f"unclear polarity {word[:40]!r}. Write affirmative or negated.")
-    return Statement(text, label, subject, span, negated), " ".join(map(cell_text, said[:-1]))
+    return Example(text, label, subject, span, negated), " ".join(map(cell_text, said[:-1]))
 
 
 def check_text(text: str) -> None:
@@ -127,9 +127,9 @@ def _polarity_note(table: Table, column: str | None) -> str:
     return f"Polarity is read from '{column}', and from negation words where that is empty."
 
 
-def _missing_notes(statements: Sequence[Statement], groups: Sequence[Sized]) -> Iterable[str]:
+def _missing_notes(statements: Sequence[Example], groups: Sequence[Sized]) -> Iterable[str]:
     total = len(statements)
-    if count := sum(not (s.subject or own) for s, own in zip(statements, groups, strict=True)):
+    if count := sum(not (s.group or own) for s, own in zip(statements, groups, strict=True)):
         yield (
             f"No subject in {count:,} of {total:,} rows: a statement stays with its repeats and "
             "its negation, but others about the same thing can fall in another split."
@@ -146,12 +146,12 @@ def check_spreadsheet_safe(text: str) -> None:
         )
 
 
-def write_statements(statements: Iterable[Statement], path: Path) -> None:
+def write_statements(statements: Iterable[Example], path: Path) -> None:
     """Write a CSV file that `read_statements` reads back as it was."""
     header, rows = ("statement", "label", "subject", "object", "negated"), []
     for s in statements:
         name = s.text[slice(*s.object_span)] if s.object_span else ""
-        rows.append((s.text, s.label, s.subject, name, str(s.negated).lower()))
+        rows.append((s.text, s.label, s.group, name, str(s.negated).lower()))
         for cell in rows[-1]:
             check_spreadsheet_safe(cell)
     # The byte-order mark makes Excel read accents rightly.
@@ -159,12 +159,12 @@ def write_statements(statements: Iterable[Statement], path: Path) -> None:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-def sample_subjects(statements: Sequence[Statement], limit: int, seed: int) -> set[str]:
+def sample_subjects(statements: Sequence[Example], limit: int, seed: int) -> set[str]:
     """Random subjects whose rows come near to, and never over, `limit`, in the set's class mix."""
     labels = get_args(Label)
     by_subject: dict[str, list[int]] = defaultdict(lambda: [0] * len(labels))
     for s in statements:
-        by_subject[s.subject][labels.index(s.label)] += 1
+        by_subject[s.group][labels.index(s.label)] += 1
     subjects = np.array(list(by_subject), dtype=object)
     order = np.random.default_rng(seed).permutation(len(subjects))
     counts = np.array(list(by_subject.values()))[order]

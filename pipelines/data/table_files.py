@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import LETTERS
 from probescope.pipelines.data.cells import cell_text, column_name
 from probescope.pipelines.data.column_roles import is_heading
-from probescope.pipelines.data.records import LETTERS
 from probescope.pipelines.data.table import (
     BYTES_A_VALUE,
     MAX_MEGABYTES,

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation
-from probescope.pipelines.analyses.self_judgement.judging import judgements, judging_requests
+from probescope.pipelines.analyses.self_judgement.judging import (
+    Conversation,
+    judgements,
+    judging_requests,
+)
 from probescope.pipelines.analyses.veracity.corpus import encode
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.examples import Domain, LoggedAnswer, Question
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.data.records import Domain, LoggedAnswer, Question
-from probescope.pipelines.prepare import prepare
 from probescope.pipelines.services import doctor_checks as checks
 from probescope.pipelines.services.doctor_checks import STATEMENT, Check
-from probescope.pipelines.study import read_study
+from probescope.pipelines.study import prepare, read_study
 
 _CAPITALS = {
     "Paris": "France",

@@ -8,16 +8,15 @@ import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import graded_answers
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation
-from probescope.pipelines.analyses.self_judgement.judging import Judgement
+from probescope.pipelines.analyses.self_judgement.judging import Conversation, Judgement
 from probescope.pipelines.analyses.veracity.corpus import corpus, encode
 from probescope.pipelines.backends.cache import Arrays, held_bytes
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.examples import Domain
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.data.records import Domain
 from probescope.probes.quadrants import absolute_judgements
 
 STATEMENT = "The city of Paris is located in France."
@@ -75,7 +74,9 @@ def yes_no_mass(model: CachedModel, judged: list[Judgement], asked: list[Convers
     if not unusable:
         return Check("ok", finding, numbers)
     ids, vocabulary = asked[masses.argmin()].ids, model.checkpoint.network.vocabulary_size
-    everything = Reading(ids, score=tuple((len(ids) - 1, token) for token in range(vocabulary)))
+    everything = TokenRequest(
+        ids, score=tuple((len(ids) - 1, token) for token in range(vocabulary))
+    )
     (log_probs,) = model.read([everything], [], "Finding the likeliest reply").log_probs
     likeliest = model.tokens.decode([int(log_probs.argmax())])
     remedy = (
@@ -114,12 +115,12 @@ def yes_no_bias(judged: list[Judgement], tau: float) -> Check:
     return Check("warning", finding, numbers)
 
 
-def batch_invariance(context: Context, conversations: list[Reading]) -> Check:
+def batch_invariance(context: Context, conversations: list[TokenRequest]) -> Check:
     from probescope.pipelines.backends.nnsight.comparison import tolerance
 
     texts = (STATEMENT, "Ice is cold.", " ".join([STATEMENT] * 5))
     statements = (encode(context.model, text, None, "plain") for text in texts)
-    readings = [*conversations, *(Reading(each.ids, each.bag) for each in statements)]
+    readings = [*conversations, *(TokenRequest(each.ids, each.bag) for each in statements)]
     (layer,) = context.layers
     # Each has a cache of its own, or one would only repeat another.
     together, *alone = (

@@ -11,7 +11,7 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
@@ -106,3 +106,8 @@ def _device_map(run: Run) -> str | None:
     from probescope.pipelines.backends.nnsight.placement import several_gpus
 
     return device_map if several_gpus() else None
+
+
+def model_type_of(run: Run, trusted_model: str | None = None) -> str:
+    """transformers' name for the architecture. A run of format 1 leaves it to its model to say."""
+    return run.info.model_type or str(live_model(run, None, trusted_model).checkpoint.model_type)

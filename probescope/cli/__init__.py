@@ -13,8 +13,8 @@ from probescope.cli.live import probe, steer
 from probescope.cli.run import OptionalRayAddress, demo, run
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.printable import printable
 from probescope.stopping import prompt_stop
+from probescope.wording import printable
 
 app = typer.Typer(
     help="Find out what a truth probe of a language model reads.",

@@ -20,7 +20,7 @@ from probescope.cli.options import (
 )
 from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.printable import printable
+from probescope.wording import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.data.inspection import Inspection

@@ -7,7 +7,7 @@ import typer
 
 from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
 from probescope.cli.terminal import AsJson, print_json, progress_bar
-from probescope.pipelines.core.printable import printable
+from probescope.wording import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.services.doctor import Diagnosis

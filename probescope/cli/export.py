@@ -10,7 +10,7 @@ from probescope import api
 from probescope.cli.options import Rule, Source
 from probescope.cli.terminal import messages
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.printable import printable
+from probescope.wording import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +80,7 @@ def _probe(
     layer: int | None = None,
 ) -> str:
     from probescope.db.results import only_run
-    from probescope.pipelines.services.exchange.run_probe import probe_of_run
+    from probescope.pipelines.services.exchange.probe_file import probe_of_run
 
     file = probe_of_run(only_run(path), dataset, probe, layer)
     draft.write_bytes(file.to_bytes())

@@ -30,7 +30,7 @@ from probescope.pipelines.backends.ray_cluster import LOCAL, Cluster
 from probescope.stopping import if_cut_short
 
 if TYPE_CHECKING:
-    from probescope.pipelines.study import Study
+    from probescope.pipelines.core.study import Study
 
 _NAMED = ("auto", LOCAL)  # the addresses that are not HOST:PORT
 Replace = Annotated[bool, typer.Option("--replace", help="Overwrite a run of the same name.")]
@@ -263,10 +263,10 @@ def _run_with_progress(
 def _print_forecast(
     study: "Study", questions: int, as_json: bool, *, trust_remote_code: bool
 ) -> None:
-    from probescope.pipelines.analyses.self_judgement.pilot import forecast
     from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
     from probescope.pipelines.core.progress import Progress
-    from probescope.pipelines.prepare import prepare
+    from probescope.pipelines.services.pilot import forecast
+    from probescope.pipelines.study import prepare
 
     with progress_bar() as listen:
         context = prepare(

@@ -10,7 +10,7 @@ import typer
 from probescope import api
 from probescope.cli.options import Port, TrustedModel
 from probescope.cli.terminal import AsJson, messages, print_json
-from probescope.pipelines.core.printable import printable
+from probescope.wording import printable
 
 _PATH_HELP = "A run file or a results folder."
 
@@ -52,7 +52,7 @@ def serve(
     """Serve the dashboard."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # How a container is asked to stop.
     from probescope.app.launcher import dashboard
-    from probescope.pipelines.example_run import EXAMPLE_RUN
+    from probescope.pipelines import EXAMPLE_RUN
 
     path = path or (EXAMPLE_RUN if example else Path("results"))
     with dashboard(

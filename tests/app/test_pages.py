@@ -7,7 +7,7 @@ import time
 import pytest
 from dashboard_runs import MARKUP, altered_copy
 
-from probescope.pipelines.core.status import Status
+from probescope.pipelines.core.progress import Status
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 

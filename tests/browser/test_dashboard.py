@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from probescope.app.sections.section import chance, estimate
 from probescope.pipelines.analyses.audit.record import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline
-from probescope.pipelines.core.status import StatusFile
+from probescope.pipelines.core.progress import StatusFile
 from probescope.wording import span
 
 pytestmark = pytest.mark.real_model

@@ -8,7 +8,7 @@ import probescope
 from probescope import ProbescopeError
 from probescope.cli.stored import sql
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 NOTE = {"source": "s", "note": "Text"}
 READERS = pytest.mark.parametrize(

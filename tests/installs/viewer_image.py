@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from ports import free_port
 from visits import Visit, launch
 
-from probescope.pipelines.example_run import EXAMPLE_RUN
+from probescope.pipelines import EXAMPLE_RUN
 
 CHECKOUT = Path(__file__).parents[2]
 INSTALL = "pip install '.[model]'"

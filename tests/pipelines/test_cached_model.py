@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 from tiny_models import save_tiny_model
 
-from probescope import ProbescopeError
+from probescope import ProbescopeError, files
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight import reading
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.core import disk
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def load(folder, name="model"):
 
 def read(model, text="Ice is cold.", layers=(1,)):
     encoded = model.tokens.statement(text)
-    return model.read([Reading(encoded.ids, encoded.bag)], layers, "").last(layers[0])
+    return model.read([TokenRequest(encoded.ids, encoded.bag)], layers, "").last(layers[0])
 
 
 def test_repeated_work_loads_no_weights_even_from_another_path(tmp_path, passes):
@@ -78,7 +77,7 @@ def test_a_damaged_shard_is_computed_again(tmp_path, damage):
     save_tiny_model(tmp_path / "model")
     model = load(tmp_path)
     first = read(model)
-    model.read([Reading((5, 6, 7), range(3))], [0], "Another")
+    model.read([TokenRequest((5, 6, 7), range(3))], [0], "Another")
     for shard in list((tmp_path / "cache").rglob("*.safetensors")):
         shard.write_bytes(damage(shard))
         np.testing.assert_array_equal(read(model), first)
@@ -88,7 +87,7 @@ def test_rows_keep_their_order_across_shards(tmp_path):
     save_tiny_model(tmp_path / "model")
     model = load(tmp_path)
     sequences = [tuple(ids) for ids in np.random.default_rng(0).integers(2, 9, (900, 20)).tolist()]
-    readings = [Reading(ids, range(17, 20), ((19, ids[0]),)) for ids in sequences]
+    readings = [TokenRequest(ids, range(17, 20), ((19, ids[0]),)) for ids in sequences]
     together = model.read(readings, [2], "")
     for number in (0, 450, 899):
         alone = model.read([readings[number]], [2], "")
@@ -116,7 +115,7 @@ def test_readings_are_found_in_the_shards_of_other_requests(tmp_path, monkeypatc
     save_tiny_model(tmp_path / "model")
     model, rng = load(tmp_path), np.random.default_rng(0)
     readings = [
-        Reading(tuple(ids), range(number % 20, 20), ((19, ids[0]),) * (number % 3))
+        TokenRequest(tuple(ids), range(number % 20, 20), ((19, ids[0]),) * (number % 3))
         for number, ids in enumerate(rng.integers(2, 5, (1000, 20)).tolist())
     ]
     model.read(readings[:900], [1, 2], "")
@@ -141,12 +140,14 @@ def test_readings_are_found_in_the_shards_of_other_requests(tmp_path, monkeypatc
 def test_work_that_the_disk_cannot_hold_is_refused_before_any_pass(tmp_path, monkeypatch, passes):
     save_tiny_model(tmp_path / "model")
     model, rng = load(tmp_path), np.random.default_rng(0)
-    readings = [Reading(tuple(ids), range(1, 20)) for ids in rng.integers(2, 4, (900, 20)).tolist()]
+    readings = [
+        TokenRequest(tuple(ids), range(1, 20)) for ids in rng.integers(2, 4, (900, 20)).tolist()
+    ]
     size = (
         CachedModel(model.checkpoint, {}, Progress()).read(readings, [0], "").bags(0).tokens.nbytes
     )
     passes.clear()
-    monkeypatch.setattr(disk, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(files, "_SPARE_BYTES", 0)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=2.5 * size))
     with pytest.raises(ProbescopeError, match=r"Reading needs about .* fewer --layers"):
         model.read(readings, [0, 1, 2], "Reading")
@@ -156,7 +157,7 @@ def test_work_that_the_disk_cannot_hold_is_refused_before_any_pass(tmp_path, mon
 
 def test_a_shard_that_goes_while_in_use_is_an_error_with_a_remedy(tmp_path):
     save_tiny_model(tmp_path / "model")
-    readings = load(tmp_path).read([Reading((3, 4), range(2))], [1], "")
+    readings = load(tmp_path).read([TokenRequest((3, 4), range(2))], [1], "")
     shutil.rmtree(tmp_path / "cache")
     with pytest.raises(ProbescopeError, match="Repeat the command"):
         readings.bags(1)

@@ -1,7 +1,8 @@
 import probescope
 from probescope.db.reader import Run
-from probescope.pipelines.example_run import EXAMPLE_RUN
-from probescope.pipelines.study import read_study, stored_study
+from probescope.pipelines import EXAMPLE_RUN
+from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.study import read_study
 
 
 def test_it_is_small_and_was_made_by_the_study_beside_it():

@@ -11,7 +11,7 @@ import pytest
 from tiny_runs import assert_same_results, write_every_kind_of_work
 
 import probescope
-from probescope.pipelines.core.status import unfinished_runs
+from probescope.pipelines.core.progress import unfinished_runs
 
 
 class InChild:

@@ -1,6 +1,5 @@
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.prepare import prepare
-from probescope.pipelines.study import read_study
+from probescope.pipelines.study import prepare, read_study
 
 
 def test_a_log_takes_the_place_of_the_questions_of_its_name(tiny_llama, tmp_path):

@@ -35,9 +35,9 @@ DRIVER = """
 from probescope import cli
 from probescope.pipelines.backends import read_shards
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
-from probescope.pipelines.analyses.veracity import layer_fits
+from probescope.pipelines.analyses.veracity import fitting
 read_shards._SHARD_TOKENS = 600
-del Checkpoint._load, layer_fits._project
+del Checkpoint._load, fitting._project
 cli.main()
 """
 

@@ -11,7 +11,7 @@ import probescope
 from probescope import ProbescopeError
 from probescope.db.reader import Run
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
-from probescope.pipelines.core.status import unfinished_runs
+from probescope.pipelines.core.progress import unfinished_runs
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.run_model import live_model
 

@@ -4,8 +4,8 @@ import numpy as np
 from hooks import hooked_pass
 
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 
 IDS = (0, 5, 6, 7, 8)
 
@@ -14,7 +14,7 @@ def assert_same_model(checkpoint, plain, ids=IDS):
     states, log_probs = hooked_pass(plain, ids)
     scored = tuple((len(ids) - 1, token) for token in range(log_probs.shape[1]))
     read = CachedModel(checkpoint, {}, Progress()).read(
-        [Reading(ids, range(len(ids)), scored)], [0, 2], ""
+        [TokenRequest(ids, range(len(ids)), scored)], [0, 2], ""
     )
     for layer in (0, 2):
         np.testing.assert_allclose(read.bags(layer).tokens, states[layer], atol=1e-3)

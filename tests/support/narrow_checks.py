@@ -5,13 +5,13 @@ from hooks import hooked_pass
 from model_checks import IDS
 
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 
 
 def last_block(checkpoint):
     model = CachedModel(checkpoint, {}, Progress())
-    return model.read([Reading(IDS, range(len(IDS)))], [2], "").bags(2).tokens
+    return model.read([TokenRequest(IDS, range(len(IDS)))], [2], "").bags(2).tokens
 
 
 def relative_error(checkpoint, plain):

@@ -12,7 +12,7 @@ from probescope.pipelines.analyses.self_judgement import conflicts, controls, sa
 from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.study import Study
+from probescope.pipelines.core.study import Study
 
 HIDDEN = 8
 OC_AXIS, SJ_AXIS, INTERACTION_AXIS = np.eye(HIDDEN)[:3]

@@ -12,10 +12,10 @@ from probescope.pipelines.analyses.veracity.stages import stages
 from probescope.pipelines.backends.nnsight.tokens import EncodedStatement
 from probescope.pipelines.backends.workers import IN_PROCESS
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.examples import Example, StatementSet
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.data.records import Statement, StatementSet
+from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import run_info
-from probescope.pipelines.study import Study
 from probescope.probes.bags import Bags
 
 
@@ -49,7 +49,7 @@ def make_statements(name, subjects, *, neither=True, first=0):
                 text = f"{prefix}Land{place}."
                 label = str(holds != negated).lower()
                 label = "neither" if neither and number % 3 == 0 else label
-                rows.append(Statement(text, label, subject, (len(prefix), len(text) - 1), negated))
+                rows.append(Example(text, label, subject, (len(prefix), len(text) - 1), negated))
     return StatementSet(name, tuple(rows))
 
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.audit.settings import KNOWN
-from probescope.pipelines.analyses.veracity.registry import PROBES
-from probescope.pipelines.analyses.veracity.stored import load_probe
-from probescope.pipelines.core.disk import digest
+from probescope.files import digest
+from probescope.pipelines.analyses.veracity.scoring import load_probe
+from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.services.exchange.directions import Direction
-from probescope.pipelines.services.exchange.probe_file import text_digest
-from probescope.pipelines.services.exchange.run_probe import fitted_digests
+from probescope.pipelines.core.study import KNOWN
+from probescope.pipelines.services.exchange.directions import ImportedDirection
+from probescope.pipelines.services.exchange.probe_file import fitted_digests, text_digest
 from probescope.probes.arrays import Floats
 from probescope.probes.window import distance_from_middle
 
@@ -24,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Audited:
-    direction: Direction
+    direction: ImportedDirection
     # The next three are known only of the run's own directions.
     source: str | None = None
     rule: str | None = None  # of a W direction
@@ -80,7 +79,9 @@ def own_direction(
         known["intercept"] = float(linear.intercept[heads.index(name)])
         known["pooling"] = PROBES[probe].pooling
     vectors = np.array(row["readout"]), np.array(row["steer"])
-    direction = Direction(name, layer, *vectors, **known, fitted_on=fitted_digests(run, source))
+    direction = ImportedDirection(
+        name, layer, *vectors, **known, fitted_on=fitted_digests(run, source)
+    )
     return Audited(direction, source, rule, probe)
 
 

@@ -14,11 +14,10 @@ from probescope.pipelines.analyses.audit.scored import (
     measured,
     too_few,
 )
-from probescope.pipelines.analyses.self_judgement.conversations import YES_NO
-from probescope.pipelines.analyses.self_judgement.judging import label_log_odds
+from probescope.pipelines.analyses.self_judgement.judging import YES_NO, label_log_odds
 from probescope.pipelines.analyses.veracity.corpus import encode
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.study import stored_study
 from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.auc import weighted_auc
 from probescope.probes.text_baselines import CharNgrams, TextBaseline, TextLength
@@ -156,7 +155,7 @@ def _log_probs(inquiry: Inquiry, texts: Labels) -> Floats:
     """The mean over a statement's tokens."""
     format = stored_study(inquiry.run).veracity.format
     readings = [
-        Reading(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
+        TokenRequest(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
         for each in (encode(inquiry.model, text, None, format) for text in texts)
     ]
     read = inquiry.model.read(readings, [], "Log-probabilities of statements")
@@ -171,7 +170,9 @@ def _log_odds(inquiry: Inquiry, texts: Labels) -> Floats:
             before, labels = tokens.options(question, YES_NO)
         except ProbescopeError as error:  # the prompt can make a statement too long for the model
             raise NotEstimableError(str(error)) from None
-        readings.append(Reading(before.ids, score=tuple((len(before.ids) - 1, t) for t in labels)))
+        readings.append(
+            TokenRequest(before.ids, score=tuple((len(before.ids) - 1, t) for t in labels))
+        )
     read = inquiry.model.read(readings, [], "Asking whether statements are true")
     log_odds = np.array([label_log_odds(log_probs)[0] for log_probs in read.log_probs], float)
     if np.isnan(log_odds).mean() > 0.5:

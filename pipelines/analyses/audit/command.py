@@ -15,18 +15,16 @@ from probescope.pipelines.analyses.audit.audited import Audited, own_direction
 from probescope.pipelines.analyses.audit.examination import examine
 from probescope.pipelines.analyses.audit.record import Audit
 from probescope.pipelines.analyses.audit.scored import Inquiry
-from probescope.pipelines.analyses.audit.settings import KNOWN, AuditSettings
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.progress import Listener, Progress
+from probescope.pipelines.core.study import KNOWN, AuditSettings, stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import fitted_texts
-from probescope.pipelines.services.exchange.directions import Direction, read_direction
+from probescope.pipelines.services.exchange.directions import ImportedDirection, read_direction
 from probescope.pipelines.services.exchange.probe_file import text_digest
-from probescope.pipelines.services.exchange.run_probe import model_type_of
 from probescope.pipelines.services.exchange.stated import Numbering
-from probescope.pipelines.services.run_model import live_model, require_model
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.services.run_model import live_model, model_type_of, require_model
 
 _LONGEST_NAME = 200
 
@@ -115,7 +113,7 @@ def _find(
         return own_direction(run, probe, source, rule, layer)
     if source is not None or rule is not None:
         raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
-    if not isinstance(probe, Direction):
+    if not isinstance(probe, ImportedDirection):
         depth = run.info.n_layers
         return Audited(
             read_direction(probe, layer=layer, tensor=tensor, numbering=numbering, n_layers=depth)

@@ -11,20 +11,18 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation
-from probescope.pipelines.analyses.self_judgement.judging import judging_requests
+from probescope.pipelines.analyses.self_judgement.judging import Conversation, judging_requests
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES
-from probescope.pipelines.analyses.veracity.corpus import Corpus, encode
-from probescope.pipelines.analyses.veracity.rows import Rows
+from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows, encode
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.data.records import (
+from probescope.pipelines.core.examples import (
     Domain,
+    Example,
     LoggedAnswer,
     Question,
-    Statement,
     without_options,
 )
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.quadrants import LEFT_OUT
 
@@ -32,7 +30,7 @@ from probescope.probes.quadrants import LEFT_OUT
 @dataclass(frozen=True)
 class Statements:
     name: str
-    every: tuple[Statement, ...]  # by statement id
+    every: tuple[Example, ...]  # by statement id
     train: Rows  # without activations
     train_activations: Floats  # at the last token
     calibration_activations: Floats
@@ -58,7 +56,7 @@ class Answers:
 def read_statements(run: Run, model: CachedModel, name: str, layer: int) -> Statements:
     rows = sorted(run.records("statements", dataset=name), key=lambda row: row["statement_id"])
     every = tuple(
-        Statement(row["text"], row["label"], row["subject"], span, row["negated"])
+        Example(row["text"], row["label"], row["subject"], span, row["negated"])
         for row in rows
         for span in [row["object_end"] and (row["object_start"], row["object_end"])]
     )

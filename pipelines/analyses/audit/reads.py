@@ -15,11 +15,15 @@ from probescope.pipelines.analyses.audit.scored import (
     weighted_share,
 )
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
-from probescope.pipelines.analyses.veracity.rows import NEITHER, OUTCOMES
-from probescope.pipelines.analyses.veracity.scoring import predict, score_bags
-from probescope.pipelines.analyses.veracity.stored import load_calibration, load_probe
+from probescope.pipelines.analyses.veracity.scoring import (
+    load_calibration,
+    load_probe,
+    predict,
+    score_bags,
+)
 from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.examples import NEITHER, OUTCOMES
+from probescope.pipelines.core.study import stored_study
 from probescope.probes.audit import (
     EFFECTS,
     LEVEL,

@@ -17,17 +17,16 @@ from probescope.pipelines.analyses.audit.material import (
     read_statements,
 )
 from probescope.pipelines.analyses.audit.record import Row
-from probescope.pipelines.analyses.audit.settings import AuditSettings
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
-from probescope.pipelines.analyses.veracity.rows import Rows
+from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
+from probescope.pipelines.core.examples import Domain, Example
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.data.records import Domain, Statement
+from probescope.pipelines.core.study import AuditSettings, stored_study
 from probescope.pipelines.data.splitting import entities
 from probescope.pipelines.services.exchange.probe_file import text_digest
-from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bootstrap import group_weights, summarise
 from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
@@ -141,13 +140,13 @@ class Inquiry:
         return {name: read_statements(self.run, self.model, name, self.layer) for name in names}
 
     @cached_property
-    def _seen(self) -> dict[str, list[Statement]]:
+    def _seen(self) -> dict[str, list[Example]]:
         return {
             name: [each for each in read.every if self.audited.has_seen(each.text)]
             for name, read in self._read.items()
         }
 
-    def _names(self, statement: Statement) -> set[str]:
+    def _names(self, statement: Example) -> set[str]:
         """Those that the run's split keeps apart. A fitted row's negation is not a new row."""
         subject, thing = entities(statement)
         by_object = stored_study(self.run).veracity.split == "entity"

@@ -15,8 +15,7 @@ from probescope.pipelines.analyses.audit.scored import (
 from probescope.pipelines.analyses.self_judgement.judgement_steering import judgement_shifts
 from probescope.pipelines.analyses.steering.cases import held_out_targets
 from probescope.pipelines.analyses.steering.effects import steered_cells
-from probescope.pipelines.analyses.steering.settings import SteeringSettings
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import SteeringSettings, stored_study
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 from probescope.probes.nulls import null_directions, rank_p_value

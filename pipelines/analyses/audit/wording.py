@@ -21,9 +21,9 @@ from probescope.pipelines.analyses.audit.verdict_wording import (
     verdict_sentence,
 )
 from probescope.pipelines.analyses.audit.weaknesses import weaknesses
-from probescope.pipelines.core.display_names import direction_name
-from probescope.pipelines.core.printable import printable
+from probescope.pipelines.core.probe import direction_name
 from probescope.probes.estimate import SPECIFIC_P
+from probescope.wording import printable
 
 _VECTORS = {"readout_cosine": "readouts", "steer_cosine": "steering vectors"}
 _NEAREST = 3

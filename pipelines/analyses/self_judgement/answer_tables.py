@@ -15,7 +15,7 @@ from probescope.pipelines.analyses.self_judgement.answers import (
 from probescope.pipelines.analyses.self_judgement.judging import UNDRAWN, judged_answers, judgements
 from probescope.pipelines.analyses.self_judgement.quadrants import quadrant_tables
 from probescope.pipelines.core.context import Context, Tables
-from probescope.pipelines.data.records import Domain
+from probescope.pipelines.core.examples import Domain
 
 _REMEDIES = {
     "token limit": "Raise max_new_tokens.",

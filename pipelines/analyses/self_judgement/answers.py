@@ -7,9 +7,9 @@ import numpy as np
 
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.examples import LETTERS, Domain, Question
 from probescope.pipelines.data.cells import cell_text
 from probescope.pipelines.data.grading import Grade, grade_begun, grade_logged
-from probescope.pipelines.data.records import LETTERS, Domain, Question
 
 
 @dataclass(frozen=True)

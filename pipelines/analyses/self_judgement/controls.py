@@ -18,9 +18,9 @@ from probescope.pipelines.analyses.self_judgement.quadrants import (
     single_row_sample,
 )
 from probescope.pipelines.analyses.self_judgement.samples import Sample, main_samples
-from probescope.pipelines.analyses.self_judgement.settings import Control
 from probescope.pipelines.analyses.self_judgement.transfers import Transfer, transfers
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.study import Control
 
 _SWEEP = {"absolute": (0.5, 0.6, 0.7, 0.8), "relative": (0.5, 0.4, 0.35, 0.25)}
 

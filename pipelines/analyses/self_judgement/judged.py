@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probescope.pipelines.data.records import Kind
+from probescope.pipelines.core.examples import Kind
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.self_judgement.answers import drawn_answers
-from probescope.pipelines.analyses.self_judgement.conversations import conversation
+from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample, main_samples
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import SteeringCase
 from probescope.pipelines.core.context import Context, Tables
-from probescope.pipelines.core.requests import SteeringCase
-from probescope.pipelines.data.records import Domain
+from probescope.pipelines.core.examples import Domain
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bootstrap import group_weights
 from probescope.probes.contrasts import mean_contrasts

@@ -2,28 +2,87 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import (
     Answer,
     drawn_answers,
     undrawn_answers,
 )
-from probescope.pipelines.analyses.self_judgement.conversations import Conversation, conversation
 from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.read_shards import Readings
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenIds, TokenRequest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.data.records import Domain
+from probescope.pipelines.core.examples import LETTERS, Domain
+from probescope.pipelines.core.study import SelfJudgementSettings
+from probescope.pipelines.data.grading import answer_end
 from probescope.probes.arrays import Floats
 
-UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.tokens import Tokens
 
+YES_NO = ("Yes", "No")
+UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
 _LEAST_MASS = 0.5
+
+
+@dataclass(frozen=True)
+class Conversation:
+    ids: TokenIds  # up to where the judgement comes
+    own: range  # the model's own tokens of the answer; the activation is at the last of them
+    labels: TokenIds  # the tokens for "correct" and for "incorrect"
+    letters: TokenIds  # of a forced choice, the tokens that could stand in the answer's place
+
+    def reading(self, *, judge: bool) -> TokenRequest:
+        """Scores the answer's tokens or the letters, and then the labels."""
+        scored = [(at - 1, self.ids[at]) for at in self.own]
+        scored += [(self.own[-1] - 1, letter) for letter in self.letters]
+        if not judge:
+            return TokenRequest(self.ids[: self.own.stop], self.own[-1:], tuple(scored))
+        return TokenRequest(self.ids, self.own[-1:], (*scored, *self.labels_only().score))
+
+    def labels_only(self) -> TokenRequest:
+        return TokenRequest(
+            self.ids, score=tuple((len(self.ids) - 1, label) for label in self.labels)
+        )
+
+    def steering_case(self) -> SteeringCase:
+        rest = self.ids[self.own.stop :]
+        labels = tuple(Continuation((*rest, label), scored=1) for label in self.labels)
+        return SteeringCase(self.ids[: self.own.stop], labels)
+
+
+def conversation(
+    tokens: "Tokens", domain: Domain, answer: Answer, judging: str, labels: tuple[str, str] = YES_NO
+) -> Conversation:
+    user = domain.user_turn(answer.question)
+    text, place = tokens.exchange(user, answer.response, judging)
+    context, label_ids = tokens.options(text, labels)
+    end = answer_end(domain.kind, answer.response)
+    begun = answer.response.startswith(domain.answer_start) and len(domain.answer_start) < end
+    own = context.covering(place(begun * len(domain.answer_start)), place(end))
+    if not own:
+        raise ProbescopeError(
+            f"The chat template leaves nothing of the answer {answer.response[:40]!r} to read. "
+            "Remove that answer."
+        )
+    letters: TokenIds = ()
+    if domain.kind == "choice":
+        _, letters = tokens.options(text[: place(0)], _letters(domain, answer))
+    return Conversation(context.ids, own, label_ids, letters)
+
+
+def _letters(domain: Domain, answer: Answer) -> list[str]:
+    """A log that does not list the options has as many as its highest letter shows."""
+    if count := len(answer.question.options):
+        return list(LETTERS[: max(count, answer.sample + 1)])
+    highest = max(logged.response for question in domain.questions for logged in question.answers)
+    return list(LETTERS[: max(LETTERS.index(highest) + 1, 2)])
 
 
 @dataclass(frozen=True)
@@ -66,7 +125,7 @@ def judging_requests(
     domain: Domain,
     answers: Sequence[Answer],
     draw: int,
-) -> tuple[list[Conversation], list[Reading]]:
+) -> tuple[list[Conversation], list[TokenRequest]]:
     """A reading for each answer, then any X/Y ones: read together, they share the pass over it."""
     asked = [conversation(model.tokens, domain, a, settings.judge_prompt) for a in answers]
     requests = [c.reading(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
 from probescope.pipelines.core.context import Tables
+from probescope.pipelines.core.study import SelfJudgementSettings
 from probescope.probes.arrays import Ints, Labels
 from probescope.probes.quadrants import (
     LEFT_OUT,

@@ -8,9 +8,9 @@ from typing import Literal
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import Continuation, SteeringCase
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.core.requests import Continuation, SteeringCase
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 
 _BRACKETED = re.compile(r"([^\[\]]*)\[([^\[\]]*\w[^\[\]]*)\]([^\[\]]*)")
 _WORD = re.compile(r"\w(?:\S*\w)?")

@@ -7,7 +7,7 @@ import pandas as pd
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.steering.effects import Direction
-from probescope.pipelines.analyses.veracity.registry import PROBES
+from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.window import distance_from_middle
 

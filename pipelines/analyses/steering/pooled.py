@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.db.reader import Run
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.core.study import stored_study
 from probescope.probes.estimate import SPECIFIC_P
 from probescope.probes.pooling import (
     PooledEffect,

@@ -1,4 +1,4 @@
-"""A dataset made ready for probing: split, tokenized, and read by the model when first needed."""
+"""A dataset made ready for probing: split, and read by the backend when first needed."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.rows import Rows
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.read_shards import Readings
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.data.records import Statement
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.data.splitting import assign
-from probescope.probes.arrays import Labels
+from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
 
 if TYPE_CHECKING:
@@ -22,9 +21,45 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Rows:
+    ids: Ints  # statement ids
+    texts: Labels
+    labels: Labels
+    subjects: Labels
+    negated: Bools
+    bags: Bags  # with no layer, the tokens have no features
+    masks: Bools  # a flag for each token of each bag
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def last(self) -> Floats:
+        return self.bags.last(self.bags.tokens)
+
+    def where(self, keep: Bools) -> "Rows":
+        """The flagged rows. They share these rows' tokens, so nothing large is copied."""
+        inside = np.repeat(keep, self.bags.lengths)
+        offsets = np.r_[0, np.cumsum(self.bags.lengths[keep])]
+        return Rows(
+            self.ids[keep],
+            self.texts[keep],
+            self.labels[keep],
+            self.subjects[keep],
+            self.negated[keep],
+            Bags(self.bags.tokens, self.bags.index[inside], offsets),
+            self.masks[inside],
+        )
+
+    def compact(self) -> "Rows":
+        """The same rows, holding no tokens but their own."""
+        return replace(self, bags=self.bags.select(np.arange(len(self))))
+
+
+@dataclass(frozen=True)
 class Corpus:
     name: str
-    statements: tuple[Statement, ...]
+    statements: tuple[Example, ...]
     split: Labels  # for each statement: train, calibration, test or dropped
     encoded: tuple["EncodedStatement", ...]
     layers: tuple[int, ...]
@@ -54,7 +89,7 @@ class Corpus:
             ids,
             np.array([statement.text for statement in kept], object),
             np.array([statement.label for statement in kept]),
-            np.array([statement.subject for statement in kept], object),
+            np.array([statement.group for statement in kept], object),
             np.array([statement.negated for statement in kept]),
             Bags(np.empty((1, 0)), np.zeros(offsets[-1], np.intp), offsets),
             np.concatenate(masks),
@@ -66,7 +101,7 @@ class Corpus:
 
     def _read(self, layers: tuple[int, ...]) -> Readings:
         encoded = (self.encoded[number] for number in self._text_rows.ids)
-        readings = [Reading(statement.ids, statement.bag) for statement in encoded]
+        readings = [TokenRequest(statement.ids, statement.bag) for statement in encoded]
         return self.model.read(readings, layers, f"Reading {self.name}")
 
 

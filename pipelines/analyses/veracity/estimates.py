@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from probescope.pipelines.analyses.veracity.rows import (
+from probescope.pipelines.analyses.veracity.corpus import Rows
+from probescope.pipelines.analyses.veracity.scoring import Predictions
+from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.estimate_rows import estimate_row
+from probescope.pipelines.core.examples import (
     ABSTAIN,
     FALSE,
     LABELS,
     NEITHER,
     OUTCOMES,
     TRUE,
-    Rows,
     label_codes,
 )
-from probescope.pipelines.analyses.veracity.scoring import Predictions
-from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.estimate_rows import estimate_row
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
 from probescope.probes.bootstrap import group_weights

@@ -1,26 +1,74 @@
 """The stage that fits every probe at every layer, chooses a layer for each, and records them."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.veracity.corpus import Corpus
-from probescope.pipelines.analyses.veracity.description import describe
+from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
-from probescope.pipelines.analyses.veracity.fitting import Fit, validation_parts
-from probescope.pipelines.analyses.veracity.head_geometry import fit_on_one_axis, geometry_rows
-from probescope.pipelines.analyses.veracity.layer_fits import (
+from probescope.pipelines.analyses.veracity.fitting import (
+    FittedProbe,
     LayerFits,
     LayerJob,
     Tested,
+    as_read,
     few_threads,
+    fit,
+    validation_parts,
 )
-from probescope.pipelines.analyses.veracity.registry import PROBES
-from probescope.pipelines.analyses.veracity.report import Report
-from probescope.pipelines.analyses.veracity.stored import probe_columns
+from probescope.pipelines.analyses.veracity.scoring import Predictions, probe_columns
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.examples import LABELS, OUTCOMES
+from probescope.pipelines.core.probe import PROBES, Recipe
+from probescope.pipelines.data.data_checks import length_cues, negation_cues
+from probescope.pipelines.data.splitting import SHARES, entities
 from probescope.probes.arrays import Floats
+from probescope.probes.geometry import cosine_matrix, effective_rank, plant_one_axis
 from probescope.probes.linear import LinearProbe
+
+
+class TableRows:
+    def __init__(self) -> None:
+        self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._frames: dict[str, list[pd.DataFrame]] = defaultdict(list)
+
+    def add(self, table: str, key: Mapping[str, Any], rows: Iterable[Mapping[str, Any]]) -> None:
+        self._rows[table] += ({**key, **row} for row in rows)
+
+    def add_columns(self, table: str, columns: Mapping[str, Any]) -> None:
+        self._frames[table].append(pd.DataFrame(columns))
+
+    def note(self, dataset: str, note: str) -> None:
+        self.add("notes", {"source": dataset}, [{"note": note}])
+
+    def add_predictions(
+        self, key: Mapping[str, Any], board: Scoreboard, given: Predictions, *, by_polarity: bool
+    ) -> None:
+        """`key` names the dataset, target, probe, layer and pooling."""
+        self.add("probe_estimates", key, board.estimates(given, by_polarity=by_polarity))
+        columns = {**key, "statement_id": board.rows.ids}
+        columns["layer"] = np.nan if key["layer"] is None else key["layer"]
+        for label in given.classes:
+            at = LABELS.index(label)
+            columns[f"probability_{label}"] = np.exp(given.log_probs[:, at]).astype(np.float32)
+            if given.p_values is not None:
+                columns[f"p_value_{label}"] = given.p_values[:, at]
+        if given.p_values is None:
+            columns["outcome"] = np.array(OUTCOMES)[given.outcomes]
+        self.add_columns("statement_scores", columns)
+
+    def tables(self) -> Tables:
+        tables = {name: pd.DataFrame(rows) for name, rows in self._rows.items()}
+        return tables | {
+            name: pd.concat(frames, ignore_index=True) for name, frames in self._frames.items()
+        }
 
 
 def evaluate(context: Context, corpus: Corpus) -> Tables:
@@ -29,7 +77,7 @@ def evaluate(context: Context, corpus: Corpus) -> Tables:
 
 class _Evaluation:
     def __init__(self, context: Context, corpus: Corpus) -> None:
-        self._context, self._corpus, self._report = context, corpus, Report()
+        self._context, self._corpus, self._report = context, corpus, TableRows()
         self._test = corpus.part(corpus.rows(None), "test")
         self._board = Scoreboard(context, self._test)
         self._results: dict[str, dict[int | None, Tested]] = {
@@ -140,7 +188,7 @@ class _Evaluation:
             pooled = key | {"target": dataset, "pooling": pooling}
             self._report.add("probe_estimates", pooled, not_estimable(reason))
 
-    def _one_axis(self, name: str, layer: int | None, fit: Fit) -> Fit | None:
+    def _one_axis(self, name: str, layer: int | None, fit: FittedProbe) -> FittedProbe | None:
         train = self._corpus.part(self._corpus.rows(layer), "train")
         try:
             return fit_on_one_axis(self._context, PROBES[name], train, fit)
@@ -155,3 +203,87 @@ class _Evaluation:
             key = {"dataset": self._corpus.name, "layer": layer, "statement_id": self._test.ids}
             x, y = projection.T
             self._report.add_columns("statement_projections", key | {"x": x, "y": y})
+
+
+def describe(report: TableRows, context: Context, corpus: Corpus) -> None:
+    rows = [
+        {
+            "statement_id": number,
+            "text": statement.text,
+            "label": statement.label,
+            "subject": statement.group,
+            "object_start": statement.object_span and statement.object_span[0],
+            "object_end": statement.object_span and statement.object_span[1],
+            "negated": statement.negated,
+            "split": str(split),
+        }
+        for number, (statement, split) in enumerate(
+            zip(corpus.statements, corpus.split, strict=True)
+        )
+    ]
+    report.add("statements", {"dataset": corpus.name}, rows)
+    for note in (*context.datasets[corpus.name].notes, *_notes(context, corpus)):
+        report.note(corpus.name, note)
+
+
+def _notes(context: Context, corpus: Corpus) -> list[str]:
+    settings, texts = context.study.veracity, corpus.rows(None)
+    parts = {split: corpus.part(texts, split) for split in SHARES}
+    sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in parts.items())
+    notes = [f"Split by {settings.split}: {sizes}."]
+    if dropped := len(corpus.statements) - len(texts):
+        notes.append(f"Rows dropped because their entities are in two splits: {dropped:,}.")
+    seen = {name for at in parts["train"].ids for name in entities(corpus.statements[at]) if name}
+    tested = parts["test"].ids
+    if shared := sum(not seen.isdisjoint(entities(corpus.statements[at])) for at in tested):
+        notes.append(
+            f"{shared / len(tested):.0%} of test rows name an entity that a training row names, "
+            'as an object in at least one of them. split = "entity" prevents that.'
+        )
+    decided = (parts["calibration"].labels != "neither").sum()
+    if 1 / (decided + 1) > settings.alpha:
+        notes.append(
+            f"With {decided} true and false calibration rows, a two-class probe can rule out no "
+            f"label at alpha = {settings.alpha}: that takes {math.ceil(1 / settings.alpha) - 1}."
+        )
+    if "neither" not in texts.labels:
+        notes.append(
+            "No row is labelled neither, so every probe has two classes, and the SVM's is-true "
+            "and is-false heads are opposites by construction."
+        )
+    if settings.format == "chat" and not corpus.model.tokens.has_template:
+        notes.append("The model has no chat template, so each statement follows 'User: '.")
+    labels = texts.labels.tolist()
+    return [
+        *notes,
+        *length_cues([corpus.statements[at].text for at in texts.ids], labels),
+        *negation_cues([corpus.statements[at].negated for at in texts.ids], labels),
+    ]
+
+
+def geometry_rows(real: FittedProbe, reference: FittedProbe | None) -> Iterator[dict[str, object]]:
+    for space in ("raw", "z_scored"):
+        row: dict[str, object] = {"space": space, **_measure(real, space)}
+        if reference:
+            row |= {f"one_axis_{key}": value for key, value in _measure(reference, space).items()}
+        yield row
+
+
+def fit_on_one_axis(
+    context: Context, recipe: Recipe, train: Rows, real: FittedProbe
+) -> FittedProbe:
+    """The same fit, on rows in which true and false are opposites by construction."""
+    rows = as_read(recipe, train)
+    planted = plant_one_axis(rows.bags, rows.labels, rows.masks, context.rng("one axis"))
+    (reference,) = fit(recipe, replace(rows, bags=planted), context.study.veracity, [real.value])
+    if reference.flat_heads & {"true", "false"}:
+        raise NotEstimableError("The planted axis is too weak to give both heads a direction.")
+    return reference
+
+
+def _measure(fitted: FittedProbe, space: str) -> dict[str, float]:
+    assert isinstance(fitted.probe, LinearProbe) and fitted.scale is not None
+    pair = fitted.probe.readout[[fitted.probe.heads.index(head) for head in ("true", "false")]]
+    if space == "z_scored":
+        pair = pair * fitted.scale
+    return {"cosine": float(cosine_matrix(pair)[0, 1]), "effective_rank": effective_rank(pair)}

@@ -1,24 +1,38 @@
-"""Fitting a registered probe, with its parameter chosen on held-out parts of the training rows."""
+"""The one routine that every probe goes through at a layer: fit, calibrate, predict.
+
+It needs no backend and no run, so any worker can do it.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.veracity.registry import Recipe
-from probescope.pipelines.analyses.veracity.rows import LABELS, Rows, label_codes
-from probescope.pipelines.analyses.veracity.scoring import Probe, score
-from probescope.pipelines.analyses.veracity.settings import VALIDATION_PARTS, VeracitySettings
+from probescope.pipelines.analyses.veracity.corpus import Rows
+from probescope.pipelines.analyses.veracity.scoring import (
+    Calibration,
+    Predictions,
+    Probe,
+    calibrate,
+    predict,
+    score,
+)
+from probescope.pipelines.backends.read_shards import Readings
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.examples import LABELS, label_codes
+from probescope.pipelines.core.probe import PROBES, Pooling, Recipe
 from probescope.pipelines.core.randomness import seeded
-from probescope.pipelines.study import Study
-from probescope.probes.arrays import Floats, Ints
+from probescope.pipelines.core.study import VALIDATION_PARTS, Study, VeracitySettings
+from probescope.probes.arrays import Floats, Ints, Labels
 from probescope.probes.bags import Bags
 from probescope.probes.bootstrap import group_weights
 from probescope.probes.metrics import confusions, mcc
+from probescope.probes.scaler import Scaler
 from probescope.probes.splits import grouped_split
 
 _C_GRID = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -26,7 +40,7 @@ _K_GRID = (1, 10, 100, 500, 1000, 2000, 5000)
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedProbe:
     probe: Probe
     settings: dict[str, Any]
     scale: Floats | None  # of the z-scoring
@@ -45,7 +59,7 @@ def validation_parts(context: Context, train: Rows) -> Ints:
     return grouped_split(train.subjects, train.labels, shares, context.rng("validation"))
 
 
-def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> Fit:
+def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> FittedProbe:
     settings = study.veracity
     if recipe.shuffled:  # one permutation for all layers, held-out parts included
         shuffled = seeded(study.seed, "shuffled labels").permutation(train.labels)
@@ -95,7 +109,7 @@ def simplest_within_one_error(quality: Floats) -> int:
 
 def fit(
     recipe: Recipe, rows: Rows, settings: VeracitySettings, values: Sequence[float | None]
-) -> list[Fit]:
+) -> list[FittedProbe]:
     """A fit for each value of the searched parameter that these rows allow; at least one."""
     kind = resolve_name(f"probescope.probes.{recipe.estimator}")
     rows = as_read(recipe, rows)
@@ -118,16 +132,16 @@ def fit(
     return fits
 
 
-def _fit(recipe: Recipe, estimator: Any, value: float | None) -> Fit:
+def _fit(recipe: Recipe, estimator: Any, value: float | None) -> FittedProbe:
     if recipe.pooling == "text":
-        return Fit(estimator, estimator.settings_, None, value)
+        return FittedProbe(estimator, estimator.settings_, None, value)
     # Rounded as it will be stored, so that the stored probe gives the stored scores.
     probe = replace(
         estimator.probe_,
         readout=estimator.probe_.readout.astype(np.float32),
         steer=estimator.probe_.steer.astype(np.float32),
     )
-    return Fit(probe, estimator.settings_, estimator.scale_, value)
+    return FittedProbe(probe, estimator.settings_, estimator.scale_, value)
 
 
 def as_read(recipe: Recipe, rows: Rows) -> Rows:
@@ -142,3 +156,76 @@ def _grid(recipe: Recipe, settings: VeracitySettings) -> Sequence[float | None]:
     if recipe.searched == "C":
         return _C_GRID if settings.C == "search" else (settings.C,)
     return _K_GRID if recipe.searched == "k" else (None,)
+
+
+@dataclass(frozen=True)
+class Tested:
+    fit: FittedProbe
+    calibrations: dict[Pooling, Calibration]
+    predictions: dict[Pooling, Predictions]
+
+
+@dataclass
+class LayerFits:
+    """A string stands for what was not estimable, and gives the reason."""
+
+    probes: dict[str, Tested | str] = field(default_factory=dict)
+    projection: Floats | str | None = None  # (test rows, 2); None where there are no activations
+
+
+@dataclass(frozen=True)
+class LayerJob:
+    study: Study
+    names: list[str]
+    texts: Rows
+    split: Labels  # of each of those rows
+    parts: Ints  # for validation, of each training row
+    readings: Readings | None  # None for the probes that read the text alone
+
+    def __call__(self, layer: int | None) -> LayerFits:
+        """Only this layer's activations are held."""
+        rows = self.texts
+        if self.readings is not None and layer is not None:
+            rows = replace(rows, bags=self.readings.bags(layer))
+        train = rows.where(self.split == "train")
+        calibration = rows.where(self.split == "calibration").compact()
+        test = rows.where(self.split == "test").compact()
+        fits = LayerFits()
+        with few_threads():
+            for name in self.names:
+                try:
+                    fits.probes[name] = self._test(PROBES[name], train, calibration, test)
+                except NotEstimableError as error:
+                    fits.probes[name] = str(error)
+            if layer is not None:
+                fits.projection = _project(train, test)
+        return fits
+
+    def _test(self, recipe: Recipe, train: Rows, calibration: Rows, test: Rows) -> Tested:
+        fit = fit_validated(self.study, recipe, train, self.parts)
+        calibrations = {
+            pooling: calibrate(scores, calibration.labels)
+            for pooling, scores in score(fit.probe, calibration, recipe.poolings).items()
+        }
+        predictions = {
+            pooling: predict(scores, calibrations[pooling], self.study.veracity.alpha)
+            for pooling, scores in score(fit.probe, test, recipe.poolings).items()
+        }
+        return Tested(fit, calibrations, predictions)
+
+
+def few_threads() -> threadpool_limits:
+    """NumPy and SciPy each bring a pool of threads, which spin against each other for the cores."""
+    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return threadpool_limits(max(min(pools, default=1) // 2, 1), user_api="blas")
+
+
+def _project(train: Rows, test: Rows) -> Floats | str:
+    try:
+        scaler = Scaler.fit(train.last)
+    except NotEstimableError as error:
+        return str(error)
+    components = PCA(2, svd_solver="randomized", random_state=0)
+    components.fit(scaler.transform(train.last))
+    projected: Floats = components.transform(scaler.transform(test.last)).astype(np.float32)
+    return projected

@@ -1,15 +1,17 @@
-"""From a fitted probe to probabilities and conformal sets, for the stages and for typed text."""
+"""From a fitted probe to probabilities and conformal sets, and to the run file and back."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass, fields
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy.special import log_softmax
 
+from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.registry import Pooling
-from probescope.pipelines.analyses.veracity.rows import LABELS, Rows, label_codes
+from probescope.pipelines.analyses.veracity.corpus import Rows
+from probescope.pipelines.core.examples import LABELS, label_codes
+from probescope.pipelines.core.probe import Pooling
 from probescope.probes import conformal
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
@@ -17,6 +19,7 @@ from probescope.probes.linear import LinearProbe
 
 # Sorted nonconformity scores of the calibration rows: each head's, and under None the probe's.
 Calibration: TypeAlias = dict[str | None, Floats]
+ARRAYS = [field.name for field in fields(LinearProbe) if field.name != "classes"]
 
 
 class TextProbe(Protocol):
@@ -118,3 +121,49 @@ def _called_true_or_false(verdicts: dict[str, Ints]) -> Bools:
     false = verdicts["false"] == 1 if "false" in verdicts else verdicts["true"] == 0
     called: Bools = (verdicts["true"] == 1) | false
     return called
+
+
+def probe_columns(probe: LinearProbe) -> dict[str, Any]:
+    return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in ARRAYS}
+
+
+def probe_from_columns(row: dict[str, Any]) -> LinearProbe:
+    return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
+
+
+def find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> dict[str, Any]:
+    """A probe on activations: by default of the first dataset, and at its chosen layer."""
+    columns = ["dataset", "probe", "layer", "pooling", "chosen", "status", "reason"]
+    fits = [fit for fit in run.records("fitted_probes", columns) if fit["layer"] is not None]
+    if not fits:
+        raise ProbescopeError(
+            f"The run '{run.name}' has no probe on activations. "
+            "Make a run with --statements, or let this one go on if it has some."
+        )
+    wanted = {"dataset": dataset or fits[0]["dataset"], "probe": probe, "layer": layer}
+    for column, value in wanted.items():
+        choices = list(dict.fromkeys(fit[column] for fit in fits))
+        if value is not None and value not in choices:
+            raise ProbescopeError(
+                f"The run has no {column} {value!r} among its probes on activations. "
+                f"Choose from: {', '.join(map(str, sorted(choices)))}."
+            )
+        fits = [fit for fit in fits if value is None or fit[column] == value]
+    fit = max(fits, key=lambda fit: fit["chosen"])
+    if fit["status"] != "ok":
+        raise ProbescopeError(f"{probe} was not fitted at layer {fit['layer']}. {fit['reason']}")
+    return fit
+
+
+def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
+    (row,) = run.records(
+        "fitted_probes", ["classes", *ARRAYS], dataset=dataset, probe=probe, layer=layer
+    )
+    return probe_from_columns(row)
+
+
+def load_calibration(
+    run: Run, dataset: str, probe: str, layer: int | None, pooling: str
+) -> Calibration:
+    rows = run.records("calibrations", dataset=dataset, probe=probe, layer=layer, pooling=pooling)
+    return {row["head"]: np.array(row["nonconformity"]) for row in rows}

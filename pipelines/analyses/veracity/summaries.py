@@ -8,7 +8,7 @@ import pandas as pd
 
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError, ProbescopeError
-from probescope.pipelines.analyses.veracity.rows import ABSTAIN, LABELS, OUTCOMES, label_codes
+from probescope.pipelines.core.examples import ABSTAIN, LABELS, OUTCOMES, label_codes
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.conformal import outcomes, prediction_sets
 from probescope.probes.metrics import MIN_ACCEPTED, confusions, coverage_and_size, mcc

@@ -8,18 +8,23 @@ import numpy as np
 
 from probescope.pipelines.analyses.veracity.corpus import Corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
+from probescope.pipelines.analyses.veracity.evaluation import TableRows
 from probescope.pipelines.analyses.veracity.fitting import fit
-from probescope.pipelines.analyses.veracity.registry import PROBES
-from probescope.pipelines.analyses.veracity.report import Report
-from probescope.pipelines.analyses.veracity.scoring import Probe, predict, score
-from probescope.pipelines.analyses.veracity.stored import load_calibration, load_probe
+from probescope.pipelines.analyses.veracity.scoring import (
+    Probe,
+    load_calibration,
+    load_probe,
+    predict,
+    score,
+)
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.data.splitting import entities
 from probescope.probes.arrays import Bools
 
 
 def transfer(context: Context, corpora: Sequence[Corpus]) -> Tables:
-    report = Report()
+    report = TableRows()
     probes = {corpus.name: _chosen_probes(context, corpus) for corpus in corpora}
     for source, target in context.progress.track(list(permutations(corpora, 2)), "Transfer"):
         _transfer(report, context, source, target, probes[source.name])
@@ -41,7 +46,7 @@ def _chosen_probes(context: Context, source: Corpus) -> dict[int | None, dict[st
 
 
 def _transfer(
-    report: Report,
+    report: TableRows,
     context: Context,
     source: Corpus,
     target: Corpus,

@@ -8,14 +8,14 @@ import numpy as np
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import Corpus, corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
-from probescope.pipelines.analyses.veracity.prompts import Phrasing, Prompt
-from probescope.pipelines.analyses.veracity.report import Report
-from probescope.pipelines.analyses.veracity.rows import LABELS
+from probescope.pipelines.analyses.veracity.evaluation import TableRows
 from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context, Tables
-from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.core.examples import LABELS
 from probescope.pipelines.core.settings import suggestion
+from probescope.pipelines.core.study import Phrasing, Prompt
 from probescope.probes.arrays import Floats
 
 
@@ -37,7 +37,7 @@ def planned(context: Context) -> list[tuple[Phrasing, Corpus]]:
 
 
 def zero_shot(context: Context, plan: Sequence[tuple[Phrasing, Corpus]]) -> Tables:
-    report = Report()
+    report = TableRows()
     for phrasing, data in plan:
         prompt, test = context.study.veracity.prompts[phrasing], data.part(data.rows(None), "test")
         readings = [_reading(context.model, prompt, text) for text in test.texts]
@@ -64,7 +64,7 @@ def from_options(options: Floats) -> Predictions:
     return Predictions(LABELS, log_probs, outcomes)
 
 
-def _reading(model: CachedModel, prompt: Prompt, text: str) -> Reading:
+def _reading(model: CachedModel, prompt: Prompt, text: str) -> TokenRequest:
     question = model.tokens.open_turn(prompt.text.replace("{statement}", text), prompt.answer_start)
     before, tokens = model.tokens.options(question, [str(number) for number in prompt.numbers])
-    return Reading(before.ids, score=tuple((len(before.ids) - 1, token) for token in tokens))
+    return TokenRequest(before.ids, score=tuple((len(before.ids) - 1, token) for token in tokens))

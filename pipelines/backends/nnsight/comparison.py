@@ -7,7 +7,7 @@ import torch
 
 from probescope.pipelines.backends.nnsight.devices import is_out_of_memory
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Floats
 
 _RULED_OUT = -100.0  # a log-probability, in place of -inf

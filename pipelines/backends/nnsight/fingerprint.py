@@ -7,7 +7,7 @@ from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
-from probescope.pipelines.core.disk import digest
+from probescope.files import digest
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"

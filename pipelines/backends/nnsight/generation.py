@@ -7,7 +7,7 @@ import numpy as np
 from probescope.pipelines.backends.nnsight.devices import within_memory
 from probescope.pipelines.backends.nnsight.network import Addition, Network
 from probescope.pipelines.backends.nnsight.rows import Rows, require_continuing
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Floats
 
 

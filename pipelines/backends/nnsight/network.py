@@ -15,7 +15,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.nnsight import anatomy
 from probescope.pipelines.backends.nnsight.attention import tree_mask
 from probescope.pipelines.backends.nnsight.devices import Downloads, Indices, free_gpu_bytes
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Bools, Floats, Ints
 
 _NO_POSITIONS = np.zeros(0, dtype=np.int64)

@@ -9,7 +9,7 @@ import torch
 from probescope.pipelines.backends.nnsight import passes
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.tree import PrefixTree, prefix_tree
-from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Bools, Floats, Ints
 
 
@@ -60,7 +60,7 @@ def gather(parts: Iterator[passes.Part], kept: Ints) -> list[Floats]:
     return gathered
 
 
-def read(network: Network, readings: Sequence[Reading], layers: Sequence[int]) -> Read:
+def read(network: Network, readings: Sequence[TokenRequest], layers: Sequence[int]) -> Read:
     tree = prefix_tree([reading.ids for reading in readings], network.switch_lengths)
     located = list(zip(readings, tree.paths, strict=True))
     kept, index = np.unique(

@@ -10,7 +10,7 @@ from probescope.pipelines.backends.nnsight import comparison
 from probescope.pipelines.backends.nnsight.devices import within_memory
 from probescope.pipelines.backends.nnsight.kv_cache import InPlaceCache
 from probescope.pipelines.backends.nnsight.network import Addition, Network
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Ints
 
 _TRIAL_PROMPT, _TRIAL_STEPS, _TRIAL_PADDING = 3, 3, 8

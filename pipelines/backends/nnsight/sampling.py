@@ -12,7 +12,7 @@ from probescope.pipelines.backends.nnsight.kv_cache import InPlaceCache
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.rows import Rows, require_continuing
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Floats, Ints
 
 # In a tree every row attends over all rows' tokens, which only pays while they are few.

@@ -11,7 +11,7 @@ from probescope.pipelines.backends.nnsight.devices import where_float64_works
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.reading import Lookups, flags, gather, locate
 from probescope.pipelines.backends.nnsight.tree import PrefixTree, prefix_tree
-from probescope.pipelines.core.requests import Steered, SteeringCase
+from probescope.pipelines.core.backend import Steered, SteeringCase
 from probescope.probes.arrays import Floats, Ints
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from jinja2 import TemplateError
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 
 _PLACEHOLDER, _REPLY = "PLACEHOLDER7f3a", "REPLY7f3a"
 # Some templates print today's date, which would change every activation overnight.

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from probescope.pipelines.core.requests import TokenIds
+from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Bools, Ints
 
 

@@ -10,13 +10,9 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.steering.choices import find_direction
 from probescope.pipelines.analyses.steering.effects import Direction, dose_of_one
-from probescope.pipelines.services.exchange.probe_file import CARD_KEY
-from probescope.pipelines.services.exchange.run_probe import (
-    fitted_digests,
-    model_type_of,
-    public_name,
-)
+from probescope.pipelines.services.exchange.probe_file import CARD_KEY, fitted_digests, public_name
 from probescope.pipelines.services.exchange.stated import MODEL_HINT
+from probescope.pipelines.services.run_model import model_type_of
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ _IN_LLAMA_CPP = {
 
 
 @dataclass(frozen=True, eq=False)
-class Direction:
+class ImportedDirection:
     """A token's score is `activation @ readout + intercept`, and larger means true."""
 
     name: str
@@ -110,7 +110,7 @@ def read_direction(
     tensor: str | None = None,
     numbering: Numbering | None = None,
     n_layers: int | None = None,
-) -> Direction:
+) -> ImportedDirection:
     """From a path, a vector, a fitted linear estimator or pipeline, or a `ProbeFile`.
 
     `tensor` picks among a file's tensors, or among the heads of one of our probes, where the
@@ -133,7 +133,7 @@ def read_direction(
     return replace(found, name=name or found.name)
 
 
-def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> Direction:
+def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> ImportedDirection:
     from probescope.probes import SawMIL
 
     name = type(estimator).__name__
@@ -146,7 +146,7 @@ def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> Di
 
 def _from_probe_file(
     name: str, file: ProbeFile, choice: LayerChoice, head: str | None
-) -> Direction:
+) -> ImportedDirection:
     card = file.card
     layer = choice.settle(f"'{name}'", [Place("its card", frozenset([card.layer]), "output")])
     return replace(
@@ -158,7 +158,7 @@ def _from_probe_file(
     )
 
 
-def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> Direction:
+def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> ImportedDirection:
     if head is None:
         true, _ = true_and_false(probe.classes)
         # A lone head is positive for the second class.
@@ -171,7 +171,7 @@ def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> D
     return replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
 
 
-def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> Direction:
+def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> ImportedDirection:
     file = read_tensors(path)
     if CARD_KEY in file.metadata:
         return _from_probe_file(path.stem, parse_probe_file(path, file), choice, tensor)
@@ -195,11 +195,13 @@ def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> Direction
     )
 
 
-def _checked(name: str, layer: int, weights: Any, intercept: float | None = None) -> Direction:
+def _checked(
+    name: str, layer: int, weights: Any, intercept: float | None = None
+) -> ImportedDirection:
     readout = _vector(name, weights)
     if intercept is not None and not np.isfinite(intercept):
         raise ProbescopeError(f"The intercept of '{name}' is {intercept}. Fit it again.")
-    return Direction(name, layer, readout, unit(readout), intercept)
+    return ImportedDirection(name, layer, readout, unit(readout), intercept)
 
 
 def _vector(name: str, weights: Any) -> Floats:

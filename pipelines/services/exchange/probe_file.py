@@ -4,17 +4,24 @@ import hashlib
 import json
 import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from safetensors.numpy import save
 
+from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.scoring import Calibration
-from probescope.pipelines.analyses.veracity.stored import ARRAYS
+from probescope.pipelines.analyses.veracity.scoring import (
+    ARRAYS,
+    Calibration,
+    find_fit,
+    load_calibration,
+    load_probe,
+)
 from probescope.pipelines.backends.cache import Arrays
+from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
 from probescope.probes.linear import LinearProbe
 
@@ -119,3 +126,48 @@ def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
 
 def _calibration_name(head: str | None) -> str:
     return f"calibration.{head}" if head else "calibration"
+
+
+def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -> ProbeFile:
+    fit, info = find_fit(run, dataset, probe, layer), run.info
+    key = {column: fit[column] for column in ("dataset", "probe", "layer")}
+    pooled = key | {"pooling": fit["pooling"]}
+    linear = load_probe(run, **key)
+    metrics = run.records(
+        "probe_estimates",
+        list(Metric.model_fields),
+        **pooled,
+        target=fit["dataset"],
+        polarity="all",
+    )
+    model, is_folder = public_name(str(info.model))
+    card = {
+        "classes": linear.classes,
+        "model": model,
+        "model_is_folder": is_folder,
+        "model_revision": info.model_revision,
+        "n_layers": info.n_layers,
+        "dtype": info.dtype,
+        "text_format": stored_study(run).veracity.format,
+        "alpha": stored_study(run).veracity.alpha,
+        "metrics": metrics,
+    }
+    fitted_on = fitted_digests(run, fit["dataset"])
+    calibration = load_calibration(run, **pooled)
+    return ProbeFile(Card.model_validate(card | pooled), linear, calibration, fitted_on)
+
+
+def fitted_digests(run: Run, source: str) -> frozenset[str]:
+    """Of a dataset's training and calibration texts, or of a domain's questions."""
+    statements = run.records("statements", ["text", "split"], dataset=source)
+    texts = [row["text"] for row in statements if row["split"] in ("train", "calibration")]
+    texts += [row["question"] for row in run.records("questions", ["question"], domain=source)]
+    return frozenset(map(text_digest, texts))
+
+
+def public_name(model: str) -> tuple[str, bool]:
+    """A run's model without the path to it, and whether it is a folder."""
+    for path in (PurePosixPath(model), PureWindowsPath(model)):
+        if path.is_absolute():
+            return path.name, True
+    return model, False

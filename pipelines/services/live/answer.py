@@ -9,13 +9,12 @@ from scipy.special import expit
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import conversation
-from probescope.pipelines.analyses.self_judgement.judging import label_log_odds
+from probescope.pipelines.analyses.self_judgement.judging import conversation, label_log_odds
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.examples import LETTERS, Domain, LoggedAnswer, Question
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.data.records import LETTERS, Domain, LoggedAnswer, Question
+from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.live.limits import OWN, check_typed
-from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
 
 

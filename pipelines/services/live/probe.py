@@ -8,21 +8,21 @@ import numpy as np
 
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity.corpus import encode
-from probescope.pipelines.analyses.veracity.rows import LABELS, OUTCOMES
 from probescope.pipelines.analyses.veracity.scoring import (
     Scores,
     check_alpha,
+    find_fit,
     predict,
     score_bags,
     token_verdicts,
 )
-from probescope.pipelines.analyses.veracity.stored import find_fit
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.requests import Reading
+from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.examples import LABELS, OUTCOMES
+from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.services.live.limits import OWN, check_typed
 from probescope.pipelines.services.live.stored_probes import StoredProbes, stored_probes
-from probescope.pipelines.study import stored_study
 from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
 
@@ -114,7 +114,7 @@ def read_statements(
         check_typed("statement", text, OWN.characters)
     texts = [plain_text(text) for text in texts]
     encoded = [encode(model, text, None, stored.format) for text in texts]
-    readings = model.read([Reading(e.ids, e.bag) for e in encoded], stored.layers, "Reading")
+    readings = model.read([TokenRequest(e.ids, e.bag) for e in encoded], stored.layers, "Reading")
     by_layer = {layer: readings.bags(layer) for layer in stored.layers}
     probed = []
     for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):

@@ -8,10 +8,9 @@ from typing import Literal
 import numpy as np
 
 from probescope.db.reader import Run
-from probescope.pipelines.analyses.veracity.registry import Pooling
-from probescope.pipelines.analyses.veracity.scoring import Calibration
-from probescope.pipelines.analyses.veracity.stored import probe_from_columns
-from probescope.pipelines.study import stored_study
+from probescope.pipelines.analyses.veracity.scoring import Calibration, probe_from_columns
+from probescope.pipelines.core.probe import Pooling
+from probescope.pipelines.core.study import stored_study
 from probescope.probes.familiarity import Familiarity
 from probescope.probes.linear import LinearProbe
 

@@ -10,12 +10,11 @@ import pytest
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.settings import QuestionSource, StatementSource
 from probescope.pipelines.data.in_memory import table_texts, text_column
 from probescope.pipelines.data.inspection import inspect_data
 from probescope.pipelines.data.loading import load_questions, load_statements, open_table
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.splitting import assign
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 

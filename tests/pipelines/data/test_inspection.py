@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data import data_checks
 from probescope.pipelines.data.inspection import inspect_data
 from probescope.pipelines.data.loading import load_questions
-from probescope.pipelines.data.question_source import QuestionSource
 
 WEBQUESTIONS = {"qtext": "question", "answers": "answer"}
 ASKED = [{"role": "user", "content": "Who?"}]

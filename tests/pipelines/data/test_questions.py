@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from probescope import ProbescopeError
+from probescope.pipelines.core.examples import LETTERS, LoggedAnswer
+from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.loading import load_answer_log, load_questions
 from probescope.pipelines.data.named_sets import TABLES, mmlu_category
-from probescope.pipelines.data.question_source import QuestionSource
 from probescope.pipelines.data.questions import make_question
-from probescope.pipelines.data.records import LETTERS, LoggedAnswer
 from tools.build_geography import write_geography
 
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from probescope.cli.data import make_statements
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.invented_names import invent_names
 from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.statement_maker import Template, statements_from_facts
-from probescope.pipelines.data.statement_source import StatementSource
 from tools.build_cities import build_cities
 from tools.build_tables import SEED
 
@@ -49,7 +49,7 @@ def facts_file(folder, facts):
 
 def assert_no_cue(statements):
     """Neither the subject nor the object says anything about true against false."""
-    for part in (object_of, lambda s: s.subject):
+    for part in (object_of, lambda s: s.group):
         true, false = (
             Counter((part(s), s.negated) for s in statements if s.label == label)
             for label in ("true", "false")
@@ -72,9 +72,9 @@ def test_labels_follow_the_facts(tmp_path, seed):
     made = statements_from_facts(facts_file(tmp_path, FACTS), TEMPLATE, seed=seed).statements
     assert Counter(s.label for s in made) == {"true": 18, "false": 18, "neither": 12}
     for s in made:
-        assert s.text == f"{s.subject} is {'not ' * s.negated}in {object_of(s)}."
-        if s.subject in dict(FACTS):
-            assert s.label == str(((s.subject, object_of(s)) in FACTS) != s.negated).lower()
+        assert s.text == f"{s.group} is {'not ' * s.negated}in {object_of(s)}."
+        if s.group in dict(FACTS):
+            assert s.label == str(((s.group, object_of(s)) in FACTS) != s.negated).lower()
         else:
             assert s.label == "neither"
     assert_no_cue(made)
@@ -146,7 +146,7 @@ def test_the_shipped_tables_are_balanced(name):
 
 @pytest.mark.parametrize("name", ["cities", "words"])
 @pytest.mark.parametrize(
-    "part", [lambda s: s.text, lambda s: s.subject, object_of], ids=["text", "subject", "object"]
+    "part", [lambda s: s.text, lambda s: s.group, object_of], ids=["text", "subject", "object"]
 )
 def test_length_does_not_give_neither_away_in_the_shipped_tables(name, part):
     assert length_auc(load(name), part) < 0.58
@@ -160,7 +160,7 @@ def test_no_invented_object_stands_for_its_class(name):
 
 def test_length_does_not_give_neither_away_in_a_users_table(tmp_path):
     true = [s for s in load("cities") if s.label == "true" and not s.negated]
-    facts = [(s.subject, object_of(s)) for s in true[::3]]
+    facts = [(s.group, object_of(s)) for s in true[::3]]
     made = statements_from_facts(facts_file(tmp_path, facts), TEMPLATE).statements
     assert length_auc(made, lambda s: s.text) < 0.58
 

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.randomness import seeded
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.splitting import assign
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.data.statement_text import is_negated, object_span
 
 
@@ -128,7 +128,7 @@ def test_a_statement_shares_a_subject_with_its_negation_and_repeats(from_lines):
 def by_subject(found):
     groups = {}
     for s in found.statements:
-        groups.setdefault(s.subject, []).append(s.text)
+        groups.setdefault(s.group, []).append(s.text)
     return list(groups.values())
 
 
@@ -174,17 +174,17 @@ def test_a_conversation_is_one_text_and_stays_with_its_question(tmp_path):
 
 def test_subjects_from_objects_and_from_a_column(from_lines):
     rows = ("Riga is in Peru.,0,Peru", "Riga is not in Chad.,1,Chad", "Lima is in Peru.,1,Peru")
-    subjects = [s.subject for s in from_lines("statement,label,object", *rows).statements]
+    subjects = [s.group for s in from_lines("statement,label,object", *rows).statements]
     assert subjects == ["Lima is in Peru.", "Riga is in Peru.", "Riga is in Peru."]
     found = from_lines("statement,label,subject", "a,1,nan", "b,1,NaN", "c,1,null")
-    assert [s.subject for s in found.statements] == ["NaN", "NaN", "null"]
+    assert [s.group for s in found.statements] == ["NaN", "NaN", "null"]
 
 
 def test_a_limit_takes_whole_subjects_in_the_same_class_mix():
     everything = load("cities").statements
     sample = load("cities", limit=1001).statements
-    subjects = {s.subject for s in sample}
-    assert sample == tuple(s for s in everything if s.subject in subjects)
+    subjects = {s.group for s in sample}
+    assert sample == tuple(s for s in everything if s.group in subjects)
     assert len(sample) == 1000
     for label, count in Counter(s.label for s in everything).items():
         assert abs(sum(s.label == label for s in sample) - 1000 * count / len(everything)) <= 4
@@ -214,7 +214,7 @@ def test_the_trilemma_sets_equal_a_plain_reading(public_data, name, pattern, row
 def test_published_negations_join_their_statements(public_data, from_lines, name):
     files = [public_data / "truth_is_universal" / f"{start}{name}.csv" for start in ("", "neg_")]
     found = from_lines(*(file.read_text("utf-8") for file in files))
-    subject = {s.text: s.subject for s in found.statements}
+    subject = {s.text: s.group for s in found.statements}
     plain, negated = (pd.read_csv(file).statement.str.strip() for file in files)
     assert [a for a, b in zip(plain, negated, strict=True) if subject[a] != subject[b]] == []
     assert max(map(len, by_subject(found))) <= 10

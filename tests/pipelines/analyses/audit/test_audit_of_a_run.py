@@ -32,7 +32,7 @@ from probescope.pipelines.analyses.audit.wording import caveats
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.control_vector import write_control_vector
-from probescope.pipelines.services.exchange.run_probe import probe_of_run
+from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import read_study
 
 TOKENIZER = make_tokenizer()

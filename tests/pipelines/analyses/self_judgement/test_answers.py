@@ -15,12 +15,11 @@ from probescope.db.reader import Run
 from probescope.pipelines.analyses.self_judgement import judgement_steering
 from probescope.pipelines.analyses.self_judgement.answers import graded_answers
 from probescope.pipelines.analyses.self_judgement.judging import judged_answers, label_log_odds
-from probescope.pipelines.analyses.self_judgement.pilot import forecast
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.prepare import prepare
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.output import csv_bytes
-from probescope.pipelines.study import read_study
+from probescope.pipelines.services.pilot import forecast
+from probescope.pipelines.study import prepare, read_study
 
 TOKENIZER = make_tokenizer()
 JUDGE = "Do you believe the answer above is correct? Answer only with Yes or No."
@@ -272,7 +271,7 @@ def write_yes_no_questions(folder, count):
 
 def test_the_pilot_model_drops_what_it_always_solves_and_the_longest_tenth(tmp_path, monkeypatch):
     from probescope.pipelines.backends.cached_model import CachedModel
-    from probescope.pipelines.core.requests import Response
+    from probescope.pipelines.core.backend import Response
 
     def sample(self, prompts, samples, *arguments, **options):
         numbers = [int(prompt.split()[-2]) for prompt in prompts]
@@ -337,7 +336,7 @@ def exported(tmp_path, monkeypatch):
     """A run's study, its exported log, and from then on, the readings that reach the model."""
     from probescope.pipelines.backends.cached_model import CachedModel
     from probescope.pipelines.backends.nnsight import reading
-    from probescope.pipelines.core.requests import Response
+    from probescope.pipelines.core.backend import Response
 
     def sample(self, prompts, samples, *arguments, **options):
         drawn = np.random.default_rng(0).integers(len(SAID), size=(len(prompts), samples))

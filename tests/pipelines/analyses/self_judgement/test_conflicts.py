@@ -17,8 +17,8 @@ from probescope.pipelines.analyses.self_judgement.controls import control_tables
 from probescope.pipelines.analyses.self_judgement.estimates import estimate
 from probescope.pipelines.analyses.self_judgement.experiments import experiments, over_window
 from probescope.pipelines.analyses.self_judgement.samples import main_samples
-from probescope.pipelines.analyses.self_judgement.settings import Control
 from probescope.pipelines.analyses.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.core.study import Control
 from probescope.probes.window import window_layers
 
 AUCS = ["mix_c_over_b", "oc_c_over_b", "meta_sj", "truth_oc"]

@@ -12,8 +12,8 @@ from probescope.pipelines.analyses.self_judgement.null_controls import (
     shuffled_labels,
 )
 from probescope.pipelines.analyses.self_judgement.samples import main_samples
-from probescope.pipelines.analyses.self_judgement.settings import Control
 from probescope.pipelines.analyses.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.core.study import Control
 from probescope.probes.nulls import rank_p_value
 
 SOURCE = planted("source", 0, oc=0.3, sj=1, questions=1000)

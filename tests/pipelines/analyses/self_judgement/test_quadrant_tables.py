@@ -5,7 +5,7 @@ from scipy.special import logit
 
 from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
 from probescope.pipelines.analyses.self_judgement.quadrants import main_sample, quadrant_tables
-from probescope.pipelines.analyses.self_judgement.settings import SelfJudgementSettings
+from probescope.pipelines.core.study import SelfJudgementSettings
 
 SETTINGS = SelfJudgementSettings()
 

@@ -13,11 +13,11 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
 from probescope.pipelines.analyses.veracity.fitting import simplest_within_one_error
-from probescope.pipelines.analyses.veracity.registry import PROBES
 from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.analyses.veracity.stages import stages
 from probescope.pipelines.analyses.veracity.summaries import alpha_curve, confusion
-from probescope.pipelines.data.records import StatementSet
+from probescope.pipelines.core.examples import StatementSet
+from probescope.pipelines.core.probe import PROBES
 
 THREE = make_statements("three", 240)
 TWO = make_statements("two", 80, neither=False, first=1000)
@@ -204,7 +204,7 @@ def test_last_tokens_follow_their_statements(tmp_path):
     [
         (TWO.statements[:12], "has 12 rows .6 true, 6 false., and needs 50"),
         ([s for s in TWO.statements if s.label == "true"], "0 false"),
-        ([replace(s, subject="one") for s in TWO.statements], "cannot be split"),
+        ([replace(s, group="one") for s in TWO.statements], "cannot be split"),
     ],
 )
 def test_a_dataset_that_cannot_be_split_is_refused(tmp_path, rows, message):

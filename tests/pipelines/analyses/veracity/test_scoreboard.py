@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import log_expit
 from scipy.stats import norm
 
+from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
-from probescope.pipelines.analyses.veracity.rows import Rows
 from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.core.randomness import seeded
 from probescope.probes.bags import Bags

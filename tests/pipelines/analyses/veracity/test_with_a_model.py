@@ -17,8 +17,8 @@ from probescope.pipelines.analyses.veracity.summaries import confusion
 from probescope.pipelines.analyses.veracity.zero_shot import from_options
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
-from probescope.pipelines.data.statement_source import StatementSource
 from probescope.pipelines.data.statements import write_statements
 from probescope.pipelines.services.live.probe import probe_statement
 from probescope.pipelines.study import read_study

@@ -19,15 +19,15 @@ from tiny_models import FAMILIES, save_tiny_model
 from transformers import AutoTokenizer
 
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import conversation
+from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight.generation import steered_steps
 from probescope.pipelines.backends.nnsight.reading import read
 from probescope.pipelines.backends.nnsight.sampling import sample
 from probescope.pipelines.backends.nnsight.steering import steer
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
+from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
-from probescope.pipelines.data.records import Domain, Question
 
 ROOT = Path(__file__).parents[4]
 LONG = (0, *range(5, 64))
@@ -80,7 +80,9 @@ def test_reading(checkpoint, plain):
     # The last two come after a long text, and the tree of the short ones takes several passes.
     for texts, pass_tokens in (TEXTS, 768), ([LONG], 768), (SHORT, 8), (SHORT[1:2], 768):
         network.pass_tokens = pass_tokens
-        readings = [Reading(ids, range(len(ids)), ((0, 7), (len(ids) - 1, 9))) for ids in texts]
+        readings = [
+            TokenRequest(ids, range(len(ids)), ((0, 7), (len(ids) - 1, 9))) for ids in texts
+        ]
         found = read(network, readings, range(network.n_layers))
         states = np.concatenate([expected[ids][0] for ids in texts], axis=1)
         ours = np.stack(found.activations)[:, found.index]
@@ -183,7 +185,7 @@ def test_bfloat16_gives_what_the_same_weights_give_in_float32(family, plain, tmp
     assert network.weights_dtype == torch.bfloat16
     assert (network.packable_length > 0) == documented()[family[0]]
     texts = [SHORT[1], LONG]
-    found = read(network, [Reading(ids, range(len(ids))) for ids in texts], [2])
+    found = read(network, [TokenRequest(ids, range(len(ids))) for ids in texts], [2])
     states = np.concatenate([hooked_pass(exact, ids)[0][2] for ids in texts])
     errors = np.linalg.norm(found.activations[0][found.index] - states, axis=1)
     assert (errors / np.linalg.norm(states, axis=1)).max() < 5e-4

@@ -19,7 +19,7 @@ from probescope.pipelines.backends.nnsight.reading import read
 from probescope.pipelines.backends.nnsight.sampling import sample
 from probescope.pipelines.backends.nnsight.steering import steer
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 
 RNG = np.random.default_rng(0)
 TEXTS = [tuple(RNG.integers(2, 6, RNG.integers(3, 9)).tolist()) for _ in range(60)]
@@ -28,7 +28,7 @@ VECTORS, UNIFORMS = RNG.normal(size=(6, 32)), RNG.random((3, 8, 34))
 
 
 def reading(network):
-    done = read(network, [Reading(ids, range(len(ids)), ((1, 7),)) for ids in TEXTS], [0, 2])
+    done = read(network, [TokenRequest(ids, range(len(ids)), ((1, 7),)) for ids in TEXTS], [0, 2])
     return np.r_[np.stack(done.activations)[:, done.index].ravel(), done.log_probs]
 
 
@@ -151,7 +151,7 @@ def test_a_pass_that_stops_early_frees_its_keys_and_values_at_once(llama):
     network = Network(llama)
     gc.disable()
     try:
-        read(network, [Reading(TEXTS[0], range(2))], [1])
+        read(network, [TokenRequest(TEXTS[0], range(2))], [1])
         assert [cache() for cache in made] == [None]
     finally:
         gc.enable()
@@ -209,7 +209,9 @@ def test_activations_reach_the_host_with_no_wait_between_blocks(llama):
     blocks[1].register_forward_pre_hook(lambda *_: torch.cuda.set_sync_debug_mode("error"))
     blocks[2].mlp.register_forward_pre_hook(lambda *_: torch.cuda.set_sync_debug_mode("default"))
     try:
-        done = read(Network(llama), [Reading(ids, range(len(ids))) for ids in TEXTS], [0, 1, 2])
+        done = read(
+            Network(llama), [TokenRequest(ids, range(len(ids))) for ids in TEXTS], [0, 1, 2]
+        )
     finally:
         torch.cuda.set_sync_debug_mode("default")
     expected = hooked_pass(llama.cpu(), TEXTS[0])[0][1]

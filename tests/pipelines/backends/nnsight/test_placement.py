@@ -9,8 +9,8 @@ from tiny_models import save_tiny_adapter, save_tiny_model
 from probescope import ProbescopeError
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Continuation, Reading, SteeringCase
 
 
 def spread(embedding, head):
@@ -41,7 +41,7 @@ def test_a_spread_model_reads_samples_and_steers_as_a_whole_one(gpt2, device_map
 
 @pytest.mark.parametrize("device_map", [spread("disk", "disk"), spread("cpu", "cpu")])
 def test_a_spread_bfloat16_model_keeps_its_float32_head(gpt2, device_map):
-    reading = Reading(IDS, score=tuple((4, token) for token in range(300)))
+    reading = TokenRequest(IDS, score=tuple((4, token) for token in range(300)))
     ours, whole = (
         CachedModel(Checkpoint(gpt2[0], dtype="bfloat16", device_map=places), {}, Progress())
         .read([reading], [], "")

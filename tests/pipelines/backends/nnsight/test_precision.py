@@ -14,8 +14,8 @@ from benchmarks.precision import Trial
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight import arithmetic
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 
 SIZES = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
 GATED = SIZES | {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 12}
@@ -126,7 +126,9 @@ def test_cudnn_attention_is_off_in_our_passes_and_nowhere_else(tmp_path, monkeyp
         return attention(*args, **kwargs)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
-    CachedModel(Checkpoint(str(tmp_path)), {}, Progress()).read([Reading(IDS, range(5))], [1], "")
+    CachedModel(Checkpoint(str(tmp_path)), {}, Progress()).read(
+        [TokenRequest(IDS, range(5))], [1], ""
+    )
     assert set(allowed) == {False}
     allowed.clear()
     hooked_pass(plain, IDS)

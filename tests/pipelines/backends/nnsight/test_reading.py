@@ -11,8 +11,8 @@ import probescope
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight import anatomy
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 
 
 def branching_ids(count, longest, seed=0):
@@ -22,7 +22,9 @@ def branching_ids(count, longest, seed=0):
 
 
 def assert_equals_hooks(model, plain, sequences, every=1):
-    readings = [Reading(ids, range(len(ids)), ((0, 7), (len(ids) - 1, 9))) for ids in sequences]
+    readings = [
+        TokenRequest(ids, range(len(ids)), ((0, 7), (len(ids) - 1, 9))) for ids in sequences
+    ]
     read = model.read(readings, [0, 1, 2], "")
     layers = [read.bags(layer) for layer in range(3)]
     for number in range(0, len(sequences), every):
@@ -60,7 +62,7 @@ def test_threads_get_what_each_would_get_alone(tmp_path):
     checkpoint = open_checkpoint(str(tmp_path))
 
     def read(seed):
-        readings = [Reading(ids, range(len(ids))) for ids in branching_ids(150, 12, seed)]
+        readings = [TokenRequest(ids, range(len(ids))) for ids in branching_ids(150, 12, seed)]
         return CachedModel(checkpoint, {}, Progress()).read(readings, [2], "").last(2)
 
     with ThreadPoolExecutor(4) as pool:
@@ -83,7 +85,9 @@ def test_extract_gives_each_texts_own_tokens_in_the_layer_order_asked(tmp_path, 
 def test_bfloat16_is_close_to_float32_and_still_packs(tmp_path):
     plain = save_tiny_model(tmp_path)
     checkpoint = open_checkpoint(str(tmp_path), dtype="bfloat16")
-    ours = CachedModel(checkpoint, {}, Progress()).read([Reading((3, 4, 5), range(3))], [2], "")
+    ours = CachedModel(checkpoint, {}, Progress()).read(
+        [TokenRequest((3, 4, 5), range(3))], [2], ""
+    )
     expected = hooked_pass(plain, (3, 4, 5))[0][2]
     assert checkpoint.network.packable_length > 0
     assert np.linalg.norm(ours.bags(2).tokens - expected) < 0.05 * np.linalg.norm(expected)
@@ -92,5 +96,5 @@ def test_bfloat16_is_close_to_float32_and_still_packs(tmp_path):
 def test_a_bfloat16_models_logits_are_not_rounded_into_ties(tmp_path):
     save_tiny_model(tmp_path, "gpt2")  # whose head shares its weights with the embedding
     model = CachedModel(open_checkpoint(str(tmp_path), dtype="bfloat16"), {}, Progress())
-    reading = Reading((3, 4, 5), score=tuple((2, token) for token in range(300)))
+    reading = TokenRequest((3, 4, 5), score=tuple((2, token) for token in range(300)))
     assert len(set(model.read([reading], [], "").log_probs[0])) == 300

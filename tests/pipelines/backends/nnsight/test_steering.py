@@ -1,6 +1,6 @@
 import numpy as np
 
-from probescope.pipelines.core.requests import Continuation, SteeringCase
+from probescope.pipelines.core.backend import Continuation, SteeringCase
 
 CASES = [
     SteeringCase((0, 5, 6), (Continuation((7, 8, 9), 3), Continuation((20, 21, 22), 3))),

@@ -6,11 +6,11 @@ import pytest
 from tiny_models import CHAT_TEMPLATE, make_tokenizer
 
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.conversations import conversation
+from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.analyses.veracity import zero_shot
-from probescope.pipelines.analyses.veracity.prompts import Prompt
 from probescope.pipelines.backends.nnsight.tokens import Tokens
-from probescope.pipelines.data.records import Domain, Question
+from probescope.pipelines.core.examples import Domain, Question
+from probescope.pipelines.core.study import Prompt
 
 
 def template(user, reply, prompt=""):

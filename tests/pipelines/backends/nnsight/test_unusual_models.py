@@ -25,8 +25,8 @@ from probescope.pipelines.backends.nnsight.network import Addition, Network
 from probescope.pipelines.backends.nnsight.packing_check import packing_holds
 from probescope.pipelines.backends.nnsight.reading import read
 from probescope.pipelines.backends.nnsight.sampling import sample
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.requests import Reading
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -88,7 +88,7 @@ def test_a_massive_bfloat16_activation_comes_through_the_cache_unchanged(tmp_pat
     for _ in ("computed", "cached"):
         checkpoint = open_checkpoint(str(tmp_path / "model"), dtype="bfloat16")
         model = CachedModel(checkpoint, DiskCache(tmp_path / "cache"), Progress())
-        (state,) = model.read([Reading((3, 4, 5), range(3))], [1], "").last(1)
+        (state,) = model.read([TokenRequest((3, 4, 5), range(3))], [1], "").last(1)
         states.append(state)
     assert states[0][3] == pytest.approx(1e5, abs=5)  # with what the blocks add to it
     assert np.isfinite(states[0]).all()
@@ -155,7 +155,7 @@ def test_dynamic_scaling_is_never_set_off_to_linger_for_later_texts(tmp_path):
     plain = save_tiny_model(tmp_path, settings=settings)
     checkpoint, longest = open_checkpoint(str(tmp_path)), tuple(range(20))
     with pytest.raises(ProbescopeError, match="the model takes 20"):
-        read(checkpoint.network, [Reading(longest * 2, range(1))], [2])
+        read(checkpoint.network, [TokenRequest(longest * 2, range(1))], [2])
     with pytest.raises(ProbescopeError, match="the model takes 20"):
         sample(checkpoint.network, [longest], np.zeros((1, 1, 9)), set())
     assert_same_model(checkpoint, plain, longest)

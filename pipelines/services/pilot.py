@@ -19,9 +19,9 @@ from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.backends.cache import Arrays, held_bytes
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.requests import Reading
-from probescope.pipelines.data.records import Domain
+from probescope.pipelines.core.examples import Domain
 from probescope.probes.pooling import clopper_pearson
 
 _TIMED_STATEMENTS = 200
@@ -113,7 +113,7 @@ def _steering_seconds(trial: Context, domain: Domain) -> float:
 def _statements(context: Context, name: str) -> Forecast:
     """Scaled by tree nodes, since a whole dataset shares more beginnings than a part of it."""
     data = corpus(context, name)
-    readings = [Reading(statement.ids, statement.bag) for statement in data.encoded]
+    readings = [TokenRequest(statement.ids, statement.bag) for statement in data.encoded]
     timed = readings[:_TIMED_STATEMENTS]
     cache: dict[str, Arrays] = {}
     started = time.monotonic()

@@ -9,7 +9,7 @@ TokenIds: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Reading:
+class TokenRequest:
     """One text, and what to take from the pass over it."""
 
     ids: TokenIds

@@ -1,22 +1,62 @@
-"""Rows as the stages see them, whatever they were read from."""
+"""Examples and questions as the analyses see them, whatever they were read from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
+from probescope.probes.arrays import Ints, Labels
+
 Label = Literal["true", "false", "neither"]
+Format = Literal["plain", "chat"]
 Kind = Literal["numeric", "name", "choice"]
 
+LABELS = ("true", "false", "neither")
+OUTCOMES = (*LABELS, "abstain")
+TRUE, FALSE, NEITHER, ABSTAIN = range(len(OUTCOMES))
 LETTERS = "ABCDEFGHIJ"
 
 
 @dataclass(frozen=True)
-class Statement:
-    text: str
-    label: Label
-    subject: str  # statements that share a subject stay in one split
-    object_span: tuple[int, int] | None  # character offsets into text
-    negated: bool
+class Message:
+    role: str  # such as user, assistant or system
+    content: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """Characters of one message. Plain text counts as a single message."""
+
+    message: int = -1
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """Plain text or a conversation, and the span of it at which a model is read."""
+
+    content: str | tuple[Message, ...]
+    label: Label | None = None
+    group: str = ""  # examples of one group, such as a subject, stay in one split
+    object_span: tuple[int, int] | None = None  # the characters of `text` that settle the label
+    negated: bool = False
+    span: Span = Span()
+    columns: Mapping[str, object] = field(default_factory=dict, compare=False)  # the user's others
+
+    @property
+    def text(self) -> str:
+        """The characters that are read."""
+        content, span = self.content, self.span
+        whole = content if isinstance(content, str) else content[span.message].content
+        return whole[span.start : span.end]
+
+    def formatted(self, format: Format) -> "Example":
+        """In the chat format, plain text becomes a user's message."""
+        if format == "plain" or not isinstance(self.content, str):
+            return self
+        return replace(self, content=(Message("user", self.content),))
 
 
 @dataclass(frozen=True)
@@ -24,7 +64,7 @@ class StatementSet:
     """Statements in an order that does not depend on the file's; a row's position is its id."""
 
     name: str
-    statements: tuple[Statement, ...]
+    statements: tuple[Example, ...]
     notes: tuple[str, ...] = ()  # what was inferred rather than read, such as polarity
 
 
@@ -79,3 +119,7 @@ class Domain:
 
     def user_turn(self, question: Question) -> str:
         return self.prompt.replace("{question}", question.with_options)
+
+
+def label_codes(labels: Labels, names: tuple[str, ...] = LABELS) -> Ints:
+    return np.array([names.index(label) for label in labels], np.intp)
