@@ -22,9 +22,9 @@ from benchmarks.results import DisagreementError, timed
 from benchmarks.steering import full_passes
 from probescope.pipelines.backends.nnsight import arithmetic
 from probescope.pipelines.backends.nnsight.attention import choose_kernels
+from probescope.pipelines.backends.nnsight.generation import sample
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.reading import read
-from probescope.pipelines.backends.nnsight.sampling import sample
 from probescope.pipelines.backends.nnsight.steering import steer
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenIds, TokenRequest
 from probescope.probes.arrays import Floats, Ints

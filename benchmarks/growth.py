@@ -71,8 +71,8 @@ class SimulatedModel:
         self.vectors = self.rng.standard_normal((509, width), np.float32) * (9 / width**0.5)
 
     def read(self, network, readings, layers):
-        from probescope.pipelines.backends.nnsight.reading import Read
-        from probescope.pipelines.backends.nnsight.tree import prefix_tree
+        from probescope.pipelines.backends.nnsight.reading import ReadOutput
+        from probescope.pipelines.backends.prefix_tree import prefix_tree
 
         started = time.process_time()
         tree = prefix_tree([reading.ids for reading in readings])
@@ -83,7 +83,7 @@ class SimulatedModel:
         scored = sum(len(reading.score) for reading in readings)
         log_probs = np.log(self.rng.uniform(0.3, 0.5, scored))
         self.seconds += time.process_time() - started
-        return Read(activations, index, log_probs)
+        return ReadOutput(activations, index, log_probs)
 
 
 def measure(width, changes, factor):

@@ -16,9 +16,8 @@ from probescope.pipelines.analyses.audit import stages as audit
 from probescope.pipelines.analyses.self_judgement import stages as self_judgement
 from probescope.pipelines.analyses.steering import stages as steering
 from probescope.pipelines.analyses.veracity import stages as veracity
-from probescope.pipelines.backends.ray_cluster import Cluster
-from probescope.pipelines.backends.ray_workers import ray_workers
-from probescope.pipelines.backends.workers import IN_PROCESS
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.workers import IN_PROCESS, Cluster, ray_workers
 from probescope.pipelines.core.context import Tables
 from probescope.pipelines.core.progress import Listener, Progress, StatusFile
 from probescope.pipelines.core.study import Study
@@ -43,7 +42,11 @@ def run_study(
     """Make `folder/NAME.duckdb`, or finish it if this same study began it."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{study.name}{SUFFIX}"
-    pool = ray_workers(cluster, study) if cluster else nullcontext(IN_PROCESS)
+    pool = (
+        ray_workers(cluster, DiskCache().folder, study.device, study.device_map)
+        if cluster
+        else nullcontext(IN_PROCESS)
+    )
     with exclusive(path), StatusFile(path) as status, pool as workers:
         progress = Progress(status.listen, on_progress)
         context = prepare(

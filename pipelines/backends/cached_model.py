@@ -10,8 +10,7 @@ import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.files import digest
-from probescope.pipelines.backends.cache import Cache, DiskCache
-from probescope.pipelines.backends.cache_contents import label_shelf, shelf_key
+from probescope.pipelines.backends.cache import Cache, DiskCache, model_key
 from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.backend import (
@@ -68,8 +67,9 @@ class CachedModel:
         self.checkpoint, self.cache, self.workers = checkpoint, cache, workers
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
         self._progress = progress
+        self._model_key = model_key(checkpoint.revision, checkpoint.dtype, checkpoint.arithmetic)
         if isinstance(cache, DiskCache):
-            label_shelf(cache, checkpoint)
+            cache.mark_used(self._model_key, checkpoint.name, checkpoint.revision, checkpoint.dtype)
 
     def check_layers(self, layers: Sequence[int]) -> None:
         if outside := [layer for layer in layers if not 0 <= layer < self.n_layers]:
@@ -143,7 +143,7 @@ class CachedModel:
         )
 
     def _key(self, *request: object) -> str:
-        return f"{shelf_key(self.checkpoint)}/{digest(request)}"
+        return f"{self._model_key}/{digest(request)}"
 
     def _compute(
         self,
@@ -176,7 +176,7 @@ def _sample(
     cache: Cache,
     shard: tuple[str, list[TokenIds]],
 ) -> None:
-    from probescope.pipelines.backends.nnsight.sampling import sample
+    from probescope.pipelines.backends.nnsight.generation import sample
 
     key, prompts = shard
     uniforms = [

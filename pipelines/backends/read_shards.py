@@ -13,7 +13,7 @@ import numpy as np
 
 from probescope.files import digest
 from probescope.pipelines.backends.cache import Arrays, Cache
-from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags
@@ -134,8 +134,8 @@ class ReadPlan:
 
     def _find_in_other_shards(self, readings: list[TokenRequest]) -> None:
         wanted = {_fingerprint(reading): reading for reading in readings}
-        shelf = self._key().partition("/")[0]
-        for name in sorted(n for n in self._cache if n.startswith(shelf) and n.endswith(_MEMBERS)):
+        model = self._key().partition("/")[0]
+        for name in sorted(n for n in self._cache if n.startswith(model) and n.endswith(_MEMBERS)):
             if name not in self._cache:
                 continue
             key, members = name.removesuffix(_MEMBERS), self._cache[name]

@@ -12,7 +12,7 @@ from probescope.pipelines.analyses.self_judgement.judging import Conversation, J
 from probescope.pipelines.analyses.veracity.corpus import corpus, encode
 from probescope.pipelines.backends.cache import Arrays, held_bytes
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Domain
@@ -116,7 +116,7 @@ def yes_no_bias(judged: list[Judgement], tau: float) -> Check:
 
 
 def batch_invariance(context: Context, conversations: list[TokenRequest]) -> Check:
-    from probescope.pipelines.backends.nnsight.comparison import tolerance
+    from probescope.pipelines.backends.nnsight.trials import tolerance
 
     texts = (STATEMENT, "Ice is cold.", " ".join([STATEMENT] * 5))
     statements = (encode(context.model, text, None, "plain") for text in texts)
@@ -177,7 +177,7 @@ def speed(context: Context, cache: dict[str, Arrays]) -> Check:
 
 
 def memory() -> Check:
-    from probescope.pipelines.backends.nnsight.memory import memory_use
+    from probescope.pipelines.backends.nnsight.devices import memory_use
 
     uses = memory_use()
     numbers: dict[str, float] = {use.device: use.used_bytes for use in uses}

@@ -18,7 +18,7 @@ from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.backends.cache import Arrays, held_bytes
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Domain

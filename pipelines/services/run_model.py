@@ -103,7 +103,7 @@ def _device_map(run: Run) -> str | None:
     device_map = stored_study(run).device_map
     if device_map is None or not find_spec("torch"):
         return None
-    from probescope.pipelines.backends.nnsight.placement import several_gpus
+    from probescope.pipelines.backends.nnsight.devices import several_gpus
 
     return device_map if several_gpus() else None
 

@@ -10,7 +10,7 @@ from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
-    from probescope.pipelines.backends.cache_contents import Shelf
+    from probescope.pipelines.backends.cache import ModelFolder
 
 cache = typer.Typer(help="List or prune the activation cache.", no_args_is_help=True)
 
@@ -19,10 +19,9 @@ cache = typer.Typer(help="List or prune the activation cache.", no_args_is_help=
 def list_cache(as_json: AsJson = False) -> None:
     """Show how much the cache holds of each model."""
     from probescope.pipelines.backends.cache import DiskCache
-    from probescope.pipelines.backends.cache_contents import shelves
 
     disk = DiskCache()
-    found = shelves(disk)
+    found = disk.models()
     if as_json:
         print_json(found)
     else:
@@ -42,34 +41,31 @@ def prune(
 ) -> None:
     """Delete cached model outputs. Runs stay whole, and only time is lost."""
     from probescope.pipelines.backends.cache import DiskCache
-    from probescope.pipelines.backends.cache_contents import delete, shelves
     from probescope.pipelines.core.settings import suggestion
 
     if everything == (model is not None or older_than is not None):
         raise ProbescopeError("Say what to delete: --model and/or --older-than, or else --all.")
-    found = shelves(DiskCache())
-    names = sorted({shelf.model for shelf in found if shelf.model})
+    found = DiskCache().models()
+    names = sorted({held.model for held in found if held.model})
     if model is not None and model not in names:
         remedy = suggestion(model, names) if names else "It is empty."
         raise ProbescopeError(f"The cache holds nothing of '{model}'. {remedy}")
     chosen = [
-        shelf
-        for shelf in found
-        if model in (None, shelf.model)
-        and (older_than is None or (datetime.now(UTC) - shelf.last_used).days >= older_than)
+        held
+        for held in found
+        if model in (None, held.model)
+        and (older_than is None or (datetime.now(UTC) - held.last_used).days >= older_than)
     ]
-    for shelf in chosen:
-        delete(shelf)
+    for held in chosen:
+        held.delete()
     if as_json:
         print_json(chosen)
     else:
         _print(chosen, "deleted")
 
 
-def _print(found: list["Shelf"], outcome: str) -> None:
-    for shelf in found:
-        weights = (
-            f"{shelf.model} ({shelf.revision:.8}, {shelf.dtype})" if shelf.model else "unknown"
-        )
-        print(f"{decimal(shelf.bytes):>9}  last used {shelf.last_used:%Y-%m-%d}  {weights}")
-    print(f"{decimal(sum(shelf.bytes for shelf in found)):>9}  {outcome}")
+def _print(found: list["ModelFolder"], outcome: str) -> None:
+    for held in found:
+        weights = f"{held.model} ({held.revision:.8}, {held.dtype})" if held.model else "unknown"
+        print(f"{decimal(held.bytes):>9}  last used {held.last_used:%Y-%m-%d}  {weights}")
+    print(f"{decimal(sum(held.bytes for held in found)):>9}  {outcome}")

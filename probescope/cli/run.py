@@ -26,7 +26,7 @@ from probescope.cli.options import (
 )
 from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.ray_cluster import LOCAL, Cluster
+from probescope.pipelines.backends.workers import LOCAL, Cluster
 from probescope.stopping import if_cut_short
 
 if TYPE_CHECKING:

@@ -28,9 +28,9 @@ def two_models(tmp_path, monkeypatch):
 
 def test_the_list_accounts_for_every_byte(two_models, tmp_path):
     listed = cache("list")
-    assert [shelf["model"] for shelf in listed] == list(map(str, two_models))
+    assert [held["model"] for held in listed] == list(map(str, two_models))
     files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    assert sum(shelf["bytes"] for shelf in listed) == sum(path.stat().st_size for path in files)
+    assert sum(held["bytes"] for held in listed) == sum(path.stat().st_size for path in files)
     assert str(two_models[0]) in CliRunner().invoke(app, ["cache", "list"]).stdout
 
 
@@ -44,8 +44,8 @@ def test_pruning_takes_only_what_it_is_told_to(two_models, tmp_path):
         os.utime(path, (time.time() - 10 * 86400,) * 2)
     probescope.extract(small, ["Ice is cold."], [0])  # A hit counts as a use.
     assert cache("prune", "--older-than", 11) == []
-    assert [shelf["model"] for shelf in cache("prune", "--older-than", 9)] == [str(large)]
-    assert [shelf["model"] for shelf in cache("prune", "--model", small)] == [str(small)]
+    assert [held["model"] for held in cache("prune", "--older-than", 9)] == [str(large)]
+    assert [held["model"] for held in cache("prune", "--model", small)] == [str(small)]
     assert cache("list") == []
 
 

@@ -17,7 +17,7 @@ import probescope
 from probescope import ProbescopeError
 from probescope.cli import app
 from probescope.pipelines import run
-from probescope.pipelines.backends.ray_cluster import Cluster, connected, worker_resources
+from probescope.pipelines.backends.workers import Cluster, connected, worker_resources
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -25,7 +25,7 @@ ray = pytest.importorskip("ray")
 
 HEAD = """
 import sys
-from probescope.pipelines.backends.ray_cluster import Cluster, connected
+from probescope.pipelines.backends.workers import Cluster, connected
 with connected(Cluster()) as ray:
     print(ray.get_runtime_context().gcs_address, file=sys.__stdout__, flush=True)
     sys.stdin.read()

@@ -19,7 +19,7 @@ import transformers.models.llama.modeling_llama  # noqa: F401
 from probescope import cli
 from probescope.pipelines import run
 from probescope.pipelines.backends import read_shards
-from probescope.pipelines.backends.nnsight import checkpoint, reading, sampling, steering  # noqa: F401
+from probescope.pipelines.backends.nnsight import checkpoint, generation, reading, steering  # noqa: F401
 from probescope.probes import SawMIL
 
 _bags = np.random.default_rng(0).normal(size=(30, 4, 5)).astype(np.float32)
@@ -67,8 +67,8 @@ def run_command(
         step()
         publish(*arguments, **options)
 
-    reading.read, sampling.sample, steering.steer = map(
-        logged, (reading.read, sampling.sample, steering.steer)
+    reading.read, generation.sample, steering.steer = map(
+        logged, (reading.read, generation.sample, steering.steer)
     )
     run.publish = publishing
     if largest_file:  # Writes then fail part-way, as on a full disk.

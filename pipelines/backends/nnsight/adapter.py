@@ -10,23 +10,25 @@ from safetensors import safe_open
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.nnsight import anatomy
 from probescope.pipelines.backends.nnsight.arithmetic import is_narrow, widen
-from probescope.pipelines.backends.nnsight.fingerprint import (
+from probescope.pipelines.backends.nnsight.source import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     CONFIG,
     Fingerprint,
+    ModelFiles,
+    explaining_failures,
+    find_files,
 )
-from probescope.pipelines.backends.nnsight.source import Source, find, loading
 
 # Other ways to start training, such as PiSSA, change the base's weights when the adapter loads.
 _STARTS_FROM_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
-def is_adapter(source: Source) -> bool:
+def is_adapter(source: ModelFiles) -> bool:
     return source.file(ADAPTER_CONFIG) is not None
 
 
-def find_base(adapter: Source, pinned: str | None) -> Source:
+def find_base(adapter: ModelFiles, pinned: str | None) -> ModelFiles:
     """The model that `adapter` names; `pinned` is the revision that it had in an earlier run."""
     settings = adapter.settings(ADAPTER_CONFIG)
     if settings.get("peft_type") != "LORA" or settings.get("layer_replication"):
@@ -50,7 +52,7 @@ def find_base(adapter: Source, pinned: str | None) -> Source:
             f"'{adapter.name}' names no base. Set base_model_name_or_path in its {ADAPTER_CONFIG}."
         )
     try:
-        base = _moved(adapter, name, pinned) or find(name, pinned or settings.get("revision"))
+        base = _moved(adapter, name, pinned) or find_files(name, pinned or settings.get("revision"))
     except ProbescopeError as error:
         raise ProbescopeError(
             f"{error} It is the base that {ADAPTER_CONFIG} names in '{adapter.name}'."
@@ -62,11 +64,11 @@ def find_base(adapter: Source, pinned: str | None) -> Source:
     return base
 
 
-def apply_adapter(model: Any, adapter: Source) -> Any:
+def apply_adapter(model: Any, adapter: ModelFiles) -> Any:
     """Merged into float32 weights. Beside 16-bit ones, where rounding would take much of it."""
     weights = adapter.file(ADAPTER_WEIGHTS)
     assert weights is not None
-    with loading(adapter.name), warnings.catch_warnings(action="ignore"):
+    with explaining_failures(adapter.name), warnings.catch_warnings(action="ignore"):
         from peft import LoraConfig, PeftModel
 
         config = LoraConfig.from_pretrained(str(weights.parent))
@@ -123,12 +125,12 @@ def _grow_vocabulary(model: Any, weights: Path) -> None:
                 )
 
 
-def _moved(adapter: Source, name: str, pinned: str | None) -> Source | None:
+def _moved(adapter: ModelFiles, name: str, pinned: str | None) -> ModelFiles | None:
     """A relative path counts from where training ran, which is usually above the adapter."""
     if pinned is None or adapter.commit or Path(name).is_absolute():
         return None
     folders = (folder / name for folder in Path(adapter.name).parents)
-    found = (find(str(folder), None) for folder in folders if (folder / CONFIG).is_file())
+    found = (find_files(str(folder), None) for folder in folders if (folder / CONFIG).is_file())
     return next(
         (base for base in found if Fingerprint(base.folder, with_code=False).matches(pinned)), None
     )

@@ -1,4 +1,4 @@
-"""What differs between families of models."""
+"""Model anatomy: where a model keeps its parts, and all else that differs between families."""
 
 import inspect
 from typing import Any
@@ -13,17 +13,31 @@ _SOFTMAX_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"
 _WITH_A_STATE = {"linear_attention", "conv", "hybrid", "mamba", "attention", "mlp", "moe"}
 # Settings past which what a token sees depends on its place in the row, pads included.
 _ROW_LIMITS = ("attention_chunk_size", "keep_window_size")
+# Exactly down(silu(gate(x)) * up(x)). Others have the same parts, and clamp or scale between them.
+_PLAIN_GATED = {"LlamaMLP", "MistralMLP", "Olmo2MLP", "Olmo3MLP", "Qwen2MLP", "Qwen3MLP"}
+
+
+def n_layers(config: Any) -> int:
+    return int(config.get_text_config().num_hidden_layers)
+
+
+def hidden_size(config: Any) -> int:
+    return int(config.get_text_config().hidden_size)
+
+
+def max_positions(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
 def blocks_path(model: Any) -> str:
     """The dotted name of the list of transformer blocks."""
-    n_layers = model.config.get_text_config().num_hidden_layers
+    count = n_layers(model.config)
     # Some families call their head `decoder`.
     for module in (*model.get_decoder().modules(), *model.base_model.modules()):
-        if isinstance(module, nn.ModuleList) and len(module) == n_layers:
+        if isinstance(module, nn.ModuleList) and len(module) == count:
             return path_of(model, module)
     raise ProbescopeError(
-        f"Found no list of {n_layers} blocks in {type(model).__name__}. Use a decoder-only model."
+        f"Found no list of {count} blocks in {type(model).__name__}. Use a decoder-only model."
     )
 
 
@@ -61,19 +75,25 @@ def takes_position_ids(model: Any) -> bool:
     return "position_ids" in inspect.signature(model.forward).parameters
 
 
-def only_stream(model: Any, output: Any, length: int) -> torch.Tensor:
+def is_plain_gated_mlp(module: Any) -> bool:
+    return type(module).__name__ in _PLAIN_GATED and module.config.hidden_act == "silu"
+
+
+def residual_stream(model: Any, output: Any, length: int) -> torch.Tensor:
     """The residual stream in what a block returned for one text of `length` tokens."""
-    shape = (1, length, model.config.get_text_config().hidden_size)
+    shape = (1, length, hidden_size(model.config))
     state, others = hidden_state(output), output[1:] if isinstance(output, tuple) else ()
     several = isinstance(state, torch.Tensor) and state.numel() > np.prod(shape)
     if several or any(getattr(other, "shape", None) == shape for other in others):
-        raise no_layers(model, "has several residual streams")
+        raise no_single_stream(model, "has several residual streams")
     if getattr(state, "shape", None) != shape:
-        raise no_layers(model, "has blocks that return no residual stream of its hidden size")
+        raise no_single_stream(
+            model, "has blocks that return no residual stream of its hidden size"
+        )
     return state
 
 
-def no_layers(model: Any, reason: str) -> ProbescopeError:
+def no_single_stream(model: Any, reason: str) -> ProbescopeError:
     return ProbescopeError(
         f"{type(model).__name__} {reason}, so a layer has no one vector for a token to probe or "
         "steer. Use another model."
@@ -141,3 +161,23 @@ def _values(config: Any, *names: str) -> list[Any]:
     """What any layer has set. Layers may differ."""
     layers = config.get_text_config().per_layer_config
     return [value for layer in layers for name in names if (value := getattr(layer, name, None))]
+
+
+def rename_cache(model: Any) -> None:
+    """A model's own code may expect `past_key_values`, and let `cache` vanish into its **kwargs."""
+    parameters = inspect.signature(model.forward).parameters
+    if "cache" in parameters or "past_key_values" not in parameters:
+        return
+
+    def renamed(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, {"past_key_values" if k == "cache" else k: v for k, v in kwargs.items()}
+
+    model.register_forward_pre_hook(renamed, with_kwargs=True)
+    model.prepare_inputs_for_generation = _generation_inputs
+
+
+def _generation_inputs(
+    ids: torch.Tensor, *, position_ids: torch.Tensor | None, is_first_iteration: bool, **rest: Any
+) -> dict[str, Any]:
+    positions = {} if position_ids is None else {"position_ids": position_ids[:, -ids.shape[1] :]}
+    return {"input_ids": ids, **positions, **rest}

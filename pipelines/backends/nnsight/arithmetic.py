@@ -1,10 +1,14 @@
-"""A float32 model whose matrices are held, and multiplied, in 16 bits.
+"""How a model's matrices are multiplied. All else is computed in float32.
 
-Run wholly in 16 bits, a model rounds its residual stream at every sum, and a steering effect is
-a small difference that this rounding moves. See docs/precision.md.
+With a 16-bit dtype, only the matrices are held and multiplied in 16 bits. Run wholly in 16 bits, a
+model rounds its residual stream at every sum, and a steering effect is a small difference that
+this rounding moves. See docs/precision.md.
+
+Float32 matrices on an x86 processor go through oneDNN, pre-packed, which beats torch's default.
 """
 
 import copy
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +18,12 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
+from probescope.pipelines.backends.nnsight import anatomy
 
-def name_of(dtype: str) -> str:
+_TYPICAL_ROWS = 128
+
+
+def arithmetic_name(dtype: str) -> str:
     return dtype if dtype == "float32" else f"{dtype}-products"
 
 
@@ -141,3 +149,67 @@ _PRODUCTS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "_grouped_mm": (1, _grouped_mm),
     "embedding": (1, _embedding),
 }
+
+
+class _PackedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.bias = linear.bias
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
+
+    @property
+    def weight(self) -> Tensor:
+        """For the few families that read a layer's weights instead of calling it."""
+        dense: Tensor = self.packed.to_dense()
+        return dense
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.numel():
+            return input.new_empty((*input.shape[:-1], self.packed.shape[0]))
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+            input, self.packed, self.bias, "none", [], ""
+        )
+        return product
+
+
+class _FusedGated(nn.Module):
+    """The activation and the gating are applied while each product is still in registers."""
+
+    def __init__(self, gate: _PackedLinear, up: _PackedLinear, down: _PackedLinear) -> None:
+        super().__init__()
+        self.gate_proj, self.up_proj, self.down_proj = gate, up, down
+
+    def forward(self, input: Tensor) -> Tensor:
+        linear, gate, up = torch.ops.mkldnn._linear_pointwise, self.gate_proj, self.up_proj
+        opened = linear(input, gate.packed, gate.bias, "swish", [], "")
+        return self.down_proj.forward(linear.binary(input, opened, up.packed, up.bias, "mul"))
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Switch a CPU model's linear layers over, one at a time, so that memory does not double."""
+    if platform.machine() not in ("x86_64", "AMD64") or not _onednn_works():
+        return
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+        linear = model.get_submodule(name)
+        if isinstance(linear, nn.Linear) and linear.weight.dtype == torch.float32:
+            model.set_submodule(name, _PackedLinear(linear))
+    for name, module in list(model.named_modules()):
+        if anatomy.is_plain_gated_mlp(module):
+            parts = module.gate_proj, module.up_proj, module.down_proj
+            if all(isinstance(part, _PackedLinear) for part in parts):
+                model.set_submodule(name, _FusedGated(*parts))
+
+
+@torch.no_grad()
+def _onednn_works() -> bool:
+    """The operators are private to torch, so any version or build may lack them or change them."""
+    values = torch.linspace(-1, 1, 64).reshape(8, 8)
+    linear = nn.Linear(8, 8, bias=False, device="meta")
+    linear.weight = nn.Parameter(values)
+    try:
+        packed = _PackedLinear(linear)
+        fused = _FusedGated(packed, packed, packed)(values)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    expected = linear(nn.functional.silu(linear(values)) * linear(values))
+    return bool((fused - expected).norm() < 10 * torch.finfo(torch.float32).eps * expected.norm())

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.nnsight import arithmetic, placement
+from probescope.pipelines.backends.nnsight import anatomy, arithmetic, devices
 from probescope.pipelines.backends.nnsight.adapter import apply_adapter, find_base, is_adapter
 from probescope.pipelines.backends.nnsight.attention import choose_kernels
-from probescope.pipelines.backends.nnsight.fingerprint import Fingerprint
 from probescope.pipelines.backends.nnsight.loading import (
     load_config,
     load_end_ids,
@@ -20,10 +19,14 @@ from probescope.pipelines.backends.nnsight.loading import (
     needs_own_code,
 )
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.backends.nnsight.own_code import rename_cache
-from probescope.pipelines.backends.nnsight.packing_check import packing_holds
-from probescope.pipelines.backends.nnsight.source import TOKENIZER_CONFIG, find, loading
+from probescope.pipelines.backends.nnsight.source import (
+    TOKENIZER_CONFIG,
+    Fingerprint,
+    explaining_failures,
+    find_files,
+)
 from probescope.pipelines.backends.nnsight.tokens import Tokens
+from probescope.pipelines.backends.nnsight.trials import packing_holds
 
 # What `Checkpoint.revision` holds: a commit or a folder's digest, then that of an adapter's base,
 # then a mark if the model ran its own code.
@@ -43,13 +46,14 @@ class Checkpoint:
         device_map: str | None = None,
         trust_remote_code: bool = False,
     ) -> None:
-        self._device_map = placement.read_device_map(device_map, device) if device_map else None
-        self.device = placement.choose_device(device)
-        self.dtype = placement.choose_dtype(dtype, self.device)
+        self._asked_devices = device, device_map
+        self._device_map = devices.read_device_map(device_map, device) if device_map else None
+        self.device = devices.choose_device(device)
+        self.dtype = devices.choose_dtype(dtype, self.device)
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
-        named = find(name, own_revision)
+        named = find_files(name, own_revision)
         if revision and not pinned and named.commit is None:
             raise ProbescopeError(f"'{name}' is a folder, which has no revisions. Leave it out.")
         self._adapter = named if is_adapter(named) else None
@@ -63,21 +67,20 @@ class Checkpoint:
         self.own_code = trust_remote_code and any(source.custom_classes() for source in sources)
 
         # Taken before any file is read, so that no later change goes unseen.
-        with loading(name):
+        with explaining_failures(name):
             self._parts = [
                 source.commit or Fingerprint(source.folder, with_code=self.own_code)
                 for source in sources
             ]
         self._config = load_config(self._base, self.own_code)
-        text_config = self._config.get_text_config()
         # An adapter's tokenizer has the tokens and the template that it was trained with.
-        worded = named if named.file(TOKENIZER_CONFIG) else self._base
-        worded.fetch_optional_files()
-        with loading(name):
+        with_tokenizer = named if named.file(TOKENIZER_CONFIG) else self._base
+        with_tokenizer.fetch_optional_files()
+        with explaining_failures(name):
             self.tokens = Tokens(
-                load_tokenizer(worded, self._config, self.own_code),
+                load_tokenizer(with_tokenizer, self._config, self.own_code),
                 load_end_ids(self._base, self._config),
-                getattr(text_config, "max_position_embeddings", None),
+                anatomy.max_positions(self._config),
             )
         self.name = named.name
         self.base_name = self._base.name if self._adapter else None
@@ -86,17 +89,21 @@ class Checkpoint:
         # A stored revision that still holds is kept, in whichever form it was written.
         self.revision = revision if revision and self.has_revision(revision) else current
         self.model_type: str = self._config.model_type
-        self.n_layers: int = text_config.num_hidden_layers
-        self.hidden_size: int = text_config.hidden_size
+        self.n_layers = anatomy.n_layers(self._config)
+        self.hidden_size = anatomy.hidden_size(self._config)
         self._network: Network | None = None
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its name, for a worker to open on the devices that it has."""
+        return _reopen, (self.name, self.revision, self.dtype, self.own_code, *self._asked_devices)
 
     def has_revision(self, revision: str) -> bool:
         """Whether a stored revision is of these files. A folder's digest has two forms."""
         stored = revision.removesuffix("+code").split("+")
         if revision.endswith("+code") != self.own_code or len(stored) != len(self._parts):
             return False
-        with loading(self.name):
+        with explaining_failures(self.name):
             return all(
                 part == each if isinstance(part, str) else part.matches(each)
                 for part, each in zip(self._parts, stored, strict=True)
@@ -105,7 +112,7 @@ class Checkpoint:
     @property
     def arithmetic(self) -> str:
         """How it computes. Results that differ in this must not share a cache."""
-        return arithmetic.name_of(self.dtype)
+        return arithmetic.arithmetic_name(self.dtype)
 
     @property
     def network(self) -> Network:
@@ -125,9 +132,9 @@ class Checkpoint:
             model = apply_adapter(model, self._adapter)
         arithmetic.multiply_narrowly(model)
         if self.own_code:
-            rename_cache(model)
-        with loading(self.name):
-            placement.place(model, self.device, self._device_map)
+            anatomy.rename_cache(model)
+        with explaining_failures(self.name):
+            devices.place(model, self.device, self._device_map)
         self._require_unchanged(model)
         choose_kernels(model)
         network = Network(model)
@@ -139,8 +146,8 @@ class Checkpoint:
         """A folder may have been written to since it was opened, or while it was being read."""
         folders = [part for part in self._parts if isinstance(part, Fingerprint)]
         if folders:
-            placement.leave_files(model)
-        with loading(self.name):
+            devices.detach_from_files(model)
+        with explaining_failures(self.name):
             changed = [name for folder in folders for name in folder.changed_files()]
         if changed:
             raise ProbescopeError(
@@ -158,3 +165,16 @@ def same_weights(name: str, first: str, second: str) -> bool:
     except ProbescopeError:
         return False
     return checkpoint.revision == first and checkpoint.has_revision(second)
+
+
+def _reopen(
+    name: str, revision: str, dtype: str, own_code: bool, device: str, device_map: str | None
+) -> Checkpoint:
+    checkpoint = Checkpoint(
+        name, revision, device, dtype, device_map=device_map, trust_remote_code=own_code
+    )
+    if checkpoint.revision != revision:
+        raise ProbescopeError(
+            f"The files of '{name}' differ between machines. Put the model in a shared folder."
+        )
+    return checkpoint

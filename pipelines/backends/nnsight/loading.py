@@ -10,20 +10,24 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.nnsight.source import TOKENIZER_CONFIG, Source, loading
+from probescope.pipelines.backends.nnsight.source import (
+    INDEX,
+    TOKENIZER_CONFIG,
+    WEIGHTS,
+    ModelFiles,
+    explaining_failures,
+)
 
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
-
-def needs_own_code(source: Source) -> bool:
+def needs_own_code(source: ModelFiles) -> bool:
     """Many models keep a copy of classes that transformers has since taken in."""
     # Phi-4-mini's entry for its tokenizer is a repository's name, which brings no code.
     classes = {name.removesuffix("Fast") for name in source.custom_classes() if name.isidentifier()}
     return not classes <= set(dir(transformers))
 
 
-def load_config(source: Source, own_code: bool) -> Any:
-    with loading(source.name):
+def load_config(source: ModelFiles, own_code: bool) -> Any:
+    with explaining_failures(source.name):
         config = AutoConfig.from_pretrained(
             source.name, revision=source.commit, trust_remote_code=own_code
         )
@@ -44,9 +48,9 @@ def load_config(source: Source, own_code: bool) -> Any:
     return config
 
 
-def load_tokenizer(source: Source, config: Any, own_code: bool) -> Any:
+def load_tokenizer(source: ModelFiles, config: Any, own_code: bool) -> Any:
     declared = source.settings(TOKENIZER_CONFIG).get("tokenizer_class")
-    with loading(source.name):
+    with explaining_failures(source.name):
         # transformers loads the folder with whichever of its classes is named, even a model's.
         for name in filter(None, (declared, getattr(config, "tokenizer_class", None))):
             for named in map(tokenizer_class_from_name, {name, name.removesuffix("Fast")}):
@@ -66,8 +70,8 @@ def load_tokenizer(source: Source, config: Any, own_code: bool) -> Any:
     return tokenizer
 
 
-def load_end_ids(source: Source, config: Any) -> list[int]:
-    with loading(source.name):
+def load_end_ids(source: ModelFiles, config: Any) -> list[int]:
+    with explaining_failures(source.name):
         if source.file("generation_config.json"):
             generation = GenerationConfig.from_pretrained(source.name, revision=source.commit)
         else:
@@ -76,11 +80,11 @@ def load_end_ids(source: Source, config: Any) -> list[int]:
     return [ids] if isinstance(ids, int) else list(ids or ())
 
 
-def load_weights(source: Source, config: Any, dtype: str, own_code: bool) -> Any:
+def load_weights(source: ModelFiles, config: Any, dtype: str, own_code: bool) -> Any:
     """On the CPU."""
     _require_safetensors(source, config)
     asked = config._attn_implementation
-    with loading(source.name):
+    with explaining_failures(source.name):
         model, report = _auto_class(config, own_code).from_pretrained(
             source.name,
             revision=source.commit,
@@ -112,12 +116,12 @@ def _auto_class(config: Any, own_code: bool) -> Any:
     return transformers.AutoModelForImageTextToText if wraps else None
 
 
-def _require_safetensors(source: Source, config: Any) -> None:
+def _require_safetensors(source: ModelFiles, config: Any) -> None:
     """`use_safetensors` alone lets an index or `transformers_weights` point to a pickle."""
     named = getattr(config, "transformers_weights", None)
-    files = [named or getattr(source.first_of(*_WEIGHTS), "name", "")]
+    files = [named or getattr(source.first_of(WEIGHTS, INDEX), "name", "")]
     if str(files[0]).endswith(".safetensors.index.json"):
-        with loading(source.name):
+        with explaining_failures(source.name):
             files = list(source.settings(files[0])["weight_map"].values())
     if not all(str(file).endswith(".safetensors") for file in files):
         raise ProbescopeError(

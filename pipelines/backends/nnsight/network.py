@@ -14,7 +14,7 @@ from nnsight.intervention.interleaver import EarlyStopException
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.nnsight import anatomy
 from probescope.pipelines.backends.nnsight.attention import tree_mask
-from probescope.pipelines.backends.nnsight.devices import Downloads, Indices, free_gpu_bytes
+from probescope.pipelines.backends.nnsight.devices import DeviceIndices, HostCopies, free_gpu_bytes
 from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Bools, Floats, Ints
 
@@ -60,7 +60,7 @@ class Network:
             (weights.dtype for weights in model.parameters() if weights.is_floating_point()),
             key=lambda dtype: dtype.itemsize,
         )
-        self.n_layers: int = model.config.get_text_config().num_hidden_layers
+        self.n_layers = anatomy.n_layers(model.config)
         self.vocabulary_size: int = model.get_input_embeddings().num_embeddings
         self.takes_position_ids = anatomy.takes_position_ids(model)
         self.cache_bytes_per_token = anatomy.cached_numbers_per_token(model) * self.dtype.itemsize
@@ -104,7 +104,7 @@ class Network:
         states: dict[torch.nn.Module, list[torch.Tensor]] = {block: [] for block in self._modules}
 
         def keep(block: torch.nn.Module, inputs: Any, output: Any) -> None:
-            state = anatomy.only_stream(self._model, output, len(ids))
+            state = anatomy.residual_stream(self._model, output, len(ids))
             states[block].append(state[0].to("cpu", torch.float32, copy=True))
 
         with self._lock, torch.inference_mode(), ExitStack() as hooks:
@@ -112,7 +112,9 @@ class Network:
                 hooks.enter_context(block.register_forward_hook(keep))
             logits = self._model(input_ids=self.tensor([ids]), use_cache=False).logits[0].float()
         if any(len(calls) != 1 for calls in states.values()):
-            raise anatomy.no_layers(self._model, "does not run each of its blocks exactly once")
+            raise anatomy.no_single_stream(
+                self._model, "does not run each of its blocks exactly once"
+            )
         activations = torch.stack([states[block][0] for block in self._modules]).numpy()
         self._require_finite(activations, logits)
         return activations, logits
@@ -139,8 +141,8 @@ class Network:
 
         `layers` must ascend. With `scored` left out, the pass stops after the last of them.
         """
-        downloads, kept_on = Downloads(), Indices(kept)
-        scored_on = Indices(_NO_POSITIONS if scored is None else scored)
+        copies, kept_on = HostCopies(), DeviceIndices(kept)
+        scored_on = DeviceIndices(_NO_POSITIONS if scored is None else scored)
         outputs: list[Any] = []
         stop = EarlyStopException()
         # nnsight runs the body of its own `with` statement apart, so that one stands alone.
@@ -149,7 +151,7 @@ class Network:
                 if replacement is not None:
                     self._replace(replacement)
                 for layer in layers:
-                    downloads.start(_rows(self._blocks[layer].output, kept_on))
+                    copies.start(_rows(self._blocks[layer].output, kept_on))
                 if scored is None:
                     raise stop
                 # Cutting the head's input, not calling it ourselves, keeps any scaling of logits.
@@ -161,7 +163,7 @@ class Network:
         vars(stop).clear()
         output = outputs[0] if outputs else None
         logits = torch.zeros(0, 0) if output is None else output.logits[0].float()
-        activations = downloads.finish()
+        activations = copies.finish()
         self._require_finite(activations, logits)
         return Traced(activations, logits, None if output is None else output.get("cache"))
 
@@ -187,6 +189,6 @@ class Network:
         block.output = anatomy.with_hidden_state(block.output, states.to(old.dtype))
 
 
-def _rows(output: Any, positions: Indices) -> torch.Tensor:
+def _rows(output: Any, positions: DeviceIndices) -> torch.Tensor:
     state = anatomy.hidden_state(output)
     return state.flatten(0, 1).index_select(0, positions[state.device]).float()

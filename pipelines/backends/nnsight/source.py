@@ -1,10 +1,12 @@
-"""A folder or a repository of the Hugging Face Hub, pinned to what it holds now."""
+"""A model's files, in a folder or on the Hugging Face Hub, pinned to what they are now."""
 
+import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,32 @@ from safetensors import SafetensorError
 from transformers.utils import cached_file
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.nnsight.fingerprint import (
-    ADAPTER_CONFIG,
-    CONFIG,
-    OPTIONAL,
-    TOKENIZER,
-    VOCABULARIES,
+from probescope.files import digest
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+_TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+# transformers reads each of these if it is there, and does without it in silence.
+_OPTIONAL = (
+    TOKENIZER_CONFIG,
+    _TOKENIZER,
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "generation_config.json",
 )
-from probescope.pipelines.backends.nnsight.fingerprint import TOKENIZER_CONFIG as TOKENIZER_CONFIG
+# What a tokenizer is built from where there is no tokenizer.json.
+_VOCABULARIES = (
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tiktoken.model",
+    "tekken.json",
+)
 
 _LOADED_CLASSES = ("AutoConfig", "AutoModelForCausalLM", "AutoTokenizer")
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
@@ -38,9 +58,13 @@ _HUB_REMEDIES = {
     torch.OutOfMemoryError: "it does not fit on the device. Spread it with --device-map auto",
 }
 
+_OWN_CODE = {".py", ".model", ".tiktoken"}
+_FORMAT_1 = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
+_MOST_TRIES = 20_000
+
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     name: str  # an absolute path, or a repository's id
     commit: str | None  # None for a folder
     folder: Path  # where its files are, or are downloaded to
@@ -50,7 +74,7 @@ class Source:
         """A file that it need not have. One that is merely out of reach is an error."""
         if self.listing is not None and filename not in self.listing:
             return None
-        with loading(self.name):
+        with explaining_failures(self.name):
             try:
                 found = _fetch(self.name, filename, self.commit)
             except OSError as error:
@@ -68,15 +92,15 @@ class Source:
 
     def fetch_optional_files(self) -> None:
         """Before transformers looks for them, as it takes any failure for their absence."""
-        found = {filename: self.file(filename) for filename in OPTIONAL}
-        if not found[TOKENIZER]:
-            for filename in VOCABULARIES:
+        found = {filename: self.file(filename) for filename in _OPTIONAL}
+        if not found[_TOKENIZER]:
+            for filename in _VOCABULARIES:
                 self.file(filename)
 
     def settings(self, filename: str) -> dict[str, Any]:
         """A JSON file's object, which is empty if there is no such file."""
         path = self.file(filename)
-        with loading(self.name):
+        with explaining_failures(self.name):
             return dict(json.loads(path.read_bytes())) if path else {}
 
     def custom_classes(self) -> set[str]:
@@ -90,9 +114,9 @@ class Source:
         return {str(reference).rpartition(".")[2] for reference in references if reference}
 
 
-def find(name: str, revision: str | None) -> Source:
+def find_files(name: str, revision: str | None) -> ModelFiles:
     """A folder has only what it holds now, so `revision` matters on the Hub alone."""
-    with loading(name):
+    with explaining_failures(name):
         path = Path(name).expanduser()
         if path.is_dir():
             name = str(path.resolve())
@@ -110,14 +134,14 @@ def find(name: str, revision: str | None) -> Source:
             "model or an adapter as save_pretrained writes it."
         )
     if path.is_dir():
-        return Source(name, None, found.parent)
+        return ModelFiles(name, None, found.parent)
     # Pinning the commit keeps weights and tokenizer together if the branch moves.
     commit = found.parent.name
-    return Source(name, commit, found.parent, _listing(name, commit, found.name))
+    return ModelFiles(name, commit, found.parent, _listing(name, commit, found.name))
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def explaining_failures(name: str) -> Iterator[None]:
     """Turn what the libraries raise over a model's files into one line."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -192,3 +216,62 @@ def _is_offline(error: OSError) -> bool:
 
 def _first_sentence(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".:")
+
+
+class Fingerprint:
+    """What a folder holds now. Neither a path nor a time says which weights those are."""
+
+    def __init__(self, folder: Path, *, with_code: bool) -> None:
+        self._folder, self._with_code = folder, with_code
+        self._files = self._read()
+        self.digest = digest(self._files)
+
+    def changed_files(self) -> set[str]:
+        return {name for name, _ in self._files.items() ^ self._read().items()}
+
+    def matches(self, stored: str) -> bool:
+        """Format 1's digest also took in files that change nothing, and it did not list them.
+
+        So it matches if some choice among such files, beside all that matter, gives it.
+        """
+        if stored == self.digest:
+            return True
+        names = _with_suffix(self._folder, _FORMAT_1 | ({".py"} if self._with_code else set()))
+        needed = {name: self._files[name] for name in names if name in self._files}
+        others = list(self._hashes(names - set(needed)).items())
+        sizes = sorted(range(len(others) + 1), key=lambda size: min(size, len(others) - size))
+        choices = chain.from_iterable(combinations(others, size) for size in sizes)
+        return any(digest(needed | dict(each)) == stored for each in islice(choices, _MOST_TRIES))
+
+    def _read(self) -> dict[str, str]:
+        names = {CONFIG, ADAPTER_CONFIG, *_OPTIONAL, *_VOCABULARIES, *self._weights()}
+        names |= {"additional_chat_templates/default.jinja"}
+        names |= set(self._settings(TOKENIZER_CONFIG).get("fast_tokenizer_files") or ())
+        if self._with_code:
+            names |= _with_suffix(self._folder, _OWN_CODE)
+        return self._hashes(names)
+
+    def _weights(self) -> set[str]:
+        if (self._folder / ADAPTER_CONFIG).is_file():
+            return {ADAPTER_WEIGHTS}
+        usual = WEIGHTS if (self._folder / WEIGHTS).is_file() else INDEX
+        name = str(self._settings(CONFIG).get("transformers_weights") or usual)
+        index = self._settings(name) if name.endswith(".json") else {}
+        return {name, *dict(index.get("weight_map", {})).values()}
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        path = self._folder / name
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+    def _hashes(self, names: Iterable[str]) -> dict[str, str]:
+        hashes = {}
+        for name in sorted(names):
+            if (self._folder / name).is_file():
+                with (self._folder / name).open("rb") as file:
+                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return hashes
+
+
+def _with_suffix(folder: Path, suffixes: set[str]) -> set[str]:
+    paths = (path for path in folder.iterdir() if path.suffix in suffixes)
+    return {path.name for path in paths if not path.name.startswith(".")}

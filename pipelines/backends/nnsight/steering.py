@@ -6,11 +6,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from probescope.pipelines.backends.nnsight import passes
 from probescope.pipelines.backends.nnsight.devices import where_float64_works
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.backends.nnsight.reading import Lookups, flags, gather, locate
-from probescope.pipelines.backends.nnsight.tree import PrefixTree, prefix_tree
+from probescope.pipelines.backends.nnsight.reading import (
+    LogProbLookup,
+    PassOutput,
+    TreeRequest,
+    gather,
+    locate,
+    run_tree,
+)
+from probescope.pipelines.backends.prefix_tree import PrefixTree, prefix_tree
 from probescope.pipelines.core.backend import Steered, SteeringCase
 from probescope.probes.arrays import Floats, Ints
 
@@ -30,8 +36,8 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
         [case.prefix + each.ids[:-1] for case, each in texts], network.switch_lengths
     )
     everything = np.arange(len(plain))
-    plan = passes.Plan(plain, [layer], flags(plain, everything), flags(plain, everything[:0]))
-    (states,) = passes.run(network, plan, lambda parts: gather(parts, everything))
+    request = TreeRequest(plain, [layer], everything)
+    (states,) = run_tree(network, request, lambda parts: gather(parts, everything))
 
     tree, variant = _fork(network, plain, texts, len(offsets))
     plain_node = np.empty(len(tree), np.int64)
@@ -42,7 +48,7 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
         plain_node[path] = plain.paths[number % len(texts)]
         nodes += path[-continuation.scored :].tolist()
         tokens += continuation.ids[-continuation.scored :]
-    lookups = Lookups(nodes, tokens)
+    lookups = LogProbLookup(nodes, tokens)
     starts = np.cumsum([0, *[each.scored for _, each in texts] * len(offsets)])[:-1]
     starts = starts.reshape(len(offsets), len(cases), -1)
     locality = _Locality(lookups.nodes[starts[:, :, 0]], lookups.tokens[starts[0, :, 0]])
@@ -51,15 +57,13 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
         steered: Floats = states[plain_node[at]] + offsets[variant[at]]
         return steered
 
-    def fill(parts: Iterator[passes.Part]) -> None:
+    def fill(parts: Iterator[PassOutput]) -> None:
         for part in parts:
             lookups.fill(part)
             locality.fill(part)
 
-    plan = passes.Plan(
-        tree, [], flags(tree, everything[:0]), flags(tree, lookups.nodes), (layer, resume)
-    )
-    passes.run(network, plan, fill)
+    request = TreeRequest(tree, [], everything[:0], lookups.nodes, (layer, resume))
+    run_tree(network, request, fill)
     totals = np.add.reduceat(lookups.log_probs, starts.ravel()).reshape(starts.shape)
     return Steered(totals[0], totals[branch], locality.divergence[branch])
 
@@ -91,7 +95,7 @@ class _Locality:
         self._unsteered: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.divergence = np.full(nodes.shape, np.nan)
 
-    def fill(self, part: passes.Part) -> None:
+    def fill(self, part: PassOutput) -> None:
         found, rows = locate(self._nodes.ravel(), part.scored)
         divergences = []
         for entry, row in zip(found.tolist(), rows.tolist(), strict=True):

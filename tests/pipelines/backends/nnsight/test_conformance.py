@@ -21,9 +21,8 @@ from transformers import AutoTokenizer
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.backends.nnsight.generation import steered_steps
+from probescope.pipelines.backends.nnsight.generation import sample, steered_steps
 from probescope.pipelines.backends.nnsight.reading import read
-from probescope.pipelines.backends.nnsight.sampling import sample
 from probescope.pipelines.backends.nnsight.steering import steer
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.pipelines.core.examples import Domain, Question

@@ -10,7 +10,7 @@ from tiny_models import save_tiny_model
 import probescope
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight import anatomy
-from probescope.pipelines.backends.nnsight.tree import prefix_tree
+from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
 

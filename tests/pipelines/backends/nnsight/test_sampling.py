@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 from tiny_models import save_tiny_model
 
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.backends.nnsight.sampling import sample
+from probescope.pipelines.backends.nnsight.generation import sample
 from probescope.pipelines.core.progress import Progress
 
 PROMPTS = [(0, 5, 6, 7), (0, 5, 9), (0, 5, 6, 7, 8, 9)]

@@ -21,10 +21,10 @@ from probescope import ProbescopeError
 from probescope.db.reader import Run
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.nnsight.generation import sample
 from probescope.pipelines.backends.nnsight.network import Addition, Network
-from probescope.pipelines.backends.nnsight.packing_check import packing_holds
 from probescope.pipelines.backends.nnsight.reading import read
-from probescope.pipelines.backends.nnsight.sampling import sample
+from probescope.pipelines.backends.nnsight.trials import packing_holds
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.run import run_study

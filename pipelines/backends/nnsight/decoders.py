@@ -1,23 +1,23 @@
-"""Continuing texts a token at a time, as the rows of an ordinary batch."""
+"""Two ways to continue texts a token at a time, from a key-value cache.
+
+`start(prompts)` makes a row of each prompt. `step(parents, tokens)` makes row `i` of row
+`parents[i]` followed by `tokens[i]`. Both give next-token logits (rows, vocabulary).
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.nnsight import comparison
-from probescope.pipelines.backends.nnsight.devices import within_memory
-from probescope.pipelines.backends.nnsight.kv_cache import InPlaceCache
+from probescope.pipelines.backends.nnsight.attention import InPlaceCache
 from probescope.pipelines.backends.nnsight.network import Addition, Network
+from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenIds
 from probescope.probes.arrays import Ints
 
-_TRIAL_PROMPT, _TRIAL_STEPS, _TRIAL_PADDING = 3, 3, 8
 
-
-class Rows:
-    """`start` and `step` give each row's next-token logits. Prompts are padded on the left.
+class RowDecoder:
+    """The rows of an ordinary batch, with prompts padded on the left.
 
     `added` has a vector for each row, which goes in at the prompt's last token and all after it.
     """
@@ -34,7 +34,6 @@ class Rows:
         return self._forward(width)
 
     def step(self, parents: Ints, tokens: Ints) -> torch.Tensor:
-        """Row `i` becomes row `parents[i]`, followed by `tokens[i]`."""
         moved = not np.array_equal(parents, np.arange(len(self._ids)))
         self._real = np.pad(self._real[parents], ((0, 0), (0, 1)), constant_values=True)
         self._ids = np.column_stack([self._ids[parents], tokens])
@@ -70,35 +69,27 @@ class Rows:
         return traced.logits
 
 
-def require_continuing(network: Network) -> None:
-    """Compare steps from the cache with a plain pass, once. Padding is given up if it shows."""
-    if network.continues is None:
-        length = _TRIAL_PADDING + _TRIAL_PROMPT + _TRIAL_STEPS
-        strict = comparison.tolerance(network)
-        with within_memory():
-            pads = length <= network.paddable_length and _trial(network, _TRIAL_PADDING) < strict
-            continues = pads or _trial(network, 0) < comparison.limit(network)
-        if not pads:
-            network.paddable_length = 0
-        network.continues = continues
-    if not network.continues:
-        raise ProbescopeError(
-            "The model cannot continue a text from its cache as a whole pass would, in this "
-            "version of transformers. Use it with statements, forced choices or a log of answers."
+class TreeDecoder:
+    """All rows are branches of one growing tree, so no key or value is held twice."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._cache = network, InPlaceCache()
+
+    def start(self, prompts: Sequence[TokenIds]) -> torch.Tensor:
+        tree = prefix_tree(prompts)
+        nodes, ends = np.arange(len(tree)), np.array([path[-1] for path in tree.paths])
+        self._sees = tree.sees(ends, nodes)
+        inputs = self._network.tree_inputs(
+            tree.token, tree.depth, tree.sees(nodes, nodes), self._cache
         )
+        return self._network.trace(inputs, scored=ends).logits
 
-
-def _trial(network: Network, padding: int) -> float:
-    """The error over a row that forks, loses its other branch, and goes on."""
-    ids = comparison.random_ids(network, _TRIAL_PROMPT + _TRIAL_STEPS)
-
-    def error(in_place: bool) -> float:
-        rows = Rows(network, in_place=in_place)
-        found = [rows.start([ids[:_TRIAL_PROMPT]], padding)[0]]
-        for token, parents in zip(ids[_TRIAL_PROMPT:], ([0, 0], [1], [0]), strict=True):
-            found.append(rows.step(np.array(parents), np.array([0, token][-len(parents) :]))[-1])
-        expected = network.plain_pass(ids)[1][_TRIAL_PROMPT - 1 :]
-        return comparison.logit_error(network, torch.stack(found), expected)
-
-    kinds = {False, len(ids) + padding <= network.packable_length}
-    return comparison.unless_rejected(lambda: max(map(error, kinds)))
+    def step(self, parents: Ints, tokens: Ints) -> torch.Tensor:
+        sees = self._sees[parents]
+        needed = np.flatnonzero(sees.any(axis=0))
+        if len(needed) < 0.8 * sees.shape[1]:
+            self._cache.keep_positions(needed)
+            sees = sees[:, needed]
+        self._sees = np.hstack([sees, np.eye(len(tokens), dtype=bool)])
+        inputs = self._network.tree_inputs(tokens, sees.sum(axis=1), self._sees, self._cache)
+        return self._network.trace(inputs, scored=np.arange(len(tokens))).logits
