@@ -1,24 +1,61 @@
-"""Texts and tables as a program hands them over.
+"""Tables and texts as a program hands them over. Errors name a row by its index.
 
 Iterating a table or a dict gives the names of its columns, which must never pass for its texts.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.cells import plain_text
+from probescope.pipelines.data.cells import cell_text, plain_text
 from probescope.pipelines.data.column_roles import USUAL_NAMES, find_roles, text_columns
-from probescope.pipelines.data.table import Table, from_records, is_chat, turns
+from probescope.pipelines.data.table import Table, from_records, headings, is_chat, turns
 from probescope.pipelines.data.table_files import read_table
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """A DataFrame as a table, which then reads like the same rows in a file."""
+    path = Path("The table")
+    names = headings(path, frame.columns)
+    rows = frame.itertuples(index=False, name=None)
+    records = [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
+    return from_records(
+        path, list(zip(frame.index.tolist(), records, strict=False)), "index"
+    ).with_fields()
+
+
+def statement_table(columns: Mapping[str, Any]) -> Table:
+    """From a list for each role, or None. `statements.statement_set` makes the examples of it.
+
+    The "statement" may be a DataFrame, whose subjects and groups are then taken too.
+    """
+    cells = {
+        role: text_list(given) if role == "statement" else column(given, f"{role}s")
+        for role, given in columns.items()
+        if given is not None
+    }
+    if isinstance(frame := columns["statement"], pd.DataFrame):
+        cells = _grouping_columns(frame_table(frame)) | cells
+    count = len(cells["statement"])
+    for role, given in cells.items():
+        if len(given) != count:
+            raise ProbescopeError(
+                f"There are {count:,} texts and {len(given):,} {role}s. Give one for each text."
+            )
+    index = frame.index.tolist() if isinstance(frame, pd.DataFrame) else range(count)
+    records = [
+        (place, {role: cell_text(own[row]) for role, own in cells.items()})
+        for row, place in enumerate(index)
+    ]
+    table = from_records(Path("The list"), records, "index")
+    if not table.rows:
+        raise ProbescopeError("The list has no rows of data. Give at least one text.")
+    return table
 
 
 def column(values: Any, what: str) -> list[Any]:
@@ -49,7 +86,7 @@ def fitted_texts(texts: Any) -> list[str]:
     return text_list(list(texts) if isinstance(texts, AbstractSet) else texts)
 
 
-def table_texts(table: "str | Path | DataFrame") -> list[str]:
+def table_texts(table: str | Path | pd.DataFrame) -> list[str]:
     """Every statement, question and conversation in a file or a DataFrame.
 
     A conversation gives both what was asked and its whole text, since a run may hold either.
@@ -57,7 +94,7 @@ def table_texts(table: "str | Path | DataFrame") -> list[str]:
     if isinstance(table, str | Path):
         read = read_table(Path(table).expanduser(), USUAL_NAMES).with_fields()
     else:
-        read = _from_frame(table)
+        read = frame_table(table)
     texts = []
     for column in text_columns(read):
         for index, row in enumerate(read.rows):
@@ -70,9 +107,9 @@ def table_texts(table: "str | Path | DataFrame") -> list[str]:
     return list(filter(None, texts))
 
 
-def text_column(frame: "DataFrame") -> list[str]:
+def text_column(frame: pd.DataFrame) -> list[str]:
     """One text for each row, in order. A conversation is its turns, a line each."""
-    table = _from_frame(frame)
+    table = frame_table(frame)
     column, *others = text_columns(table)
     if others:
         raise ProbescopeError(
@@ -90,16 +127,21 @@ def text_column(frame: "DataFrame") -> list[str]:
     return texts
 
 
-def grouping_columns(frame: "DataFrame") -> dict[str, list[Any]]:
+def _plain(cell: Any) -> Any:
+    """In the types that a JSON file gives, with no digit of a number lost."""
+    if isinstance(cell, np.ndarray | np.generic):
+        cell = cell.tolist()
+    if isinstance(cell, dict):
+        return {str(key): _plain(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_plain, cell))
+    return None if pd.isna(cell) is True else cell
+
+
+def _grouping_columns(table: Table) -> dict[str, list[Any]]:
     """The subjects and groups of a table of statements, as a file's would be found."""
-    table = _from_frame(frame)
     roles = find_roles(table, "statements", {"label": ""})
     named = {column: column for column in roles.every("group")}
     if "subject" in roles.columns:
         named["subject"] = roles.columns["subject"]
     return {name: [row[column] for row in table.rows] for name, column in named.items()}
-
-
-def _from_frame(frame: "DataFrame") -> Table:
-    records = json.loads(frame.to_json(orient="records", date_format="iso", default_handler=str))
-    return from_records(Path("The table"), list(enumerate(records, 1)), "row").with_fields()

@@ -29,10 +29,7 @@ from probescope.pipelines.data.named_sets import (
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions, shuffled
 from probescope.pipelines.data.statements import (
-    in_canonical_order,
-    read_statements,
-    repeat_notes,
-    sample_subjects,
+    statement_set,
 )
 from probescope.pipelines.data.table import Table
 from probescope.pipelines.data.table_files import REFUSED_SUFFIXES, SUFFIXES, read_table
@@ -54,15 +51,7 @@ _MEANINGS: dict[Use, tuple[str, ...]] = {
 
 def load_statements(source: StatementSource, seed: int) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    statements, notes, _ = read_statements(statement_tables(source), source)
-    statements = in_canonical_order(statements)
-    notes += repeat_notes(statements)
-    if source.limit and source.limit < len(statements):
-        total = len(statements)
-        subjects = sample_subjects(statements, source.limit, seed)
-        statements = [s for s in statements if s.group in subjects]
-        notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
-    return StatementSet(source.set_name, tuple(statements), tuple(notes))
+    return statement_set(statement_tables(source), source, seed)
 
 
 def statement_tables(source: StatementSource) -> list[Table]:

@@ -229,6 +229,6 @@ def _names(table: Table, column: str) -> list[str]:
                 )
             check_spreadsheet_safe(name)
         except ProbescopeError as error:
-            raise ProbescopeError(f"{table.where(index)}: {error}") from None
+            raise table.fault(index, error) from None
     usual = {name.casefold(): name for name in sorted(names, key=lambda n: (n.istitle(), n))}
     return [usual[name.casefold()] for name in names]

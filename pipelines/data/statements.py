@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Example, Label
+from probescope.pipelines.core.examples import Example, Label, StatementSet
 from probescope.pipelines.core.settings import StatementRole, StatementSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import Roles, find_roles
@@ -26,7 +26,20 @@ from probescope.pipelines.data.table import Table, is_chat, turns
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
-def statement_roles(table: Table, chosen: Mapping[StatementRole, str]) -> Roles:
+def statement_set(tables: Sequence[Table], source: StatementSource, seed: int) -> StatementSet:
+    """In an order that the tables' does not affect. The seed is for `source.limit`'s sample."""
+    statements, notes, _ = read_statements(tables, source)
+    statements = in_canonical_order(statements)
+    notes += _repeat_notes(statements)
+    if source.limit and source.limit < len(statements):
+        total = len(statements)
+        subjects = _sample_subjects(statements, source.limit, seed)
+        statements = [s for s in statements if s.group in subjects]
+        notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
+    return StatementSet(source.set_name, tuple(statements), tuple(notes))
+
+
+def _statement_roles(table: Table, chosen: Mapping[StatementRole, str]) -> Roles:
     roles = find_roles(table, "statements", chosen)
     found = roles.columns
     if "statement" in found and is_chat(table.rows[0][found["statement"]]):
@@ -43,7 +56,7 @@ def read_statements(
     statements, asked, groups, notes = [], [], [], []
     columns: dict[str, list[str]] = {}
     for table in tables:
-        roles = statement_roles(table, source.columns or {})
+        roles = _statement_roles(table, source.columns or {})
         roles.require("messages" if "messages" in roles.columns else "statement", "label")
         labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
         for index, label in enumerate(filter(None, labels.values)):
@@ -66,7 +79,7 @@ def in_canonical_order(statements: Iterable[Example]) -> list[Example]:
     )
 
 
-def repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
+def _repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
     labels = defaultdict(set)
     for s in statements:
         labels[s.text].add(s.label)
@@ -159,7 +172,7 @@ def write_statements(statements: Iterable[Example], path: Path) -> None:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-def sample_subjects(statements: Sequence[Example], limit: int, seed: int) -> set[str]:
+def _sample_subjects(statements: Sequence[Example], limit: int, seed: int) -> set[str]:
     """Random subjects whose rows come near to, and never over, `limit`, in the set's class mix."""
     labels = get_args(Label)
     by_subject: dict[str, list[int]] = defaultdict(lambda: [0] * len(labels))

@@ -38,8 +38,8 @@ class Table:
     path: Path
     columns: tuple[str, ...]
     rows: list[dict[str, Any]]
-    lines: list[int]
-    unit: str = "line"  # what `lines` counts: "row" in a sheet, "record" in Parquet or a JSON list
+    lines: list[Any]  # where each row stands
+    unit: str = "line"  # "row" in a sheet, "record" in Parquet or a JSON list, "index" in memory
     typed_as_text: bool = False  # from CSV or a sheet, not from JSON or Parquet
     separator: str = ""
     parts: list[str] = field(default_factory=list)  # each row's file or split, if there are several
@@ -90,12 +90,10 @@ class Table:
             f"Name one so in a header row, or add --columns {role}=NAME."
         )
 
-    def where(self, index: int) -> str:
-        """The place of `rows[index]`, to begin an error message with."""
-        return f"{self.parts[index] if self.parts else self.path}, {self.unit} {self.lines[index]}"
-
     def fault(self, index: int, problem: object) -> ProbescopeError:
-        return ProbescopeError(f"{self.where(index)}: {problem}")
+        """An error that names the place of `rows[index]`."""
+        part = self.parts[index] if self.parts else self.path
+        return row_fault(part, self.unit, self.lines[index], problem)
 
     def text(self, index: int, cell: Any, role: str, limit: int, *, verbatim: bool = False) -> str:
         """A cell of that row as text. A run's own export is read `verbatim`."""
@@ -111,6 +109,11 @@ class Table:
         if re.search(r"[\ud800-\udfff]", text) or ("\0" in text and not verbatim):
             raise self.fault(index, f"the {role} holds a NUL or a broken character. Type it again.")
         return text
+
+
+def row_fault(path: Path | str, unit: str, line: object, problem: object) -> ProbescopeError:
+    place = f"At index {line!r}" if unit == "index" else f"{path}, {unit} {line}"
+    return ProbescopeError(f"{place}: {problem}")
 
 
 def headings(path: Path, cells: Iterable[Any]) -> list[str]:
@@ -132,17 +135,16 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
         raise ProbescopeError(f"{path} has over {MAX_ROWS:,} rows. Keep a sample of them.")
 
 
-def from_records(path: Path, records: Sequence[tuple[int, Any]], unit: str) -> Table:
+def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> Table:
+    """From objects, each with its place. One that is wholly empty is skipped."""
     check_size(path, rows=len(records))
     rows, lines = [], []
     names_of: dict[tuple[str, ...], list[str]] = {}
     for line, record in records:
         if not isinstance(record, dict):
-            raise ProbescopeError(
-                f'{path}, {unit} {line}: not an object. Write each row as {{"column": value}}.'
-            )
+            raise row_fault(path, unit, line, 'not an object. Write each row as {"column": value}.')
         if too_deep(record):
-            raise ProbescopeError(f"{path}, {unit} {line}: {TOO_DEEP}")
+            raise row_fault(path, unit, line, TOO_DEEP)
         if any(map(cell_text, record.values())):
             if (keys := tuple(record)) not in names_of:
                 names_of[keys] = headings(path, keys)

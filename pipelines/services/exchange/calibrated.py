@@ -1,7 +1,5 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
-import json
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -21,15 +19,13 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import LABELS, OUTCOMES, StatementSet
+from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.core.study import Study
-from probescope.pipelines.data.cells import cell_text, plain_text
-from probescope.pipelines.data.in_memory import column, grouping_columns, text_list
-from probescope.pipelines.data.loading import load_statements
-from probescope.pipelines.data.statements import check_text
+from probescope.pipelines.data.cells import plain_text
+from probescope.pipelines.data.in_memory import statement_table, text_list
+from probescope.pipelines.data.statements import check_text, statement_set
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import Metric, ProbeFile, probe_of_run
@@ -147,11 +143,9 @@ def fit_from_texts(
             f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
         )
     with TemporaryDirectory() as folder:
-        path = Path(folder, f"{_NAME}.jsonl")
-        _write_rows(path, columns)
         veracity = {**settings["veracity"], "probes": [probe]}
-        study = read_study(None, {**settings, "statements": str(path), "veracity": veracity})
-        dataset = _read_rows(path, study)
+        study = read_study(None, {**settings, "statements": _NAME, "veracity": veracity})
+        dataset = statement_set([statement_table(columns)], study.statements[0], study.seed)
         checkpoint = open_model()
         model, run = (
             CachedModel(checkpoint, DiskCache(), Progress()),
@@ -164,32 +158,3 @@ def fit_from_texts(
         file = probe_of_run(run, None, probe, None)
         del context, run, stage  # Windows cannot remove the folder while the run is open.
     return CalibratedProbe(file, lambda: checkpoint)
-
-
-def _write_rows(path: Path, columns: Mapping[str, Iterable[Any] | None]) -> None:
-    """The reader skips a row that is wholly empty, and names any other that lacks something."""
-    cells = {role: _cells(role, given) for role, given in columns.items() if given is not None}
-    if isinstance(frame := columns["statement"], pd.DataFrame):
-        cells = {name: _cells(name, own) for name, own in grouping_columns(frame).items()} | cells
-    count = len(cells["statement"])
-    for role, given in cells.items():
-        if len(given) != count:
-            raise ProbescopeError(
-                f"There are {count:,} texts and {len(given):,} {role}s. Give one for each text."
-            )
-    rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
-    path.write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
-
-
-def _cells(role: str, given: Iterable[Any]) -> list[str]:
-    cells = text_list(given) if role == "statement" else column(given, f"{role}s")
-    return list(map(cell_text, cells))
-
-
-def _read_rows(path: Path, study: Study) -> StatementSet:
-    try:
-        return load_statements(study.statements[0], study.seed)
-    except ProbescopeError as error:
-        line = rf"{re.escape(str(path))}, \w+ (\d+)"
-        message = re.sub(line, lambda found: f"At index {int(found[1]) - 1}", str(error))
-        raise ProbescopeError(message.replace(str(path), "The list")) from None
