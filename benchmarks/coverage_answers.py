@@ -16,15 +16,15 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks import real_rows
-from probescope.pipelines.analyses.self_judgement import adjustments
-from probescope.pipelines.analyses.self_judgement.estimates import Analysis, Row, estimate
+from probescope.pipelines.analyses.self_judgement import controls
 from probescope.pipelines.analyses.self_judgement.experiments import (
-    experiments,
+    Experiment,
+    main_experiments,
     over_target,
     over_window,
+    run_experiments,
 )
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
-from probescope.pipelines.analyses.self_judgement.quadrants import single_row_sample
+from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers, single_row_sample
 from probescope.pipelines.analyses.self_judgement.samples import Sample
 from probescope.pipelines.analyses.self_judgement.transfers import Transfer
 from probescope.pipelines.core.progress import Progress
@@ -105,13 +105,13 @@ def _trials(
     key = ["kind", "statistic", "layer"]
     truths = pd.DataFrame(_rows(context, _as_given(whole))).set_index(key)["value"]
     truths = truths.drop("Transfer, length matched", level="kind")  # it picks rows at random
-    rows: list[Row] = []
+    rows: list[dict[str, Any]] = []
     for _ in range(draws):
         context, drawn = _context(rng), target.draw(questions, rng)
         own, relabelled = (target.sample(context, drawn, j) for j in ("log_odds", "xy_log_odds"))
         fresh = source.sample(context, source.draw(questions, rng))
-        analyses = [*_refitted(own, relabelled, fresh), *_as_given(Transfer(fixed, own))]
-        rows += _rows(context, analyses)
+        experiments = [*_refitted(own, relabelled, fresh), *_as_given(Transfer(fixed, own))]
+        rows += _rows(context, experiments)
     trials = pd.DataFrame(rows).join(truths.rename("truth"), on=key)
     return trials.assign(
         truth=trials["truth"].fillna(trials.groupby(key)["value"].transform("mean")),
@@ -120,38 +120,40 @@ def _trials(
     )
 
 
-def _refitted(own: Sample, relabelled: Sample, source: Sample) -> Iterator[Analysis]:
+def _refitted(own: Sample, relabelled: Sample, source: Sample) -> Iterator[Experiment]:
     held_out, between = Transfer(own, own), Transfer(source, own)
-    for analysis in experiments(held_out):
-        yield Analysis(held_out, "Held out", analysis.prepare, analysis.statistics, curve=True)
-    yield Analysis(Transfer(own, relabelled), "Held out, X/Y labels", over_target)
-    yield Analysis(held_out, "Held out, source fixed effects", adjustments.source_fixed_effects)
+    for experiment in main_experiments(held_out):
+        yield Experiment(
+            held_out, "Held out", experiment.prepare, experiment.statistics, curve=True
+        )
+    yield Experiment(Transfer(own, relabelled), "Held out, X/Y labels", over_target)
+    yield Experiment(held_out, "Held out, source fixed effects", controls.source_fixed_effects)
     yield from _adjusted(held_out, "Held out")
-    yield Analysis(between, "Transfer, refitted", over_window)
-    yield Analysis(between, "Transfer, source fixed effects", adjustments.source_fixed_effects)
+    yield Experiment(between, "Transfer, refitted", over_window)
+    yield Experiment(between, "Transfer, source fixed effects", controls.source_fixed_effects)
 
 
-def _as_given(transfer: Transfer) -> Iterator[Analysis]:
-    yield Analysis(transfer, "Transfer, as given", over_target, curve=True)
+def _as_given(transfer: Transfer) -> Iterator[Experiment]:
+    yield Experiment(transfer, "Transfer, as given", over_target, curve=True)
     yield from _adjusted(transfer, "Transfer")
 
 
-def _adjusted(transfer: Transfer, name: str) -> Iterator[Analysis]:
-    effects = adjustments.target_fixed_effects, adjustments.FIXED_EFFECT_STATISTICS
-    yield Analysis(transfer, f"{name}, target fixed effects", *effects)
-    yield Analysis(transfer, f"{name}, residualised", adjustments.residualised)
-    yield Analysis(transfer, f"{name}, length matched", adjustments.matched_on_length)
+def _adjusted(transfer: Transfer, name: str) -> Iterator[Experiment]:
+    effects = controls.target_fixed_effects, controls.FIXED_EFFECT_STATISTICS
+    yield Experiment(transfer, f"{name}, target fixed effects", *effects)
+    yield Experiment(transfer, f"{name}, residualised", controls.residualised)
+    yield Experiment(transfer, f"{name}, length matched", controls.matched_on_length)
 
 
-def _rows(context: Any, analyses: Iterable[Analysis]) -> list[Row]:
+def _rows(context: Any, experiments: Iterable[Experiment]) -> list[dict[str, Any]]:
     return [
-        row | {"kind": row["control"], "layer": row["layer"] or -1}
-        for row in estimate(context, list(analyses), "")
+        outcome.row() | {"kind": outcome.experiment.control, "layer": outcome.layer or -1}
+        for outcome in run_experiments(context, list(experiments), "")
     ]
 
 
 def _context(rng: np.random.Generator) -> Any:
-    """What the analyses ask of a run. Samples of one draw share their resamples, as in a run."""
+    """What the experiments ask of a run. Samples of one draw share their resamples, as in a run."""
     return SimpleNamespace(
         study=SimpleNamespace(replicates=REPLICATES),
         model=SimpleNamespace(n_layers=DEPTH),

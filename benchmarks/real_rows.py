@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from probescope.pipelines.analyses.interventions import judgement_shifts
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.judgement_steering import judgement_shifts
 from probescope.pipelines.analyses.self_judgement.judging import Conversation, conversation
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.backends.cache import DiskCache

@@ -9,7 +9,7 @@ from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.pipelines.services.live.answer import (
     Axes,
-    JudgedAnswer,
+    TypedAnswer,
     axes_for,
     example,
     judge_answer,
@@ -62,7 +62,7 @@ def _choose_axes(run: Run, domain: str, columns: list[DeltaGenerator]) -> Axes |
     return Axes(source, rule, layer)
 
 
-def _judged(run: Run, domain: str) -> JudgedAnswer | None:
+def _judged(run: Run, domain: str) -> TypedAnswer | None:
     defaults = dict(zip(("question", "answer"), example(run, domain), strict=True))
     typed = live_work.Typed(f"answer in {domain}", defaults)
     with st.form("answer", border=False):
@@ -87,5 +87,5 @@ def _judged(run: Run, domain: str) -> JudgedAnswer | None:
         st.session_state[memory] = live_work.once(
             run, lambda model: judge_answer(run, model, domain, **texts), status
         )
-    judged: JudgedAnswer | None = st.session_state.get(memory)
+    judged: TypedAnswer | None = st.session_state.get(memory)
     return judged

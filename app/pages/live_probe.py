@@ -10,8 +10,13 @@ from probescope.app.sections.section import Section, absent
 from probescope.app.widgets import choices, draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.pipelines.services.live.limits import SHARED, check_typed
-from probescope.pipelines.services.live.probe import ProbedStatement, Verdict, read_statements
-from probescope.pipelines.services.live.stored_probes import StoredProbes, stored_probes
+from probescope.pipelines.services.live.probe import (
+    ProbedStatement,
+    StatementVerdict,
+    StoredProbes,
+    read_statements,
+    stored_probes,
+)
 
 
 def show(run: Run) -> None:
@@ -98,7 +103,7 @@ def _probed(run: Run, dataset: str) -> list[ProbedStatement]:
     return probed
 
 
-def _verdicts(verdicts: Sequence[Verdict], stored: StoredProbes) -> None:
+def _verdicts(verdicts: Sequence[StatementVerdict], stored: StoredProbes) -> None:
     draw.heading("Verdict")
     columns = st.columns(2, gap="medium")
     for column, verdict in zip(columns, verdicts, strict=False):
@@ -124,7 +129,7 @@ def _for_each(
             draw.section(section(statement))
 
 
-def _tokens(verdicts: Sequence[Verdict]) -> None:
+def _tokens(verdicts: Sequence[StatementVerdict]) -> None:
     draw.heading("Token by token")
     heads = next(list(token.scores) for token in verdicts[0].tokens if token.scores)
     for verdict in verdicts:

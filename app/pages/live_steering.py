@@ -12,12 +12,10 @@ from probescope.app.sections.steering import EXPLANATION
 from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.steering.choices import steerable
-from probescope.pipelines.analyses.steering.effects import Direction
+from probescope.pipelines.analyses.steering.effects import StoredDirection, steerable
 from probescope.pipelines.core.study import stored_study
-from probescope.pipelines.services.live.dose_response import DoseResponse, dose_response
 from probescope.pipelines.services.live.limits import MAX_DOSE, SHARED
-from probescope.pipelines.services.live.steering import check_request
+from probescope.pipelines.services.live.steering import DoseResponse, check_request, dose_response
 
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
 _DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)
@@ -101,7 +99,7 @@ class _Results:
                 draw.section(live_steering.generated(state.generation, state.effect))
 
 
-def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
+def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, StoredDirection, float]:
     first, second, third, fourth = st.columns([2, 4, 2, 2])
     dataset = menus.choose("Dataset", choices["dataset"], at=first)
     layers: dict[tuple[str, str, str | None], list[int]] = {}
@@ -126,7 +124,7 @@ def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, Direction, float]:
         f"The default layer, {layers[along][0]}, is {why}. Steering results reports the "
         "representative layer, which may be another."
     )
-    return dataset, Direction(*along, layer), dose
+    return dataset, StoredDirection(*along, layer), dose
 
 
 def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:

@@ -8,11 +8,11 @@ from probescope.app.names import quadrant_name
 from probescope.app.sections.section import Chart, Section, Table, Tile, absent
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
-from probescope.pipelines.services.live.answer import Axes, JudgedAnswer, place, share_below
+from probescope.pipelines.services.live.answer import Axes, TypedAnswer, place, share_below
 from probescope.wording import counted, number
 
 
-def judgement(run: Run, judged: JudgedAnswer) -> Section:
+def judgement(run: Run, judged: TypedAnswer) -> Section:
     """The model's probability of Yes, and how that ranks among the run's answers."""
     value, detail = "unusable", "the model did not answer Yes or No"
     if judged.p_judge is not None:
@@ -33,7 +33,7 @@ def judgement(run: Run, judged: JudgedAnswer) -> Section:
     return Section("The model's judgement", tiles, table=table, caption=text)
 
 
-def among_quadrants(run: Run, judged: JudgedAnswer, axes: Axes | None) -> Section:
+def among_quadrants(run: Run, judged: TypedAnswer, axes: Axes | None) -> Section:
     """The answer's scores along W_meta and W_truth, among those of the run's answers."""
     title = "Among the quadrants"
     if axes is None:

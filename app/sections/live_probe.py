@@ -15,16 +15,16 @@ from probescope.app.sections.section import Chart, Notice, Section, Table, Tile
 from probescope.pipelines.services.live.probe import (
     UNFAMILIAR_P,
     ProbedStatement,
+    StatementVerdict,
+    StoredProbes,
     TokenScores,
-    Verdict,
 )
-from probescope.pipelines.services.live.stored_probes import StoredProbes
 from probescope.wording import counted, number, p_value
 
 _MAPPED_TOKENS = 60
 
 
-def call(verdict: Verdict, stored: StoredProbes) -> Section:
+def call(verdict: StatementVerdict, stored: StoredProbes) -> Section:
     """One probe's call and conformal set, and whether the text is like what it was fitted on."""
     source = f"{probe_name(verdict.probe)}, {verdict.dataset}, layer {verdict.layer}"
     kept = ", ".join(verdict.conformal_set) or "empty"
@@ -39,7 +39,7 @@ def call(verdict: Verdict, stored: StoredProbes) -> Section:
     return Section(tiles=tiles, caption=f"{caption} {familiarity}")
 
 
-def probabilities(verdict: Verdict) -> Chart:
+def probabilities(verdict: StatementVerdict) -> Chart:
     """A bar for each label."""
     table = pd.DataFrame(
         {"row": label.capitalize(), "value": p, "text": f"{p:.3f}", "colour": LABELS[label]}
@@ -79,7 +79,7 @@ def by_token_and_layer(
     return Section(charts=[Chart(table, partial(token_layers))], caption=caption)
 
 
-def token_scores(verdict: Verdict, heads: Sequence[str]) -> str:
+def token_scores(verdict: StatementVerdict, heads: Sequence[str]) -> str:
     """HTML of each token above its score from each head."""
     columns = [
         (token.text, [_score(token, head, lone=len(heads) == 1) for head in heads])
@@ -88,7 +88,7 @@ def token_scores(verdict: Verdict, heads: Sequence[str]) -> str:
     return markup.tokens((f"is-{head}" for head in heads), columns)
 
 
-def _familiarity(verdict: Verdict, stored: StoredProbes) -> str:
+def _familiarity(verdict: StatementVerdict, stored: StoredProbes) -> str:
     if stored.familiarity is None:
         return "This run cannot tell yet whether the text is like the calibration rows."
     count = len(stored.familiarity[1].distances)

@@ -54,7 +54,7 @@ def by_dose(curve: Sequence[SteeringEffect]) -> Section:
     name, hue = direction_name(first.along.direction), colour(first.along.direction)
     # With no dose, the two signs are the same pass.
     rows: list[tuple[float | None, ...]] = [(0.0, 0.0, None, None, 0.0)]
-    rows += [(e.dose, e.did.beta3, e.did.low, e.did.high, e.null_band) for e in curve]
+    rows += [(e.dose, e.did.beta3, e.did.low, e.did.high, e.null_reach) for e in curve]
     table = pd.DataFrame(rows, columns=["dose", "value", "low", "high", "null_high"], dtype=float)
     table.insert(4, "null_low", -table["null_high"])
     missing = ", ".join(f"{effect.dose:.3g}" for effect in curve if not effect.nulls)

@@ -17,7 +17,7 @@ from probescope.app.widgets import draw, links, menus
 from probescope.db.reader import Run
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.services.live.limits import OWN, SHARED, Limits
-from probescope.pipelines.services.live.service import queued
+from probescope.pipelines.services.live.queue import queued
 from probescope.pipelines.services.run_model import is_loaded
 from probescope.wording import counted
 

@@ -1,23 +1,28 @@
-"""The stage that sets all directions side by side, and stores what using them live will need."""
+"""The stage that sets all directions side by side, and stores what using them live will need.
+
+It is the one layer above the veracity and self-judgement analyses: it takes their directions from
+the published tables, and from them the rows on which those were fitted.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probescope.pipelines.analyses import reference_rows
 from probescope.pipelines.analyses.self_judgement.answer_tables import require_results
-from probescope.pipelines.analyses.self_judgement.conflicts import source_activations
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample, main_samples
-from probescope.pipelines.analyses.veracity.corpus import corpus
+from probescope.pipelines.analyses.veracity.corpus import Rows, corpus
 from probescope.pipelines.core.context import Context, Stage, Tables
 from probescope.probes.arrays import Floats
+from probescope.probes.contrasts import mean_contrasts
+from probescope.probes.familiarity import Familiarity
 from probescope.probes.geometry import cosine_matrix
 from probescope.probes.nulls import null_directions, unit
+from probescope.probes.transfer import FOLDS, Centred, training_weights
 from probescope.probes.window import distance_from_middle
 
 _BAND_DRAWS = 400
@@ -27,6 +32,7 @@ Origin = tuple[str, Rule | None]  # a source and its rule: the rows behind a dir
 
 
 def stages(context: Context) -> list[Stage]:
+    """None without a model."""
     if context.optional_model is None:
         return []
     return [Stage("directions", "Cosines between directions", partial(_compare, context))]
@@ -38,22 +44,24 @@ def _compare(context: Context) -> Tables:
     layers = sorted({row["layer"] for row in stored})
     fitted = {(row["source"], row["direction"], row["rule"]) for row in stored}
     samples: dict[Origin, Sample] = {
-        (sample.domain, rule): sample
-        for rule in RULES
-        for sample in main_samples(context, rule)
-        if all((sample.domain, name, rule) in fitted for name in COMPONENTS)
+        (sample.domain, rule): sample for rule in RULES for sample in main_samples(context, rule)
     }
+    with_axes = [
+        sample
+        for sample in samples.values()
+        if all((sample.domain, name, sample.rule) in fitted for name in COMPONENTS)
+    ]
     parts = defaultdict(list)
     for layer in context.progress.track(layers, "Cosines"):
-        for name, rows in _layer_tables(context, layer, samples):
+        for name, rows in _layer_tables(context, layer, samples, with_axes):
             parts[name].append(rows.assign(layer=layer))
-    for sample in samples.values():
-        parts["question_folds"].append(reference_rows.question_folds(sample))
+    for sample in with_axes:
+        parts["question_folds"].append(_question_folds(sample))
     return {name: pd.concat(frames) for name, frames in parts.items()}
 
 
 def _layer_tables(
-    context: Context, layer: int, samples: dict[Origin, Sample]
+    context: Context, layer: int, samples: dict[Origin, Sample], with_axes: list[Sample]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     rows = context.published.records("directions", layer=layer)
     keys = pd.DataFrame(rows, columns=_KEY)
@@ -71,15 +79,15 @@ def _layer_tables(
         if (data.name, None) in origins:
             nulls[data.name, None] = _nulls(context, (data.name, None), training.last)
         if layer == min(data.layers, key=lambda n: distance_from_middle(n, n_layers)):
-            yield "familiarity", reference_rows.familiarity_row(data.name, training, calibration)
+            yield "familiarity", _familiarity(data.name, training, calibration)
 
     for source, rule in origins:
         if rule is not None:
-            activations = source_activations(context, source, rule, layer)
+            sample = samples[source, rule]
+            activations = sample.activations(layer)
             nulls[source, rule] = _nulls(context, (source, rule), activations)
-            sample = samples.get((source, rule))
-            if sample and layer in reference_rows.axis_layers(context.layers, n_layers):
-                yield "answer_axes", pd.DataFrame(reference_rows.answer_axes(sample, activations))
+            if sample in with_axes and layer in _axis_layers(context.layers, n_layers):
+                yield "answer_axes", pd.DataFrame(_answer_axes(sample, activations))
 
     for vector in ("readout", "steer"):
         yield "cosines", _cosines(rows, keys, vector, nulls)
@@ -111,3 +119,40 @@ def _cosines(
         null_low=low.ravel(),
         null_high=high.ravel(),
     )
+
+
+def _familiarity(dataset: str, training: Rows, calibration: Rows) -> pd.DataFrame:
+    fitted = Familiarity.fit(training.bags, calibration.bags)
+    return pd.DataFrame([{"dataset": dataset, **vars(fitted)}])
+
+
+def _axis_layers(layers: Sequence[int], n_layers: int) -> set[int]:
+    """Those nearest the window's ends and middle. All layers would double the size of a run."""
+    depths = (0.4, 0.6, 0.8)
+    return {min(layers, key=lambda n: abs(n - depth * (n_layers - 1))) for depth in depths}
+
+
+def _answer_axes(sample: Sample, activations: Floats) -> Iterator[dict[str, object]]:
+    """W_meta and W_truth with their centres: from all the rows, and without each fold."""
+    rows, folds = Centred.of(activations), sample.answer_folds[sample.rows]
+    weights = np.vstack([np.ones(len(activations)), training_weights(folds)])
+    centres = rows.mean + weights @ rows.deviations / weights.sum(axis=1, keepdims=True)
+    vectors = mean_contrasts(COMPONENTS, sample.quadrants, weights) @ rows.deviations
+    for direction, by_fold in zip(COMPONENTS, vectors, strict=True):
+        for fold, vector, centre in zip((None, *range(FOLDS)), by_fold, centres, strict=True):
+            # Without a fold that holds a whole cell there is no direction, and no stored score.
+            if np.isfinite(vector).all():
+                yield {
+                    "source": sample.domain,
+                    "rule": sample.rule,
+                    "fold": fold,
+                    "direction": direction,
+                    "vector": vector,
+                    "intercept": -float(centre @ vector),
+                }
+
+
+def _question_folds(sample: Sample) -> pd.DataFrame:
+    folds = sample.answer_folds[sample.rows]
+    rows = {"question_id": sample.answers.question_id[sample.rows], "fold": folds}
+    return pd.DataFrame(rows).drop_duplicates().assign(source=sample.domain, rule=sample.rule)

@@ -11,7 +11,7 @@ from probescope.wording import printable
 
 if TYPE_CHECKING:
     from probescope.pipelines.analyses.steering.effects import SteeringEffect
-    from probescope.pipelines.services.live.probe import Verdict
+    from probescope.pipelines.services.live.probe import StatementVerdict
 
 Dataset = Annotated[str | None, typer.Option(help="Default: the run's first set of statements.")]
 Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on training rows.")]
@@ -66,7 +66,7 @@ def steer(
 ) -> None:
     """Steer the model along a direction, and compare the effect with random directions."""
     from probescope.db.results import only_run
-    from probescope.pipelines.analyses.steering.choices import find_direction
+    from probescope.pipelines.analyses.steering.effects import find_direction
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.services.live.steering import steer_live
     from probescope.pipelines.services.run_model import live_model
@@ -88,7 +88,7 @@ def steer(
         _print_effect(effect)
 
 
-def _print_verdict(verdict: "Verdict") -> None:
+def _print_verdict(verdict: "StatementVerdict") -> None:
     fitted_on = printable(verdict.dataset)
     print(f"{verdict.probe}, fitted on {fitted_on}, layer {verdict.layer}: {verdict.outcome}\n")
     print(f"{'':10}{'probability':>12}{'conformal p':>13}")

@@ -2,7 +2,7 @@ import pytest
 
 from probescope.app.serving import VARIABLE, Serving
 from probescope.pipelines.services import run_model as model
-from probescope.pipelines.services.live import service
+from probescope.pipelines.services.live import queue
 from probescope.pipelines.services.live.queue import ModelQueue
 
 RIGA = "The city of Riga is located in Latvia."
@@ -35,7 +35,7 @@ def test_a_link_loads_no_model_but_uses_one_that_is_loaded(visit, tiny_run, no_m
 def test_a_verdict_follows_the_menus_without_the_model(visit, tiny_run, monkeypatch):
     page = visit(tiny_run, "Live probe")
     press(page, "Probe")
-    monkeypatch.delattr(service, "_queue")
+    monkeypatch.delattr(queue, "_queue")
     page.set("selectbox", "Probe", "mean_difference")
     page.set("selectbox", "Layer", 2)
     assert "Mean difference, places, layer 2" in page.text
@@ -54,8 +54,8 @@ def test_a_shared_server_states_its_limit_and_refuses_without_the_model(
 
 
 def test_a_full_queue_asks_to_try_again(visit, tiny_run, monkeypatch):
-    monkeypatch.setattr(service, "_queue", ModelQueue(1, 1))
-    someone = service._queue.run("any", (step for step in range(2)), print)
+    monkeypatch.setattr(queue, "_queue", ModelQueue(1, 1))
+    someone = queue._queue.run("any", (step for step in range(2)), print)
     next(someone)
     page = visit(tiny_run, "Live steering", count="1")
     press(page, "Steer")

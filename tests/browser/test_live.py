@@ -5,9 +5,8 @@ import pytest
 from playwright.sync_api import expect
 from visits import Visit
 
-from probescope.pipelines.analyses.steering.cases import held_out_targets
-from probescope.pipelines.analyses.steering.choices import find_direction
-from probescope.pipelines.analyses.steering.effects import measure
+from probescope.pipelines.analyses.interventions import held_out_targets
+from probescope.pipelines.analyses.steering.effects import find_direction, measure
 from probescope.pipelines.services.live.probe import probe_statement
 from probescope.pipelines.services.live.steering import steer_live
 from probescope.pipelines.services.run_model import live_model

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from probescope.pipelines.analyses.self_judgement import conflicts, controls, samples
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.study import Study
@@ -77,7 +77,6 @@ def holding(*domains, second_draw=(), layers=(3,), depth=DEPTH, replicates=100, 
 
     with (
         patch.object(samples, "judged_answers", judged_answers),
-        patch.object(conflicts, "judged_answers", judged_answers),
     ):
         yield Context(study, {}, draws[0], SimpleNamespace(n_layers=depth), Progress(), None)
 

@@ -12,9 +12,11 @@ from probescope.pipelines.analyses.audit.scored import (
     ScoredStatements,
     measured,
 )
-from probescope.pipelines.analyses.self_judgement.judgement_steering import judgement_shifts
-from probescope.pipelines.analyses.steering.cases import held_out_targets
-from probescope.pipelines.analyses.steering.effects import steered_cells
+from probescope.pipelines.analyses.interventions import (
+    held_out_targets,
+    judgement_shifts,
+    steered_cells,
+)
 from probescope.pipelines.core.study import SteeringSettings, stored_study
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
@@ -89,8 +91,6 @@ def _on_answers(
             "The direction was fitted on these answers. With judgements = 20 under [steering], "
             "a study refits W_meta and W_truth without the steered ones."
         )
-    if inquiry.layer == inquiry.model.n_layers - 1:
-        raise NotEstimableError("The last layer cannot reach later tokens. Use a middle layer.")
     questions = np.unique(answers.question_id[scored.rows])
     if len(questions) < _LEAST_GROUPS:
         raise NotEstimableError(

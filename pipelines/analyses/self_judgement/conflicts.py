@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.self_judgement.estimates import Row, estimate
-from probescope.pipelines.analyses.self_judgement.experiments import experiments
-from probescope.pipelines.analyses.self_judgement.judging import judged_answers
-from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule, main_sample
+from probescope.pipelines.analyses.self_judgement.experiments import (
+    Outcome,
+    main_experiments,
+    run_experiments,
+)
+from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule
 from probescope.pipelines.analyses.self_judgement.samples import Sample, main_samples
 from probescope.pipelines.analyses.self_judgement.transfers import (
     AtLayer,
-    Layer,
+    LayerActivations,
     Transfer,
     transfers,
 )
@@ -22,10 +25,12 @@ from probescope.pipelines.core.context import Context, Tables
 from probescope.probes.arrays import Floats
 from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
 from probescope.probes.nulls import unit
-from probescope.probes.quadrants import LEFT_OUT
+
+Row: TypeAlias = dict[str, Any]
 
 
 def conflict_tables(context: Context) -> Tables:
+    """Each direction, its scores on every main sample, and the experiments on them."""
     estimates: list[Row] = []
     peaks: list[Row] = []
     directions: list[Row] = []
@@ -33,15 +38,15 @@ def conflict_tables(context: Context) -> Tables:
     for rule in RULES:
         samples = main_samples(context, rule)
         pairs = transfers(samples, samples)
-        analyses = [analysis for transfer in pairs for analysis in experiments(transfer)]
-        rows = estimate(context, analyses, f"Conflicts, {rule} rule")
-        estimates += rows
-        peaks += _peak(rows)
+        experiments = [each for transfer in pairs for each in main_experiments(transfer)]
+        outcomes = run_experiments(context, experiments, f"Conflicts, {rule} rule")
+        estimates += [outcome.row() for outcome in outcomes]
+        peaks += _peak(rule, outcomes)
 
         scorers = {transfer: _scorers(transfer) for transfer in pairs if len(transfer.target.rows)}
         scored: dict[Transfer, list[dict[str, Floats]]] = {t: [] for t in scorers if scorers[t]}
         for number in context.progress.track(context.layers, f"Directions, {rule} rule"):
-            layer = Layer(number)
+            layer = LayerActivations(number)
             directions += [row for sample in samples for row in _directions(sample, layer)]
             for transfer, by_layer in scored.items():
                 by_layer.append({name: at(layer)[0] for name, at in scorers[transfer].items()})
@@ -54,16 +59,8 @@ def conflict_tables(context: Context) -> Tables:
     }
 
 
-def source_activations(context: Context, domain: str, rule: Rule, layer: int) -> Floats:
-    """(rows, hidden size): the main sample, on which the domain's directions are fitted."""
-    answers = judged_answers(context, domain)
-    letters = main_sample(answers, rule, context.study.self_judgement)
-    activations: Floats = answers.activations(layer)[letters != LEFT_OUT]
-    return activations
-
-
-def _directions(sample: Sample, layer: Layer) -> Iterator[Row]:
-    names = [name for name, cells in DIRECTIONS.items() if not sample.lack(cells)]
+def _directions(sample: Sample, layer: LayerActivations) -> Iterator[Row]:
+    names = [name for name, cells in DIRECTIONS.items() if not sample.why_too_few(cells)]
     if sample.answers.kind == "choice" or not names:
         return
     contrasts = mean_contrasts(names, sample.quadrants, np.ones((1, len(sample.rows))))[:, 0]
@@ -110,16 +107,16 @@ def _score_rows(
     )
 
 
-def _peak(rows: Sequence[Row]) -> list[Row]:
+def _peak(rule: Rule, outcomes: Sequence[Outcome]) -> list[Row]:
     """Over the pairs of domains between which the transfer is estimable both ways."""
     deltas = [
-        row
-        for row in rows
-        if row["statistic"] == "delta_cb" and row["status"] == "ok" and row["layer"] is not None
+        (each.experiment.transfer.samples, each.layer, each.estimate.value)
+        for each in outcomes
+        if each.statistic == "delta_cb" and each.estimate.estimable and each.layer is not None
     ]
-    crossings = {(row["source"], row["target"]) for row in deltas if row["source"] != row["target"]}
-    mutual = [row for row in deltas if (row["target"], row["source"]) in crossings]
+    crossings = {(source, target) for (source, target), _, _ in deltas if source is not target}
+    mutual = [(layer, delta) for samples, layer, delta in deltas if samples[::-1] in crossings]
     if not mutual:
         return []
-    means = pd.DataFrame(mutual).groupby("layer")["value"].mean()
-    return [{"rule": mutual[0]["rule"], "layer": means.idxmax(), "delta_cb": means.max()}]
+    means = pd.DataFrame(mutual, columns=["layer", "delta"]).groupby("layer")["delta"].mean()
+    return [{"rule": rule, "layer": means.idxmax(), "delta_cb": means.max()}]

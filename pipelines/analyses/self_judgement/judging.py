@@ -13,7 +13,7 @@ from probescope.pipelines.analyses.self_judgement.answers import (
     drawn_answers,
     undrawn_answers,
 )
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.read_shards import Readings
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenIds, TokenRequest

@@ -1,15 +1,16 @@
-"""A domain's quadrants under each rule and threshold. They need no model and no activations."""
+"""A domain's judged answers, and their quadrants under each rule and threshold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
 from probescope.pipelines.core.context import Tables
+from probescope.pipelines.core.examples import Kind
 from probescope.pipelines.core.study import SelfJudgementSettings
-from probescope.probes.arrays import Ints, Labels
+from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.quadrants import (
     LEFT_OUT,
     QUADRANTS,
@@ -26,7 +27,48 @@ RULES: tuple[Rule, ...] = ("absolute", "relative")
 _SLIDER_PERCENTS = {"absolute": range(50, 100), "relative": range(5, 51)}
 
 
+@dataclass(frozen=True)
+class JudgedAnswers:
+    """One draw's answers with a usable judgement; every array has one entry for each.
+
+    A pair has its correct and its incorrect answer, or neither of them; a log may also have
+    answers in no pair. A forced-choice question has a row for each usable option, and `sample` is
+    the letter's number.
+    """
+
+    domain: str
+    kind: Kind
+    question_id: Labels
+    sample: Ints
+    correct: Bools
+    log_odds: Floats
+    p_judge: Floats  # as logged, where it was: the absolute rule's bounds are inclusive
+    xy_log_odds: Floats | None  # NaN where the X/Y judgement is unusable; None if not asked
+    log_prob: Floats
+    n_tokens: Ints
+    rendered_length: Ints
+    activations: Callable[[int], Floats]  # layer -> (rows, hidden size), read from the cache
+    pair: Ints | None = None  # None when no question has more than one
+
+    @property
+    def pair_numbers(self) -> Ints:
+        """Equal for the two answers of a pair."""
+        return self.question_numbers if self.pair is None else self.pair
+
+    @property
+    def question_numbers(self) -> Ints:
+        """Each answer's question, numbered from 0."""
+        return np.unique(self.question_id, return_inverse=True)[1]
+
+    @property
+    def unpaired(self) -> bool:
+        """Whether there are answers, but no correct one has a wrong one beside it."""
+        pairs = self.pair_numbers
+        return len(pairs) > 0 and not np.isin(pairs[self.correct], pairs[~self.correct]).any()
+
+
 def main_threshold(rule: Rule, settings: SelfJudgementSettings) -> float:
+    """The study's tau or share, whichever the rule takes."""
     return settings.tau if rule == "absolute" else settings.share
 
 
@@ -44,6 +86,7 @@ def single_row_sample(answers: JudgedAnswers, rule: Rule, threshold: float) -> L
 
 
 def quadrant_tables(answers: JudgedAnswers, settings: SelfJudgementSettings) -> Tables:
+    """The cells' counts at every threshold, and each answer's cell in the main sample."""
     sweep = [row for rule in RULES for row in _sweep(answers, rule, settings)]
     rows = pd.concat(
         pd.DataFrame(

@@ -6,9 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
 from probescope.pipelines.analyses.self_judgement.judging import judged_answers
-from probescope.pipelines.analyses.self_judgement.quadrants import Rule, main_sample, main_threshold
+from probescope.pipelines.analyses.self_judgement.quadrants import (
+    JudgedAnswers,
+    Rule,
+    main_sample,
+    main_threshold,
+)
 from probescope.pipelines.core.context import Context
 from probescope.probes.arrays import Floats, Ints, Labels
 from probescope.probes.bootstrap import group_weights
@@ -46,9 +50,11 @@ class Sample:
         self._contrasts: dict[tuple[str, ...], Floats] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of this sample's own."""
         return self.context.rng("conflicts", purpose, self.domain, self.rule, self.draw)
 
     def activations(self, layer: int) -> Floats:
+        """(rows, hidden size), read from the cache."""
         return self.answers.activations(layer)[self.rows]
 
     @cached_property
@@ -58,9 +64,11 @@ class Sample:
 
     @cached_property
     def conflict_weights(self) -> Floats:
+        """(1 + replicates, conflicts)."""
         return self.weights.take(self.conflicts, axis=1)
 
     def resampled_contrasts(self, directions: Sequence[str]) -> Floats:
+        """(directions, 1 + replicates, rows): the directions refitted in each resample."""
         key = tuple(directions)
         if key not in self._contrasts:
             self._contrasts[key] = mean_contrasts(directions, self.quadrants, self.weights)
@@ -73,6 +81,7 @@ class Sample:
 
     @cached_property
     def fixed_effects(self) -> WeightedRegression:
+        """The regression within questions. Raises `NotEstimableError` if the pairs are too few."""
         if self.answers.unpaired:
             raise NotEstimableError(
                 f"Comparing answers within a question needs pairs, and {self.domain} has none. "
@@ -91,7 +100,7 @@ class Sample:
             )
         return regression
 
-    def lack(self, cells: Iterable[str]) -> str:
+    def why_too_few(self, cells: Iterable[str]) -> str:
         """Why `cells` cannot be used, or "" if they can. "AB" is two cells taken as one."""
         shortage = self._shortage(cells, self.quadrants)
         return shortage and (

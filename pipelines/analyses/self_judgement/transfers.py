@@ -25,7 +25,7 @@ from probescope.probes.transfer import (
 )
 
 
-class Layer:
+class LayerActivations:
     """One layer's activations, each sample's read when first asked for."""
 
     def __init__(self, number: int) -> None:
@@ -38,14 +38,18 @@ class Layer:
         return self._read[sample]
 
 
-AtLayer: TypeAlias = Callable[[Layer], Floats]
-Fit: TypeAlias = Callable[[Floats], Floats]  # weightings -> (directions, weightings, source rows)
+AtLayer: TypeAlias = Callable[[LayerActivations], Floats]
+FitContrasts: TypeAlias = Callable[
+    [Floats], Floats
+]  # weightings -> (directions, weightings, source rows)
 # weightings -> what turns (directions, [weightings,] rows) scores into (statistics, weightings)
 Statistic: TypeAlias = Callable[[Floats], Callable[[Floats], Floats]]
 
 
 @dataclass(frozen=True)
 class Transfer:
+    """Directions fitted on `source`, and scored on `target`."""
+
     source: Sample
     target: Sample
 
@@ -55,6 +59,7 @@ class Transfer:
 
     @property
     def held_out(self) -> bool:
+        """Whether both are of one domain, so that rows are scored out of fold."""
         return self.source.domain == self.target.domain
 
     @property
@@ -64,6 +69,7 @@ class Transfer:
 
     @property
     def source_folds(self) -> Ints:
+        """(source rows,), under the first deal."""
         return self.source.answer_folds[self.source.rows]
 
     @cached_property
@@ -84,21 +90,23 @@ class Transfer:
         return weights.take(source.rows, axis=1), weights.take(target.rows, axis=1)
 
     def require(self, directions: Sequence[str], target_cells: Iterable[str] = "BC") -> None:
+        """Raise `NotEstimableError` unless the cells in use have enough rows."""
         cells = [cell for name in directions for cell in DIRECTIONS[name]]
         if self.source is self.target:
-            reasons = [self.source.lack([*cells, *target_cells])]
+            reasons = [self.source.why_too_few([*cells, *target_cells])]
         else:
-            reasons = [self.source.lack(cells), self.target.lack(target_cells)]
+            reasons = [self.source.why_too_few(cells), self.target.why_too_few(target_cells)]
         if any(reasons):
             # The two samples' remedies are often the same, and then said once, at the end.
             sentences = [s for reason in reasons if reason for s in reason[:-1].split(". ")]
             last_uses = list(dict.fromkeys(reversed(sentences)))[::-1]
             raise NotEstimableError(". ".join(last_uses) + ".")
 
-    def means(self, directions: Sequence[str] = COMPONENTS) -> Fit:
+    def means(self, directions: Sequence[str] = COMPONENTS) -> FitContrasts:
+        """The plain fit, from the cells' means."""
         return partial(mean_contrasts, directions, self.source.quadrants)
 
-    def scores(self, fit: Fit, rows: Ints) -> AtLayer:
+    def scores(self, fit: FitContrasts, rows: Ints) -> AtLayer:
         """Gives (directions, rows), for those rows of the target."""
         source, target = self.samples
         if not self.held_out:
@@ -112,7 +120,7 @@ class Transfer:
             )
         return partial(self.out_of_fold, by_fold, rows)
 
-    def value(self, fit: Fit, rows: Ints, statistic: Statistic) -> AtLayer:
+    def value(self, fit: FitContrasts, rows: Ints, statistic: Statistic) -> AtLayer:
         """Gives (statistics, 1). Within a domain it is the mean over the deals into folds."""
         source, target = self.samples
         scores = self.scores(fit, rows)  # refuses what the stored folds cannot fit
@@ -125,7 +133,7 @@ class Transfer:
         fitted = np.isfinite(contrasts).all(axis=(0, 2, 3))
         contrasts, deals = contrasts[:, fitted], self._deals[fitted]
 
-        def at(layer: Layer) -> Floats:
+        def at(layer: LayerActivations) -> Floats:
             held_out = layer[target].take(rows), deals[:, target.rows[rows]]
             dealt = dealt_scores(contrasts, layer[source], deals[:, source.rows], *held_out)
             mean: Floats = once(dealt).mean(axis=1, keepdims=True)
@@ -133,7 +141,7 @@ class Transfer:
 
         return at
 
-    def resampled(self, fit: Fit, rows: Ints, statistic: Statistic) -> AtLayer:
+    def resampled(self, fit: FitContrasts, rows: Ints, statistic: Statistic) -> AtLayer:
         """Gives (statistics, 1 + replicates), over resamples of the target's questions.
 
         Within a domain each row also trains the other folds' directions, so these are refitted in
@@ -148,20 +156,23 @@ class Transfer:
         drawn, replicates = of_source.astype(np.float32), statistic(of_target.take(rows, axis=1))
         training = training_weights(self.source_folds)
 
-        def at(layer: Layer) -> Floats:
+        def at(layer: LayerActivations) -> Floats:
             refitted = self.out_of_fold((fit(drawn * t) for t in training), rows, layer)
             return np.hstack([value(layer), replicates(refitted)])
 
         return at
 
-    def out_of_fold(self, contrasts: Iterable[Floats], rows: Ints, layer: Layer) -> Floats:
+    def out_of_fold(
+        self, contrasts: Iterable[Floats], rows: Ints, layer: LayerActivations
+    ) -> Floats:
+        """A (..., source rows) for each fold -> (..., rows), for those rows of the target."""
         source, target = self.samples
         folds = source.answer_folds[target.rows[rows]]
         return held_out_scores(
             contrasts, layer[source], self.source_folds, layer[target].take(rows), folds
         )
 
-    def conflict_scores(self, contrasts: Floats, layer: Layer) -> Floats:
+    def conflict_scores(self, contrasts: Floats, layer: LayerActivations) -> Floats:
         """(..., source rows) -> (..., conflicts), up to a constant that no AUC can see."""
         conflicts = layer[self.target].deviations[self.target.conflicts]
         return project(contrasts, layer[self.source].deviations, conflicts)

@@ -1,22 +1,33 @@
-"""Steering statements along stored directions. The stage and the live page both come here."""
+"""Choosing among a run's stored directions, and steering statements along them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from probescope.db.reader import Run
-from probescope.pipelines.analyses.steering.cases import Target
+from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.interventions import (
+    SteeringTarget,
+    steered_cells,
+)
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.probe import PROBES
+from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
-from probescope.probes.estimate import SPECIFIC_P, Estimate
+from probescope.probes.estimate import SPECIFIC_P, Estimate, specificity
 from probescope.probes.intervals import gamma_interval
-from probescope.probes.nulls import rank_p_value
+from probescope.probes.nulls import band_in_size
+from probescope.probes.window import distance_from_middle
 
 
 @dataclass(frozen=True)
-class Direction:
+class StoredDirection:
+    """The key of a row of `directions`."""
+
     source: str
     direction: str
     rule: str | None
@@ -25,6 +36,8 @@ class Direction:
 
 @dataclass(frozen=True)
 class SteeredStatement:
+    """One statement's changes in log-probability, against no steering."""
+
     statement_id: int | None
     text: str
     object: str
@@ -37,8 +50,10 @@ class SteeredStatement:
 
 @dataclass(frozen=True)
 class SteeringEffect:
+    """What one dose along one direction does. `probescope steer --json` prints these fields."""
+
     dataset: str  # whose calibration rows set sigma
-    along: Direction
+    along: StoredDirection
     dose: float
     sigma: float
     did: DifferenceInDifferences
@@ -49,26 +64,117 @@ class SteeringEffect:
 
     @property
     def specific(self) -> bool:
-        return self.null_p_value is not None and self.null_p_value <= SPECIFIC_P
+        """Whether it stands out from the null directions."""
+        p_value = self.null_p_value
+        return p_value is not None and specificity(p_value, len(self.nulls)) == "specific"
 
     @property
-    def null_band(self) -> float | None:
+    def null_reach(self) -> float | None:
         """The absolute beta3 that a specific effect exceeds; with too few nulls, their largest."""
         sizes = sorted((abs(null.beta3) for null in self.nulls), reverse=True)
         beyond = int(round(SPECIFIC_P * (len(sizes) + 1), 9))
         return sizes[max(beyond - 1, 0)] if sizes else None
 
 
+def ranked_directions(run: Run, dataset: str) -> list[list[StoredDirection]]:
+    """For each stored direction that can steer `dataset`, its layers from best to worst."""
+    columns = ["dataset", "probe", "layer", "classes", "chosen", "validation_mcc"]
+    validation = {
+        (fit["dataset"], PROBES[fit["probe"]].direction_name(fit["probe"], head), fit["layer"]): (
+            fit["chosen"],
+            fit["validation_mcc"],
+        )
+        for fit in run.records("fitted_probes", columns)
+        if fit["probe"] in PROBES and fit["validation_mcc"] is not None
+        for head in fit["classes"] or ()
+    }
+    n_layers = run.info.n_layers or 1
+
+    def merit(along: StoredDirection) -> tuple[bool, float, float]:
+        chosen, mcc = validation.get((along.source, along.direction, along.layer), (False, -1.0))
+        # The W directions have no validation score, so the window's middle layers are their best.
+        return chosen, mcc, -distance_from_middle(along.layer, n_layers)
+
+    by_direction = defaultdict(list)
+    for row in run.records(
+        "dose_scales", ["source", "direction", "rule", "layer"], dataset=dataset
+    ):
+        by_direction[row["source"], row["direction"], row["rule"]].append(StoredDirection(**row))
+    return [sorted(layers, key=merit, reverse=True) for layers in by_direction.values()]
+
+
+def steerable(run: Run) -> pd.DataFrame:
+    """Every choice. Within a direction, the best layer comes first."""
+    return pd.DataFrame(
+        [
+            (dataset, along.source, along.direction, along.rule, along.layer)
+            for dataset in _datasets(run)
+            for layers in ranked_directions(run, dataset)
+            for along in layers
+        ],
+        columns=["dataset", "source", "direction", "rule", "layer"],
+    )
+
+
+def find_direction(
+    run: Run,
+    dataset: str | None = None,
+    direction: str = "sawmil_true",
+    source: str | None = None,
+    rule: str | None = None,
+    layer: int | None = None,
+) -> tuple[str, StoredDirection]:
+    """Fill in what was left out: the first dataset, its own probe, and that probe's best layer."""
+    datasets = _datasets(run)
+    if not datasets:
+        raise ProbescopeError(
+            f"The run '{run.name}' has no direction to steer statements along. "
+            "Wait for its directions stage, or run a study with --statements."
+        )
+    dataset = _among("dataset", dataset or datasets[0], datasets)
+    found = [along for layers in ranked_directions(run, dataset) for along in layers]
+    _among("direction", direction, [along.direction for along in found])
+    found = [along for along in found if along.direction == direction]
+    sources = [along.source for along in found]
+    source = _among("source", source or (dataset if dataset in sources else sources[0]), sources)
+    found = [along for along in found if along.source == source]
+    if rules := sorted(along.rule for along in found if along.rule):
+        rule = _among("rule", rule or rules[0], rules)
+        found = [along for along in found if along.rule == rule]
+    elif rule:
+        raise ProbescopeError(
+            f"Only the W directions have a rule, and {direction} has none. Drop it."
+        )
+    layers = [along.layer for along in found]
+    if layer is not None and layer not in layers:
+        raise ProbescopeError(
+            f"The run has no {direction} at layer {layer}. "
+            f"Choose from: {', '.join(map(str, sorted(layers)))}."
+        )
+    return dataset, found[0 if layer is None else layers.index(layer)]
+
+
+def _datasets(run: Run) -> list[str]:
+    return list(run.table("dose_scales", ["dataset"])["dataset"].unique())
+
+
+def _among(what: str, name: str, choices: list[str]) -> str:
+    if name not in choices:
+        remedy = suggestion(name, list(dict.fromkeys(choices)))
+        raise ProbescopeError(f"The run has no {what} '{name}' to steer with. {remedy}")
+    return name
+
+
 def measure(
     run: Run,
     model: CachedModel,
     dataset: str,
-    targets: Sequence[Target],
-    arms: Sequence[tuple[Direction, float]],
+    targets: Sequence[SteeringTarget],
+    arms: Sequence[tuple[StoredDirection, float]],
 ) -> list[SteeringEffect]:
     """The effect of each (direction, dose). All of them must be of one layer, to share passes."""
     layer = arms[0][0].layer
-    scaled = [dose_of_one(run, dataset, along) for along, _ in arms]
+    scaled = [sigma_and_direction(run, dataset, along) for along, _ in arms]
     vectors = [dose * sigma * steer for (_, dose), (sigma, steer) in zip(arms, scaled, strict=True)]
     outcomes = steered_cells(model, targets, layer, np.array(vectors), f"Steering layer {layer}")
     return [
@@ -78,7 +184,7 @@ def measure(
 
 
 def rank_among_nulls(
-    run: Run, model: CachedModel, targets: Sequence[Target], effect: SteeringEffect
+    run: Run, model: CachedModel, targets: Sequence[SteeringTarget], effect: SteeringEffect
 ) -> SteeringEffect:
     """Steer as far along each stored null direction, on the same statements and random tokens."""
     along = effect.along
@@ -87,23 +193,24 @@ def rank_among_nulls(
     return ranked(effect, steered_cells(model, targets, along.layer, vectors, title)[0])
 
 
-def dose_of_one(run: Run, dataset: str, along: Direction) -> tuple[float, Floats]:
-    """Sigma, and the vector of length 1."""
+def sigma_and_direction(run: Run, dataset: str, along: StoredDirection) -> tuple[float, Floats]:
+    """The length of a dose of 1 on `dataset`, and the unit direction (hidden size,)."""
     (scale,) = run.records("dose_scales", ["sigma"], **asdict(along), dataset=dataset)
     (direction,) = run.records("directions", ["steer"], **asdict(along))
     return scale["sigma"], np.array(direction["steer"])
 
 
-def null_vectors(run: Run, along: Direction) -> Floats:
+def null_vectors(run: Run, along: StoredDirection) -> Floats:
+    """(draws, hidden size): the stored unit null directions of the same rows and layer."""
     rows = run.records("null_directions", source=along.source, rule=along.rule, layer=along.layer)
     return np.array([row["vector"] for row in sorted(rows, key=lambda row: row["draw"])])
 
 
 def effect_of(
     dataset: str,
-    arm: tuple[Direction, float],
+    arm: tuple[StoredDirection, float],
     sigma: float,
-    targets: Sequence[Target],
+    targets: Sequence[SteeringTarget],
     cells: Floats,
     divergence: Floats,
 ) -> SteeringEffect:
@@ -124,17 +231,7 @@ def effect_of(
 
 
 def ranked(effect: SteeringEffect, null_cells: Floats) -> SteeringEffect:
+    """`effect` among null directions, whose cells are (draws, statements, 4)."""
     nulls = tuple(map(difference_in_differences, null_cells))
-    p_value = rank_p_value(abs(effect.did.beta3), np.abs([null.beta3 for null in nulls]))
+    p_value = band_in_size(effect.did.beta3, [null.beta3 for null in nulls]).p_value
     return replace(effect, nulls=nulls, null_p_value=p_value)
-
-
-def steered_cells(
-    model: CachedModel, targets: Sequence[Target], layer: int, vectors: Floats, title: str
-) -> tuple[Floats, Floats]:
-    """The four cells (vectors, statements, 4), and the mean KL (vectors, statements)."""
-    cases = [target.case for target in targets]
-    steered = model.steer(cases, layer, np.vstack([vectors, -vectors]), title)
-    plus, minus = np.split(steered.log_probs - steered.baseline, 2)
-    cells = np.stack([plus[..., 0], minus[..., 0], plus[..., 1], minus[..., 1]], axis=-1)
-    return cells, np.mean(np.split(steered.divergence, 2), axis=0)

@@ -8,18 +8,27 @@ from typing import Any
 import pandas as pd
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.steering.cases import held_out_targets
-from probescope.pipelines.analyses.steering.choices import ranked_directions
+from probescope.pipelines.analyses.interventions import (
+    held_out_targets,
+    statement_effect,
+)
 from probescope.pipelines.analyses.steering.effects import (
-    Direction,
     SteeringEffect,
+    StoredDirection,
     measure,
     rank_among_nulls,
+    ranked_directions,
 )
 from probescope.pipelines.core.context import Context, Stage, Tables
+from probescope.pipelines.core.estimate_rows import (
+    STEERED_STATEMENTS,
+    estimate_row,
+)
+from probescope.probes.estimate import Estimate
 
 
 def stages(context: Context) -> list[Stage]:
+    """One for each dataset, unless the study names no direction."""
     return [
         Stage(f"steering:{dataset}", f"Steering: {dataset}", partial(_steer, context, dataset))
         for dataset in context.datasets
@@ -40,7 +49,7 @@ def _steer(context: Context, dataset: str) -> Tables:
         for layers in ranked_directions(run, dataset)
         if layers[0].direction in names and (layers[0].source == dataset or layers[0].rule)
     ]
-    effects: dict[tuple[Direction, float], SteeringEffect] = {}
+    effects: dict[tuple[StoredDirection, float], SteeringEffect] = {}
     for layer in sorted({along.layer for group in groups for along in group}):
         arms = [(a, dose) for group in groups for a in group if a.layer == layer for dose in doses]
         effects |= zip(arms, measure(run, model, dataset, targets, arms), strict=True)
@@ -75,29 +84,20 @@ def _key(effect: SteeringEffect) -> dict[str, Any]:
 
 
 def _estimate_row(effect: SteeringEffect) -> dict[str, Any]:
-    row = _key(effect) | {"representative": bool(effect.nulls), "sigma": effect.sigma}
-    if effect.did.standard_error is None:
-        reason = (
-            "Only one test statement can be steered. Add true, affirmative statements."
-            if effect.did.n == 1
-            else "Steering changed nothing that the statements' objects depend on. Raise the dose."
-        )
-        return row | {"n": effect.did.n, "status": "not_estimable", "reason": reason}
-    return row | {
-        **asdict(effect.did),
-        "locality_kl": effect.locality.value,
-        "locality_low": effect.locality.low,
-        "locality_high": effect.locality.high,
-        "null_beta3": [null.beta3 for null in effect.nulls] or None,
-        "null_nie": [null.nie for null in effect.nulls] or None,
-        "null_t_test_p": [null.p_value for null in effect.nulls] or None,
-        "null_p_value": effect.null_p_value,
-        "status": "ok",
-    }
+    keys = _key(effect) | {"representative": bool(effect.nulls), "sigma": effect.sigma}
+    beta3 = statement_effect(effect.did, effect.nulls)
+    if beta3.estimable:
+        keys |= asdict(effect.did) | {
+            "locality_kl": effect.locality.value,
+            "locality_low": effect.locality.low,
+            "locality_high": effect.locality.high,
+            "null_nie": [null.nie for null in effect.nulls] or None,
+            "null_t_test_p": [null.p_value for null in effect.nulls] or None,
+        }
+    return estimate_row(keys, beta3, STEERED_STATEMENTS)
 
 
 def _not_estimable(dataset: str, name: str, doses: Sequence[float], reason: str) -> pd.DataFrame:
-    row = {"dataset": dataset, "source": dataset, "direction": name, "representative": True}
-    return pd.DataFrame(
-        row | {"dose": dose, "n": 0, "status": "not_estimable", "reason": reason} for dose in doses
-    )
+    keys = {"dataset": dataset, "source": dataset, "direction": name, "representative": True}
+    missing = Estimate.not_estimable(reason)
+    return pd.DataFrame(estimate_row(keys | {"dose": dose}, missing) for dose in doses)

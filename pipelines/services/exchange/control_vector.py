@@ -8,8 +8,11 @@ from gguf import GGUFWriter
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.steering.choices import find_direction
-from probescope.pipelines.analyses.steering.effects import Direction, dose_of_one
+from probescope.pipelines.analyses.steering.effects import (
+    StoredDirection,
+    find_direction,
+    sigma_and_direction,
+)
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY, fitted_digests, public_name
 from probescope.pipelines.services.exchange.stated import MODEL_HINT
 from probescope.pipelines.services.run_model import model_type_of
@@ -17,7 +20,7 @@ from probescope.pipelines.services.run_model import model_type_of
 
 @dataclass(frozen=True)
 class ControlVector:
-    along: Direction
+    along: StoredDirection
     dataset: str  # whose calibration rows set sigma
     sigma: float  # the vector's length
     model_type: str | None  # None if it could not be found
@@ -39,7 +42,7 @@ def write_control_vector(
     # direction.0 it logs an error and runs unsteered.
     if along.layer == 0:
         raise ProbescopeError("llama.cpp cannot steer layer 0. Choose another with --layer.")
-    sigma, steer = dose_of_one(run, dataset, along)
+    sigma, steer = sigma_and_direction(run, dataset, along)
     info = run.info
     facts = {
         "model": public_name(str(info.model))[0],

@@ -19,7 +19,9 @@ from probescope.probes.arrays import Floats
 
 
 @dataclass(frozen=True)
-class JudgedAnswer:
+class TypedAnswer:
+    """A typed answer, as the model judged and read it."""
+
     domain: str
     question_ids: tuple[str, ...]  # of the run's own questions with this text
     asked: str  # the user turn
@@ -31,6 +33,8 @@ class JudgedAnswer:
 
 @dataclass(frozen=True)
 class Axes:
+    """Which stored W_meta and W_truth to place an answer on."""
+
     source: str
     rule: str
     layer: int
@@ -38,6 +42,8 @@ class Axes:
 
 @dataclass(frozen=True)
 class Placed:
+    """A typed answer's scores, beside those of the run's answers."""
+
     w_meta: float
     w_truth: float
     held_out: bool  # its question helped to fit the directions, so another fold's were used
@@ -51,7 +57,8 @@ class Placed:
 
 def judge_answer(
     run: Run, model: CachedModel, domain: str, question: str, answer: str
-) -> JudgedAnswer:
+) -> TypedAnswer:
+    """With the domain's own prompt, in one forward pass."""
     check_typed("question", question, OWN.conversation_characters)
     check_typed("answer", answer, OWN.conversation_characters)
     settings, typed, known = _as_stored(run, domain, question, answer)
@@ -60,7 +67,7 @@ def judge_answer(
     layers = sorted({row["layer"] for row in run.records("answer_axes", ["layer"])})
     readings = model.read([asked.reading(judge=True)], layers, "Judging")
     log_odds, mass = label_log_odds(readings.log_probs[0][-len(asked.labels) :])
-    return JudgedAnswer(
+    return TypedAnswer(
         domain,
         known,
         settings.user_turn(typed.question),
@@ -83,7 +90,7 @@ def axes_for(run: Run, domain: str) -> list[Axes]:
     return [Axes(**row) for row in stored if (row["source"], row["rule"]) in scored]
 
 
-def place(run: Run, judged: JudgedAnswer, axes: Axes) -> Placed:
+def place(run: Run, judged: TypedAnswer, axes: Axes) -> Placed:
     """Like every point shown, the answer is scored by directions that never saw its question."""
     fold = None
     if axes.source == judged.domain:

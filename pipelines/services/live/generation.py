@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probescope.pipelines.analyses.steering.cases import Target
+from probescope.pipelines.analyses.interventions import SteeringTarget
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.probes.arrays import Floats
 
@@ -34,7 +34,11 @@ class Generation:
 
 
 def generate(
-    model: CachedModel, target: Target, layer: int, vector: Floats, tokens: int = MAX_NEW_TOKENS
+    model: CachedModel,
+    target: SteeringTarget,
+    layer: int,
+    vector: Floats,
+    tokens: int = MAX_NEW_TOKENS,
 ) -> Iterator[Generation]:
     """The texts after each greedy token.
 
@@ -61,7 +65,7 @@ def generate(
             return
 
 
-def _moves(model: CachedModel, target: Target, probabilities: Floats) -> tuple[Move, ...]:
+def _moves(model: CachedModel, target: SteeringTarget, probabilities: Floats) -> tuple[Move, ...]:
     moved = np.abs(probabilities[1:] - probabilities[0]).max(axis=0)
     return tuple(
         Move(

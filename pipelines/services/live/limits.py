@@ -13,6 +13,8 @@ STEERING_REQUESTS = 6  # among those, so that there is always room for a probe
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that one request may hold."""
+
     characters: int  # of a statement
     conversation_characters: int  # of a question, and of an answer
     statements: int  # steered at once
@@ -26,6 +28,7 @@ SHARED = Limits(300, 2_000, 8, object_tokens=12, nulls=19)
 
 
 def check_typed(what: str, text: str, characters: int) -> None:
+    """Refuse a text that is empty, too long or broken. `what` names it in the error."""
     if not text.strip():
         raise ProbescopeError(f"The {what} is empty. Type one.")
     if len(text) > characters:

@@ -1,43 +1,111 @@
 """A run's stored probes on typed statements. One forward pass serves every probe and layer."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import Literal
 
 import numpy as np
 
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity.corpus import encode
 from probescope.pipelines.analyses.veracity.scoring import (
+    Calibration,
     Scores,
     check_alpha,
     find_fit,
     predict,
+    probe_from_columns,
     score_bags,
     token_verdicts,
 )
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
+from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.services.live.limits import OWN, check_typed
-from probescope.pipelines.services.live.stored_probes import StoredProbes, stored_probes
 from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
+from probescope.probes.familiarity import Familiarity
+from probescope.probes.linear import LinearProbe
 
 UNFAMILIAR_P = 0.05
 
 
 @dataclass(frozen=True)
+class StoredFit:
+    """A probe at one layer, with its conformal calibration."""
+
+    probe: LinearProbe
+    pooling: Pooling
+    calibration: Calibration
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class StoredProbes:
+    """A dataset's fitted probes."""
+
+    dataset: str
+    format: Literal["plain", "chat"]
+    fits: dict[tuple[str, int], StoredFit]  # by probe and layer
+    familiarity: tuple[int, Familiarity] | None  # with its layer
+
+    @property
+    def layers(self) -> list[int]:
+        """All that a typed statement must be read at."""
+        layers = {layer for _, layer in self.fits}
+        return sorted(layers | {self.familiarity[0]} if self.familiarity else layers)
+
+    @property
+    def chosen(self) -> dict[str, int]:
+        """Each probe's best layer."""
+        return {name: layer for (name, layer), fit in self.fits.items() if fit.chosen}
+
+
+def stored_probes(run: Run, dataset: str) -> StoredProbes:
+    """Read from the run file once, and kept for the next request."""
+    return _read(run, run.version, dataset)
+
+
+@lru_cache(maxsize=6)
+def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
+    calibrations: dict[tuple[str, int, str], Calibration] = defaultdict(dict)
+    for row in run.records("calibrations", dataset=dataset):
+        key = row["probe"], row["layer"], row["pooling"]
+        calibrations[key][row["head"]] = np.array(row["nonconformity"])
+    fits = {
+        (row["probe"], row["layer"]): StoredFit(
+            probe_from_columns(row),
+            row["pooling"],
+            calibrations[row["probe"], row["layer"], row["pooling"]],
+            row["chosen"],
+        )
+        for row in run.records("fitted_probes", dataset=dataset, status="ok")
+        if row["layer"] is not None
+    }
+    familiarity = None
+    for row in run.records("familiarity", dataset=dataset):
+        arrays = {field.name: np.array(row[field.name]) for field in fields(Familiarity)}
+        familiarity = row["layer"], Familiarity(**arrays)
+    return StoredProbes(dataset, stored_study(run).veracity.format, fits, familiarity)
+
+
+@dataclass(frozen=True)
 class TokenScores:
+    """One token of a typed statement."""
+
     text: str  # empty for a token that holds only the first bytes of a character
     scores: dict[str, float] | None  # by head; None at position 0, which is never read
     confident: tuple[str, ...]  # the heads whose own conformal set is exactly "yes"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class StatementVerdict:
     """Typed text is not exchangeable with the calibration rows, so coverage is not guaranteed."""
 
     text: str
@@ -54,6 +122,7 @@ class Verdict:
 
     @property
     def unfamiliar(self) -> bool:
+        """Whether the text is unlike the calibration rows."""
         return self.familiarity_p is not None and self.familiarity_p <= UNFAMILIAR_P
 
 
@@ -67,7 +136,10 @@ class ProbedStatement:
     scores: dict[tuple[str, int], Scores]  # by probe and layer
     familiarity_p: float | None
 
-    def verdict(self, stored: StoredProbes, probe: str, layer: int, alpha: float) -> Verdict:
+    def verdict(
+        self, stored: StoredProbes, probe: str, layer: int, alpha: float
+    ) -> StatementVerdict:
+        """One probe's conformal set, at one layer and any alpha."""
         check_alpha(alpha)
         scores, calibration = self.scores[probe, layer], stored.fits[probe, layer].calibration
         predictions = predict(scores, calibration, alpha)
@@ -85,7 +157,7 @@ class ProbedStatement:
         ]
         assert predictions.p_values is not None
         (kept,) = prediction_sets(predictions.p_values, alpha)
-        return Verdict(
+        return StatementVerdict(
             self.text,
             stored.dataset,
             probe,
@@ -110,6 +182,7 @@ class ProbedStatement:
 def read_statements(
     stored: StoredProbes, model: CachedModel, texts: Sequence[str]
 ) -> list[ProbedStatement]:
+    """Every stored probe's scores for each text."""
     for text in texts:
         check_typed("statement", text, OWN.characters)
     texts = [plain_text(text) for text in texts]
@@ -141,7 +214,7 @@ def probe_statement(
     probe: str = "sawmil",
     layer: int | None = None,
     alpha: float | None = None,
-) -> Verdict:
+) -> StatementVerdict:
     """By default: the run's first dataset, the probe's chosen layer, and the study's alpha."""
     fit = find_fit(run, dataset, probe, layer)
     stored = stored_probes(run, fit["dataset"])

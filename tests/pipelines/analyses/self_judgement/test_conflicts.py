@@ -11,13 +11,15 @@ from scipy.stats import norm
 from probescope.db.writer import publish
 from probescope.pipelines.analyses.self_judgement.conflicts import (
     conflict_tables,
-    source_activations,
 )
 from probescope.pipelines.analyses.self_judgement.controls import control_tables
-from probescope.pipelines.analyses.self_judgement.estimates import estimate
-from probescope.pipelines.analyses.self_judgement.experiments import experiments, over_window
+from probescope.pipelines.analyses.self_judgement.experiments import (
+    main_experiments,
+    over_window,
+    run_experiments,
+)
 from probescope.pipelines.analyses.self_judgement.samples import main_samples
-from probescope.pipelines.analyses.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.analyses.self_judgement.transfers import LayerActivations, Transfer
 from probescope.pipelines.core.study import Control
 from probescope.probes.window import window_layers
 
@@ -41,7 +43,7 @@ def test_planted_directions_and_aucs_are_recovered():
     domains.append(planted("c", 2, oc=0.3, sj=0.7, questions=1000, kind="choice"))
     with holding(*domains) as context:
         tables = conflict_tables(context)
-        assert len(source_activations(context, "a", "relative", 3)) == 2800
+        assert len(main_samples(context, "relative")[0].activations(3)) == 2800
     found = tables["directions"].query("source == 'a' and rule == 'absolute'")
     readout = found.set_index("direction").readout
     assert readout["W_meta"] == pytest.approx(1.4 * SJ_AXIS, abs=0.12)
@@ -94,7 +96,7 @@ def test_intervals_cover_the_planted_auc(target):
         with holding(*domains, seed=seed, replicates=200) as context:
             samples = main_samples(context, "absolute")
         measure = over_window(Transfer(samples[0], samples[target]))
-        meta = measure.intervals(measure.at(Layer(3)))[0]
+        meta = measure.intervals(measure.at(LayerActivations(3)))[0]
         covered.append(meta.low <= planted_auc(0.6) <= meta.high)
     assert 0.9 <= np.mean(covered) <= 0.99
 
@@ -102,8 +104,8 @@ def test_intervals_cover_the_planted_auc(target):
 def held_out_curve(answers, seed):
     with holding(answers, seed=seed) as context:
         (sample,) = main_samples(context, "absolute")
-    curve = next(experiments(Transfer(sample, sample)))
-    (row,) = (r for r in estimate(context, [curve], "") if r["layer"] is not None)
+    curve = next(main_experiments(Transfer(sample, sample)))
+    (row,) = (r.row() for r in run_experiments(context, [curve], "") if r.layer is not None)
     return row
 
 

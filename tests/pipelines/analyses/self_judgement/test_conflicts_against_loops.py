@@ -8,12 +8,12 @@ from planted_answers import estimates, holding, planted, window
 from scipy.stats import rankdata, zscore
 from sklearn.metrics import roc_auc_score
 
-from probescope.pipelines.analyses.self_judgement import adjustments
+from probescope.pipelines.analyses.self_judgement import controls
 from probescope.pipelines.analyses.self_judgement.conflicts import conflict_tables
 from probescope.pipelines.analyses.self_judgement.experiments import over_window
 from probescope.pipelines.analyses.self_judgement.quadrants import single_row_sample
 from probescope.pipelines.analyses.self_judgement.samples import Sample, main_samples
-from probescope.pipelines.analyses.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.analyses.self_judgement.transfers import LayerActivations, Transfer
 from probescope.probes.bootstrap import group_weights
 from probescope.probes.intervals import auc_interval
 
@@ -65,7 +65,7 @@ def aucs(frame, directions, adjust=lambda conflicts, score: score):
 
 def test_the_joint_bootstrap(samples):
     source, target, _ = samples
-    fast = over_window(Transfer(source, target)).at(Layer(3))
+    fast = over_window(Transfer(source, target)).at(LayerActivations(3))
     for r in REPLICATES:
         plain = aucs(resample(target, r, 3), meta_and_truth(resample(source, r, 3)))
         assert fast[:, r] == pytest.approx(plain)
@@ -84,11 +84,11 @@ def out_of_fold(sample, folds, replicate, target=None):
     return test
 
 
-@pytest.mark.parametrize("control", [over_window, adjustments.residualised])
+@pytest.mark.parametrize("control", [over_window, controls.residualised])
 def test_held_out_is_the_mean_over_deals_and_refits_each_fold_of_a_resample(samples, control):
     sample = samples[0]
     transfer = Transfer(sample, sample)
-    fast = control(transfer).at(Layer(3))
+    fast = control(transfer).at(LayerActivations(3))
     adjust = [] if control is over_window else [residuals_on_cues]
 
     def plain(folds, replicate):
@@ -108,7 +108,7 @@ def test_another_labelling_of_a_domain_shares_its_resamples(samples):
         Sample(first.context, first.answers, letters, first.rule, first.threshold)
         for letters in (first.letters, single_row_sample(first.answers, "relative", 0.5))
     )
-    fast = over_window(Transfer(source, target)).at(Layer(3))
+    fast = over_window(Transfer(source, target)).at(LayerActivations(3))
     weights = group_weights(first.answers.question_id, 100, source.rng("bootstrap"))
     source.weights, target.weights = weights[:, source.rows], weights[:, target.rows]
     for r in REPLICATES[1:]:
@@ -122,7 +122,7 @@ def residuals_on_cues(rows, score):
 
 def test_a_forced_choice_keeps_the_source_directions(samples):
     source, _, target = samples
-    fast = over_window(Transfer(source, target)).at(Layer(3))
+    fast = over_window(Transfer(source, target)).at(LayerActivations(3))
     directions = meta_and_truth(resample(source, 0, 3))
     for r in REPLICATES:
         assert fast[:, r] == pytest.approx(aucs(resample(target, r, 3), directions))
@@ -157,7 +157,7 @@ def test_the_stored_window_holds_the_interval_of_the_mean_auc_over_layers(sample
 
 def test_source_fixed_effects(samples):
     source, target, _ = samples
-    fast = adjustments.source_fixed_effects(Transfer(source, target)).at(Layer(3))
+    fast = controls.source_fixed_effects(Transfer(source, target)).at(LayerActivations(3))
     for r in REPLICATES:
         frame = resample(source, r, 3).set_index("group")
         right, wrong = frame[frame.o == 1].align(frame[frame.o == -1], join="inner", axis=0)
@@ -169,8 +169,8 @@ def test_source_fixed_effects(samples):
 @pytest.mark.parametrize("place", [1, 2])
 def test_target_fixed_effects(samples, place):
     source, target = samples[0], samples[place]
-    measure = adjustments.target_fixed_effects(Transfer(source, target))
-    fast = np.mean([measure.at(Layer(layer)) for layer in LAYERS], axis=0)
+    measure = controls.target_fixed_effects(Transfer(source, target))
+    fast = np.mean([measure.at(LayerActivations(layer)) for layer in LAYERS], axis=0)
     directions = [meta_and_truth(resample(source, 0, layer)) for layer in LAYERS]
     for r in REPLICATES:
         frames = [resample(target, r, layer) for layer in LAYERS]
@@ -186,14 +186,14 @@ def test_target_fixed_effects(samples, place):
             "meta_sj_minus_oc": meta_sj - meta_oc,
             "truth_sj_minus_oc": truth_sj - truth_oc,
         }
-        named = dict(zip(adjustments.FIXED_EFFECT_STATISTICS, fast[:, r], strict=True))
+        named = dict(zip(controls.FIXED_EFFECT_STATISTICS, fast[:, r], strict=True))
         assert named == pytest.approx(plain, abs=1e-5)
 
 
 @pytest.mark.parametrize(("place", "letters"), [(1, False), (2, False), (2, True)])
 def test_residualising(samples, place, letters):
     source, target = samples[0], samples[place]
-    fast = adjustments.residualised(Transfer(source, target), letters=letters).at(Layer(3))
+    fast = controls.residualised(Transfer(source, target), letters=letters).at(LayerActivations(3))
 
     def residuals(rows, score):
         columns = [np.ones(len(rows)), rows.log_prob, *([rows.n_tokens] if place == 1 else [])]

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from planted_answers import SJ_AXIS, estimates, holding, planted, window
 
-from probescope.pipelines.analyses.self_judgement.null_controls import (
+from probescope.pipelines.analyses.self_judgement.controls import (
     random_directions,
     shuffled_labels,
 )
 from probescope.pipelines.analyses.self_judgement.samples import main_samples
-from probescope.pipelines.analyses.self_judgement.transfers import Layer, Transfer
+from probescope.pipelines.analyses.self_judgement.transfers import LayerActivations, Transfer
 from probescope.pipelines.core.study import Control
 from probescope.probes.nulls import rank_p_value
 
@@ -197,7 +197,9 @@ def null_measure(null, target, seed, sj, questions=100):
 
 @pytest.mark.parametrize(("null", "target"), NULLS)
 def test_without_an_effect_null_p_values_are_uniform(null, target):
-    draws = [null_measure(null, target, seed, 0, 150).at(Layer(3))[0] for seed in range(100)]
+    draws = [
+        null_measure(null, target, seed, 0, 150).at(LayerActivations(3))[0] for seed in range(100)
+    ]
     p_values = np.array([rank_p_value(drawn[0], drawn[1:]) for drawn in draws])
     assert np.mean(p_values <= 0.05) <= 0.11
     assert np.mean(abs(p_values - 0.5) < 0.25) == pytest.approx(0.5, abs=0.15)
@@ -206,7 +208,12 @@ def test_without_an_effect_null_p_values_are_uniform(null, target):
 @pytest.mark.parametrize(("null", "target"), NULLS)
 def test_a_null_draw_is_the_same_at_every_layer(null, target):
     measure = null_measure(null, target, 0, sj=2)
-    assert np.corrcoef(measure.at(Layer(2))[0, 1:], measure.at(Layer(3))[0, 1:])[0, 1] > 0.5
+    assert (
+        np.corrcoef(measure.at(LayerActivations(2))[0, 1:], measure.at(LayerActivations(3))[0, 1:])[
+            0, 1
+        ]
+        > 0.5
+    )
 
 
 def test_a_real_effect_stands_above_both_nulls(real_effect):

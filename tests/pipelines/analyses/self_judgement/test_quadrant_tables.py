@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from probescope.pipelines.analyses.self_judgement.judged import JudgedAnswers
-from probescope.pipelines.analyses.self_judgement.quadrants import main_sample, quadrant_tables
+from probescope.pipelines.analyses.self_judgement.quadrants import (
+    JudgedAnswers,
+    main_sample,
+    quadrant_tables,
+)
 from probescope.pipelines.core.study import SelfJudgementSettings
 
 SETTINGS = SelfJudgementSettings()

@@ -4,7 +4,7 @@ from hooks import hooked_pass
 
 from probescope import ProbescopeError
 from probescope.db.reader import Run
-from probescope.pipelines.analyses.steering.cases import held_out_targets
+from probescope.pipelines.analyses.interventions import held_out_targets
 from probescope.pipelines.services.live.steering import steer_live
 from probescope.pipelines.services.run_model import live_model
 

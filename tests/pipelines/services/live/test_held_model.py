@@ -10,7 +10,7 @@ from probescope import ProbescopeError
 from probescope.db.reader import Run
 from probescope.pipelines.backends.cached_model import open_checkpoint
 from probescope.pipelines.services import run_model as held
-from probescope.pipelines.services.live.service import queued
+from probescope.pipelines.services.live.queue import queued
 from probescope.pipelines.services.run_model import is_loaded, live_model, loaded_model
 
 

@@ -8,8 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from probescope.db.reader import Run
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.services.live.probe import probe_statement, read_statements
-from probescope.pipelines.services.live.stored_probes import stored_probes
+from probescope.pipelines.services.live.probe import probe_statement, read_statements, stored_probes
 from probescope.pipelines.services.run_model import loaded_model
 
 TEXTS = ["The city of Riga is located in Latvia.", "The city of Riga is not located in Peru."]

@@ -5,15 +5,18 @@ import pytest
 from hooks import hooked_pass
 
 from probescope import ProbescopeError
-from probescope.pipelines.analyses.steering.cases import typed_targets
-from probescope.pipelines.analyses.steering.effects import Direction, dose_of_one
-from probescope.pipelines.services.live.dose_response import dose_response
+from probescope.pipelines.analyses.steering.effects import StoredDirection, sigma_and_direction
 from probescope.pipelines.services.live.generation import generate
 from probescope.pipelines.services.live.limits import SHARED
-from probescope.pipelines.services.live.steering import check_request, steer_live
+from probescope.pipelines.services.live.steering import (
+    check_request,
+    dose_response,
+    steer_live,
+    typed_targets,
+)
 from probescope.probes.nulls import rank_p_value
 
-ALONG = Direction("places", "sawmil_true", None, 1)
+ALONG = StoredDirection("places", "sawmil_true", None, 1)
 RIGA = "The city of Riga is located in [Latvia]."
 
 
@@ -43,7 +46,7 @@ def test_leaving_the_band_is_being_specific(run, model, count):
 
 def test_moved_tokens_equal_a_hook_and_strong_steering_changes_the_first(run, model, tiny_llama):
     (target,) = typed_targets(run, model, [RIGA])
-    sigma, steer = dose_of_one(run, "places", ALONG)
+    sigma, steer = sigma_and_direction(run, "places", ALONG)
     prompt, vector = target.case.prefix, 30 * sigma * steer
     expected = np.exp(
         [
@@ -70,7 +73,7 @@ def test_a_text_that_ends_after_two_of_a_hundred_tokens_comes_back(
     run, model, tiny_llama, monkeypatch
 ):
     (target,) = typed_targets(run, model, [RIGA])
-    prompt, vector = target.case.prefix, 0.5 * dose_of_one(run, "places", ALONG)[1]
+    prompt, vector = target.case.prefix, 0.5 * sigma_and_direction(run, "places", ALONG)[1]
     rows = [[], [], []]
     for sign, written in zip((0, 1, -1), rows, strict=True):
         for _ in range(3):
