@@ -20,7 +20,7 @@ from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.core.study import SelfJudgementSettings
-from probescope.pipelines.data.statement_sets import load_statements
+from probescope.pipelines.data.loading import load_statements
 from probescope.probes.arrays import Floats
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.nulls import unit
