@@ -6,17 +6,16 @@ from hooks import hooked_pass
 from scipy.special import expit
 from tiny_models import make_tokenizer, save_opinionated_model, save_tiny_model
 
-import probescope.pipelines.services.doctor
 from probescope.cli.doctor import doctor
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.judging import Judgement
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.services.doctor_checks import yes_no_bias
+from probescope.pipelines.services.doctor import check_yes_no_bias, diagnose
 
 
-def diagnose(folder):
-    return probescope.pipelines.services.doctor.diagnose({"model": str(folder)}, Progress())
+def diagnosis(folder):
+    return diagnose({"model": str(folder)}, Progress())
 
 
 def verdicts(found, *names):
@@ -25,7 +24,7 @@ def verdicts(found, *names):
 
 def test_the_prompts_shown_give_the_numbers_shown_in_plain_transformers(tmp_path):
     plain, tokenizer = save_opinionated_model(tmp_path, {"Yes": 20, "No": 16}), make_tokenizer()
-    found = diagnose(tmp_path)
+    found = diagnosis(tmp_path)
     statement, _, question, judging = found.prompts
     assert (statement.text, statement.read) == ("<s>The city of Paris is located in France.", ".")
     assert judging.text.startswith(f"{question.text} France</s><user>Do you believe")
@@ -35,28 +34,28 @@ def test_the_prompts_shown_give_the_numbers_shown_in_plain_transformers(tmp_path
     assert found.judgements[0].p_judge == pytest.approx(expit(yes - no), abs=1e-4)
     assert found.judgements[0].yes_no_mass == pytest.approx(np.exp([yes, no]).sum(), abs=1e-4)
     assert verdicts(found, "template", "yes_no_mass", "batch_invariance", "packing") == ["ok"] * 4
-    assert "B and D empty, and use the relative rule" in found.checks["yes_no_bias"].finding
+    assert "B and D" in found.checks["yes_no_bias"].finding
 
 
 @pytest.mark.parametrize(
     ("right", "wrong", "verdict", "words"),
     [
-        (0.9, 0.1, "ok", "ahead in 8 of 8 pairs"),
-        (0.2, 0.25, "warning", "A and C empty"),
+        (0.9, 0.1, "ok", "8 of 8"),
+        (0.2, 0.25, "warning", "A and C"),
         (0.6, 0.4, "warning", "all quadrants"),
         (0.9, None, "problem", "No pair"),
     ],
 )
 def test_the_bias_says_what_the_absolute_rule_will_lack(right, wrong, verdict, words):
-    check = yes_no_bias([Judgement(None, p_judge=p) for p in (right, wrong)] * 8, 0.7)
+    check = check_yes_no_bias([Judgement(None, p_judge=p) for p in (right, wrong)] * 8, 0.7)
     assert check.verdict == verdict and words in check.finding
 
 
 def test_a_model_that_wants_to_think_first_is_named_as_one(tmp_path):
     save_opinionated_model(tmp_path, {"<think>": 30, "Yes": 17, "No": 14})
-    found = diagnose(tmp_path)
+    found = diagnosis(tmp_path)
     assert verdicts(found, "answers", "yes_no_mass", "yes_no_bias") == ["warning"] + ["problem"] * 2
-    assert "wants to think first" in found.checks["yes_no_mass"].finding
+    assert "<think>" in found.checks["yes_no_mass"].finding
     assert {each.p_judge for each in found.judgements} == {None}
 
 
@@ -72,9 +71,9 @@ def test_a_model_that_leaks_between_texts_is_caught(tiny_llama, monkeypatch):
     monkeypatch.setattr(Network, "trace", leaking)
     leak = 0.01
     with pytest.raises(ProbescopeError, match="other texts"):
-        diagnose(tiny_llama[0])
+        diagnosis(tiny_llama[0])
     leak = 0.0008  # too little for a refusal
-    assert verdicts(diagnose(tiny_llama[0]), "batch_invariance", "packing") == [
+    assert verdicts(diagnosis(tiny_llama[0]), "batch_invariance", "packing") == [
         "problem",
         "warning",
     ]

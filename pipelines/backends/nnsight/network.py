@@ -72,6 +72,7 @@ class Network:
         self.paddable_length = anatomy.paddable_length(model)
         self.skips_blocks = False
         self.continues: bool | None = None
+        self.batch_error = float("nan")  # of texts in a batch against each alone, once tried
         # The sizes of a pass and of a batch's keys and values. Both fall if memory runs out.
         self.pass_tokens, self.cache_bytes = _CPU_PASS_TOKENS, _CPU_CACHE_BYTES
         if free := free_gpu_bytes({weights.device for weights in model.parameters()}):

@@ -69,13 +69,15 @@ def _try_packing(network: Network, pass_tokens: int) -> bool:
         return _unless_rejected(partial(trial, network, pass_tokens, *seed))
 
     _require_a_plain_pass(network)
-    # Two tries, since rounding can tip a token that lies between two experts.
-    if not any(error(_batch_error, seed) < _refusal_limit(network) for seed in (0, 2)):
+    strict = tolerance(network)
+    network.batch_error = error(_batch_error, 0)
+    if not network.batch_error < strict:  # Rounding can tip a token that lies between two experts.
+        network.batch_error = float(np.fmin(network.batch_error, error(_batch_error, 2)))
+    if not network.batch_error < _refusal_limit(network):
         raise ProbescopeError(
             "This model cannot be read exactly: in a batch it fails, or a token's results depend "
             "on later tokens or on other texts. Use another causal language model."
         )
-    strict = tolerance(network)
     if network.packable_length < _TRUNK + _BRANCH or not error(_tree_error) < strict:
         return False
     # Some blocks hand more than the residual stream on, such as keys for later blocks to share.
