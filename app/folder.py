@@ -23,6 +23,7 @@ class Folder:
 
 
 def read_folder(path: Path) -> Folder:
+    """The runs of a results folder, or the one in a run file."""
     dated, faults = [], []
     for file in _files(path):
         try:
@@ -44,6 +45,7 @@ def versions(path: Path) -> dict[str, tuple[int, int]]:
 
 
 def activity(path: Path) -> list[Status]:
+    """Those of its runs that are running, stopped or failed."""
     if path.is_dir():
         return unfinished_runs(path)
     return [status for status in unfinished_runs(path.parent) if status.run + SUFFIX == path.name]

@@ -91,19 +91,23 @@ STYLE = """<style>
 
 
 def paragraph(text: str) -> str:
+    """Ordinary text."""
     return f'<p class="ps-text">{escape(text)}</p>'
 
 
 def caption(text: str) -> str:
+    """Small, faint text."""
     return f'<p class="ps-caption">{escape(text)}</p>'
 
 
 def notice(text: str, tone: Tone, fraction: float | None = None) -> str:
+    """A coloured box, with a progress bar if there is a `fraction`."""
     bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress>'
     return f'<div class="ps-notice ps-{tone}" role="status">{escape(text)}{bar}</div>'
 
 
 def finding(question: str, answer: Iterable[str]) -> str:
+    """A bold question above its sentences."""
     sentences = "".join(f"<p>{escape(sentence)}</p>" for sentence in answer)
     return f'<div class="ps-finding"><b>{escape(question)}</b>{sentences}</div>'
 
@@ -119,30 +123,24 @@ def tiles(entries: Iterable[tuple[str, str, str, str]]) -> str:
 
 
 def table(rows: Sequence[Mapping[str, object]]) -> str:
-    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
-    body = "".join(
-        "<tr>" + "".join(f"<td>{escape(str(cell))}</td>" for cell in row.values()) + "</tr>"
-        for row in rows
-    )
-    return (
-        f'<div class="ps-scroll"><table class="ps-table"><thead><tr>{head}</tr></thead>'
-        f"<tbody>{body}</tbody></table></div>"
-    )
+    """The first row's keys are the heads of the columns."""
+    cells = ([escape(str(cell)) for cell in row.values()] for row in rows)
+    return f'<div class="ps-scroll">{_table(rows[0], cells)}</div>'
 
 
 def listing(rows: Sequence[Mapping[str, str]], links: Sequence[Mapping[str, str]]) -> str:
     """A table that scrolls. A row's links, by name, end its first cell, and open in a new tab."""
-    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
-    body = ""
-    for row, own in zip(rows, links, strict=True):
-        first, *others = (f"<div>{escape(cell)}</div>" for cell in row.values())
+    cells = [[f"<div>{escape(cell)}</div>" for cell in row.values()] for row in rows]
+    for line, own in zip(cells, links, strict=True):
         for name, address in own.items():
-            first += f'<a href="{escape(address)}" target="_blank">{escape(name)}</a>'
-        body += "<tr>" + "".join(f"<td>{cell}</td>" for cell in (first, *others)) + "</tr>"
-    return (
-        f'<div class="ps-rows" tabindex="0"><table class="ps-table"><thead><tr>{head}</tr></thead>'
-        f"<tbody>{body}</tbody></table></div>"
-    )
+            line[0] += f'<a href="{escape(address)}" target="_blank">{escape(name)}</a>'
+    return f'<div class="ps-rows" tabindex="0">{_table(rows[0], cells)}</div>'
+
+
+def _table(names: Iterable[str], html_cells: Iterable[list[str]]) -> str:
+    head = "".join(f"<th>{escape(name)}</th>" for name in names)
+    body = "".join(f"<tr><td>{'</td><td>'.join(line)}</td></tr>" for line in html_cells)
+    return f'<table class="ps-table"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
 def tones(colours: Mapping[str, str]) -> str:
@@ -152,6 +150,7 @@ def tones(colours: Mapping[str, str]) -> str:
 
 
 def glossary(terms: Iterable[tuple[str, str]]) -> str:
+    """Each term beside its meaning."""
     body = "".join(f"<dt>{escape(term)}</dt><dd>{escape(meaning)}</dd>" for term, meaning in terms)
     return f'<dl class="ps-glossary">{body}</dl>'
 

@@ -118,9 +118,10 @@ def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
     missing = overview.missing_results(run)
     yield missing.title, "", replace(missing, title="")
     for each in stored_audits(run):
-        yield "Audit", audit_wording.title(each), audit.verdict(each)
+        name = audit_wording.title(each)
+        yield "Audit", name, audit.verdict(each)
         for question in audit_wording.sections(each):
-            yield "Audit", "", audit.answer(each, question)
+            yield "Audit", name, audit.answer(each, question)
     for title, of_rule in (
         ("Quadrant counts", quadrants.every_domain),
         ("Conflict AUC", conflicts.every_comparison),

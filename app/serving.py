@@ -19,4 +19,5 @@ class Serving:
 
 
 def serving() -> Serving:
+    """In the server's process: what the launcher was told."""
     return Serving(**json.loads(os.environ.get(VARIABLE, "{}")))

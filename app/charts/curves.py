@@ -13,6 +13,7 @@ from probescope.app.charts.style import (
     series_colour,
     series_legend,
     series_shape,
+    tooltips,
 )
 
 _DASHES: list[list[float]] = [
@@ -60,11 +61,7 @@ def curves(
     drawn = list(table.filter(["layer", "depth", "series", "value", "low", "high", "pick"]))
     base = alt.Chart(table[drawn]).encode(x=x)
     parts = _window(window, x) if window else []
-    tips = [
-        alt.Tooltip("series:N", title="Curve"),
-        alt.Tooltip("layer:Q", title="Layer"),
-        alt.Tooltip("value:Q", title="Value", format=".3f"),
-    ]
+    tips = tooltips({"series:N": "Curve", "layer:O": "Layer", "value:Q": "Value"})
     if "low" in table:
         opacity = 0.3 if null_band else 0.17
         band = base.mark_area(opacity=opacity) if len(layers) > 1 else base.mark_bar(opacity=0.3)
@@ -77,10 +74,7 @@ def curves(
             )
         )
         kind = "Null band" if null_band else "95% interval"
-        tips += [
-            alt.Tooltip("low:Q", title=f"{kind} from", format=".3f"),
-            alt.Tooltip("high:Q", title=f"{kind} to", format=".3f"),
-        ]
+        tips += tooltips({"low:Q": f"{kind} from", "high:Q": f"{kind} to"})
     parts += _references(references or {}, y)
     parts.append(base.mark_line(strokeWidth=2).encode(y=y, color=hue))
     parts.append(
@@ -108,19 +102,10 @@ def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title
         title="Allowed error rate (alpha)",
         axis=alt.Axis(grid=False, format=".1f", tickCount=5),
     )
-    lines = (
-        alt.Chart(table[["alpha", "series", "value"]])
-        .mark_line(strokeWidth=2)
-        .encode(
-            x=x,
-            y=alt.Y("value:Q", title=title),
-            color=series_colour(colours),
-            tooltip=[
-                alt.Tooltip("alpha:Q", title="Alpha"),
-                alt.Tooltip("value:Q", title="Value", format=".3f"),
-            ],
-        )
-    )
+    tips = tooltips({"alpha:Q": "Alpha", "value:Q": "Value"})
+    line = alt.Chart(table[["alpha", "series", "value"]]).mark_line(strokeWidth=2)
+    y = alt.Y("value:Q", title=title)
+    lines = line.encode(x=x, y=y, color=series_colour(colours), tooltip=tips)
     current = alt.Chart(pd.DataFrame({"alpha": [alpha]})).mark_rule(color=GREY, strokeDash=[4, 4])
     return alt.layer(lines, current.encode(x=x), height=290)
 
@@ -145,7 +130,7 @@ def _references(references: Mapping[str, float], y: alt.Y) -> list[alt.Chart]:
         "name:N", scale=alt.Scale(domain=list(references), range=_DASHES), legend=legend
     )
     lines = alt.Chart(pd.DataFrame(references.items(), columns=["name", "value"]))
-    tips = [alt.Tooltip("name:N", title="Line"), alt.Tooltip("value:Q", title="At", format=".3f")]
+    tips = tooltips({"name:N": "Line", "value:Q": "At"})
     return [
         lines.mark_rule(color=GREY, strokeWidth=1.5).encode(y=y, strokeDash=dashes, tooltip=tips)
     ]

@@ -12,6 +12,7 @@ from probescope.app.charts.style import (
     names_axis,
     series_colour,
     series_shape,
+    tooltips,
 )
 
 
@@ -51,13 +52,8 @@ def forest(
         parts.append(whiskers.mark_rule(strokeWidth=2).encode(color=hue, **span))
     if known.any():
         points = alt.Chart(table[known]).mark_point(filled=True, size=70, opacity=1)
-        tips = [
-            alt.Tooltip("row:N", title="Row"),
-            alt.Tooltip("series:N", title="Estimate"),
-            alt.Tooltip("value:Q", title="Value", format=".3f"),
-            alt.Tooltip("low:Q", title="From", format=".3f"),
-            alt.Tooltip("high:Q", title="To", format=".3f"),
-        ]
+        tips = tooltips({"row:N": "Row", "series:N": "Estimate", "value:Q": "Value"})
+        tips += tooltips({"low:Q": "From", "high:Q": "To"})
         parts.append(
             points.encode(x=x, color=hue, shape=series_shape(colours), tooltip=tips, **place)
         )
@@ -80,7 +76,7 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
         .encode(
             x=alt.X("nulls:Q", title=title),
             y=_rows(order),
-            tooltip=alt.Tooltip("nulls:Q", title="A random direction", format=".3f"),
+            tooltip=tooltips({"nulls:Q": "A random direction"}),
         )
     )
     effects = forest(table, colours, title, row_height=62)

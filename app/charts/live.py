@@ -11,6 +11,7 @@ from probescope.app.charts.style import (
     Drawing,
     series_colour,
     series_shape,
+    tooltips,
 )
 
 
@@ -30,15 +31,11 @@ def token_layers(table: pd.DataFrame) -> Drawing:
     )
     across = alt.Axis(orient="top", labelAngle=0, labelFlush=False, labelOverlap="parity")
     rows = table["position"].astype(str) + " " + table["token"]  # A token can come twice.
+    likeliest = {"series:N": "Likeliest label", "probability:Q": "Probability"}
     base = alt.Chart(table.assign(row=rows)).encode(
         x=alt.X("layer:O", title="Layer", axis=across),
         y=alt.Y("row:N", scale=alt.Scale(domain=list(dict.fromkeys(rows))), axis=names),
-        tooltip=[
-            alt.Tooltip("token:N", title="Token"),
-            alt.Tooltip("layer:O", title="Layer"),
-            alt.Tooltip("series:N", title="Likeliest label"),
-            alt.Tooltip("probability:Q", title="Probability", format=".3f"),
-        ],
+        tooltip=tooltips({"token:N": "Token", "layer:O": "Layer"} | likeliest),
     )
     strength = alt.Scale(domain=[1 / 3, 1], range=[0.05, 0.7])
     cells = base.mark_rect().encode(
@@ -64,10 +61,7 @@ def among_answers(
     }
     points = alt.Chart(table).mark_point(filled=True, size=48, opacity=0.75, aria=False)
     own = alt.Chart(pd.DataFrame([typed], columns=["w_meta", "w_truth"]))
-    tips = [
-        alt.Tooltip("w_meta:Q", title="Your answer along W_meta", format=".2f"),
-        alt.Tooltip("w_truth:Q", title="Along W_truth", format=".2f"),
-    ]
+    tips = tooltips({"w_meta:Q": "Your answer along W_meta", "w_truth:Q": "Along W_truth"}, ".2f")
     line = own.mark_rule(color=GREY, strokeDash=[4, 4], aria=False)
     return alt.layer(
         points.encode(**place, color=series_colour(colours), shape=series_shape(colours)),
@@ -96,12 +90,8 @@ def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
     nulls = alt.Chart(table.dropna(subset="null_low").assign(series=band)).encode(
         x=x, y=y("null_low"), y2="null_high:Q", color=series_colour(colours)
     )
-    tips = [
-        alt.Tooltip("dose:Q", title="Dose", format=".3~g"),
-        alt.Tooltip("value:Q", title="Value", format=".4f"),
-        alt.Tooltip("low:Q", title="95% interval from", format=".4f"),
-        alt.Tooltip("high:Q", title="95% interval to", format=".4f"),
-    ]
+    bounds = {"low:Q": "95% interval from", "high:Q": "95% interval to"}
+    tips = tooltips({"dose:Q": "Dose"}, ".3~g") + tooltips({"value:Q": "Value"} | bounds, ".4f")
     return alt.layer(
         nulls.mark_area(opacity=0.3),
         own.mark_rule(strokeWidth=2, aria=False).encode(y=y("low"), y2="high:Q"),

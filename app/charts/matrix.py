@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, Drawing, clickable, names_axis
+from probescope.app.charts.style import GREY, Drawing, clickable, names_axis, tooltips
 
 _SIGNED = ["#B35806", "#F4F4F4", "#542788"]
 _PICKED = "#E69F00"
@@ -25,12 +25,8 @@ def matrix(
     A cell without a value is left uncoloured. A `detail` column goes into the tooltip.
     With `pick` and `picked`, cells can be clicked.
     """
-    tips = [
-        alt.Tooltip("row:N", title=row_title or "Row"),
-        alt.Tooltip("column:N", title=column_title or "Column"),
-        alt.Tooltip("text:N", title="Value"),
-        *([alt.Tooltip("detail:N", title="Note")] if "detail" in table else []),
-    ]
+    tips = tooltips({"row:N": row_title or "Row", "column:N": column_title or "Column"})
+    tips += tooltips({"text:N": "Value"} | ({"detail:N": "Note"} if "detail" in table else {}))
     table = table.filter(["row", "column", "value", "text", "detail", "pick", "picked"])
     columns = list(dict.fromkeys(table["column"]))
     across, down = names_axis(), names_axis()

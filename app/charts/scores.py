@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from probescope.app.charts.style import GREY, INK, Drawing, series_colour, series_shape
+from probescope.app.charts.style import GREY, INK, Drawing, series_colour, series_shape, tooltips
 
 _BINS = 30
 _LANE = 0.6  # the share of a lane that its bars may fill; its name takes the rest
@@ -46,12 +46,8 @@ def distributions(
         x2="to:Q",
         y2="base:Q",
         color=series_colour(colours, legend=False),
-        tooltip=[
-            alt.Tooltip("from:Q", title="From", format=".3~f"),
-            alt.Tooltip("to:Q", title="To", format=".3~f"),
-            alt.Tooltip("rows:Q", title="Rows"),
-            alt.Tooltip("listed:Q", title="Of them listed"),
-        ],
+        tooltip=tooltips({"from:Q": "From", "to:Q": "To"}, ".3~f")
+        + tooltips({"rows:O": "Rows", "listed:O": "Of them listed"}),
     )
     lanes = alt.Chart(pd.DataFrame(names))
     words = lanes.mark_text(align="left", baseline="bottom", dy=-2, color=INK, fontSize=12)
@@ -79,7 +75,7 @@ def plane(table: pd.DataFrame, colours: dict[str, str], titles: tuple[str, str])
             shape=series_shape(colours),
             opacity=alt.condition("datum.listed", alt.value(0.85), alt.value(0.22)),
             size=alt.condition("datum.listed", alt.value(size), alt.value(20)),
-            tooltip=[alt.Tooltip("text:N", title="Row"), alt.Tooltip("series:N", title="Kind")],
+            tooltip=tooltips({"text:N": "Row", "series:N": "Kind"}),
         )
     )
     return points

@@ -1,7 +1,7 @@
 """One colour for each label and each direction. All are told apart under colour blindness when
 shown together (after Okabe and Ito, Tol, and Petroff), and show on light and dark pages."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import altair as alt
@@ -58,6 +58,7 @@ def run_colours(every: Sequence[str], chosen: Collection[str]) -> dict[str, str]
 
 
 def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
+    """Colours the column `series` by its names."""
     return alt.Color(
         "series:N",
         scale=alt.Scale(domain=list(colours), range=list(colours.values())),
@@ -78,6 +79,14 @@ def series_legend(names: Collection[str]) -> alt.Legend:
     each = 7 * max(map(len, names), default=0) + 30
     columns = alt.ExprRef(f"clamp(floor(width / {each}), 1, {max(len(names), 1)})")
     return alt.Legend(title=None, orient="bottom", labelLimit=0, columns=columns, symbolOpacity=1)
+
+
+def tooltips(titles: Mapping[str, str], number_format: str = ".3f") -> list[alt.Tooltip]:
+    """A line for each field, such as "value:Q". Those of type Q take the format."""
+    return [
+        alt.Tooltip(field, title=title, format=number_format if field[-1] == "Q" else alt.Undefined)
+        for field, title in titles.items()
+    ]
 
 
 def clickable(marks: alt.Chart) -> alt.Chart:

@@ -32,10 +32,10 @@ def show(run: Run) -> None:
     rule, estimates = key["rule"], run.records("conflict_estimates", **key)
     plain = [row for row in estimates if row["control"] == "none"]
     pick = menus.Pick("point", conflicts.points(plain))
-    draw.section(conflicts.components(plain), pick, widths=[3, 2])
+    draw.section(conflicts.components(plain, rule), pick, widths=[3, 2])
     pick.menu("point", "answers")
     _answers(run, plain, pick, conflicts.COMPONENTS)
-    draw.section(conflicts.ordinary(plain), pick)
+    draw.section(conflicts.ordinary(plain, rule), pick)
     _answers(run, plain, pick, conflicts.ORDINARY)
     if rule == "relative":
         draw.section(conflicts.fixed_effects(estimates))

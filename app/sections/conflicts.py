@@ -66,21 +66,21 @@ def points(rows: Sequence[Row]) -> dict[tuple[str, int], str]:
     }
 
 
-def components(rows: Sequence[Row]) -> Section:
+def components(rows: Sequence[Row], rule: str) -> Section:
     """The opinion and correctness directions by layer, and their difference."""
     return _by_layer(
         "Is there a direction for each?",
         _of(rows, COMPONENTS),
         {"AUC on conflicts": COMPONENTS[:2], "ΔCB: the difference of the two AUCs": ["delta_cb"]},
-        f"W_meta is fitted to SJ; positive is {SIDES[rows[0]['rule']][0]} (C). W_truth is fitted "
+        f"W_meta is fitted to SJ; positive is {SIDES[rule][0]} (C). W_truth is fitted "
         "to OC; positive is correct (B). ΔCB is the first AUC minus the second. It is large "
         "whenever both directions follow SJ, so read it with both.",
     )
 
 
-def ordinary(rows: Sequence[Row]) -> Section:
+def ordinary(rows: Sequence[Row], rule: str) -> Section:
     """The directions that were fitted with no regard to conflicts, by layer."""
-    high, low = SIDES[rows[0]["rule"]]
+    high, low = SIDES[rule]
     return _by_layer(
         "What does an ordinary truth direction follow?",
         _of(rows, ORDINARY),

@@ -37,7 +37,8 @@ def shortage(cells: Sequence[Row]) -> str | None:
     short = [f"{row['quadrant']} has {row['n']}" for row in cells if row["n"] < MIN_ROWS]
     if not short:
         return None
-    return f"In {cells[0]['domain']}, {', '.join(short)}, where each needs {MIN_ROWS} answers."
+    domain = cells[0]["domain"]
+    return f"In {domain}, some quadrants have fewer than {MIN_ROWS} answers: {', '.join(short)}."
 
 
 def obstacle(run: Run, delta: Row | None) -> str | None:

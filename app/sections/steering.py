@@ -154,9 +154,10 @@ def pooled_summary(families: Sequence[Row], repeats: int) -> Section:
     ]
     caption = (
         "A configuration is one model and dataset, at its representative layer. Pooling is "
-        "DerSimonian-Laird, and τ² is the variance between configurations. Significant means the "
-        "clustered t test after Benjamini-Hochberg at 0.05, with a Clopper-Pearson interval for "
-        "the share. The last two columns are what random directions score on the same tests."
+        "DerSimonian-Laird, with Knapp and Hartung's interval unless the normal one is wider, and "
+        "τ² is the variance between configurations. Significant means the clustered t test after "
+        "Benjamini-Hochberg at 0.05, with a Clopper-Pearson interval for the share. The last two "
+        "columns are what random directions score on the same tests."
     )
     if repeats:
         caption += (

@@ -1,4 +1,6 @@
+import re
 import sys
+from html import unescape
 from html.parser import HTMLParser
 from importlib.resources import files
 
@@ -45,9 +47,17 @@ class Page:
     def run(self):
         self.app.run()
         assert not self.app.exception
-        parsed = _Text("".join(element.proto.body for element in self.app.main.get("html")))
+        html = "".join(element.proto.body for element in self.app.main.get("html"))
+        self.notices = {}  # by tone
+        for tone, text in re.findall(r'class="ps-notice ps-(\w+)"[^>]*>([^<]*)', html):
+            self.notices.setdefault(tone, []).append(unescape(text))
+        parsed = _Text(html)
         self.text = " ".join(" ".join(parsed.pieces).split()).replace("\N{MINUS SIGN}", "-")
         self.tags = parsed.tags
+
+    @property
+    def headings(self):
+        return [heading.value for heading in self.app.subheader]
 
     def set(self, kind, label, value):
         (widget,) = (found for found in self.app.get(kind) if found.label == label)

@@ -19,8 +19,7 @@ def test_the_address_of_a_view_restores_it(visit, full):
     page.set("text_input", "Search", "a")
     again = visit(full.path, "Probe quality", **page.app.query_params)
     assert again.text == page.text != visit(full.path, "Probe quality").text
-    assert "aims at 0.73" in again.text
-    assert "hold “a”" in again.text
+    assert (again.app.select_slider[0].value, again.app.text_input[0].value) == (0.27, "a")
     assert again.app.query_params == page.app.query_params
 
 
@@ -67,7 +66,7 @@ def test_a_value_that_the_run_lacks_is_named_until_the_visitor_gives_it_up(
     ((name, value),) = link.items()
     page = visit(full.path, title, run="full", **link)
     page.run()
-    assert f"asks for {name} “{value}”" in page.text
+    assert f"{name} “{value}”" in page.notices["warning"][0]
     assert page.app.query_params[name] == value
     page.set("button", "Show the default instead", True)
     assert page.text == visit(full.path, title).text
@@ -75,7 +74,7 @@ def test_a_value_that_the_run_lacks_is_named_until_the_visitor_gives_it_up(
 
 def test_part_of_a_link_that_no_menu_takes_is_named(visit, tiny_run):
     page = visit(tiny_run, "Quadrant counts", quadrant="B")
-    assert "nothing to show for part of the link: quadrant “B”" in page.text
+    assert "quadrant “B”" in page.notices["info"][0]
 
 
 def test_a_run_that_has_gone_is_not_replaced_by_another(visit, full, tmp_path):
@@ -86,8 +85,8 @@ def test_a_run_that_has_gone_is_not_replaced_by_another(visit, full, tmp_path):
     (tmp_path / "two.duckdb").unlink()
     page.run()
     for lost in (page, visit(tmp_path, "Overview", run="two")):
-        assert "There is no run “two” here" in lost.text
-        assert "Findings" not in [heading.value for heading in lost.app.subheader]
+        assert "“two”" in lost.notices["warning"][0]
+        assert not lost.headings
     page.set("selectbox", "Run", "one")
     assert "Run one" in page.text
     assert page.app.query_params == {"run": "one"}

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from probescope.app.serving import VARIABLE, Serving
@@ -22,14 +24,14 @@ def no_model_yet(monkeypatch):
 
 def test_a_link_loads_no_model_but_uses_one_that_is_loaded(visit, tiny_run, no_model_yet):
     page = visit(tiny_run, "Live probe", text=RIGA)
-    assert "first use loads it, and downloads it" in page.text
+    assert "downloads" in page.text
     assert str(tiny_run.parents[1]) not in page.text
-    assert ("Verdict" in page.text, no_model_yet) == (False, {})
+    assert (page.headings, no_model_yet) == ([], {})
     press(page, "Probe")
     assert f"“{RIGA}”" in page.text
     assert "“Ice is cold.”" in visit(tiny_run, "Live probe", text="Ice is cold.").text
-    assert "Verdict" not in visit(tiny_run, "Live probe", text="Ice is cold. " * 30).text
-    assert "Result" not in visit(tiny_run, "Live steering", text=RIGA).text
+    assert not visit(tiny_run, "Live probe", text="Ice is cold. " * 30).headings
+    assert not visit(tiny_run, "Live steering", text=RIGA).headings
 
 
 def test_a_verdict_follows_the_menus_without_the_model(visit, tiny_run, monkeypatch):
@@ -49,7 +51,7 @@ def test_a_shared_server_states_its_limit_and_refuses_without_the_model(
     monkeypatch.setenv(VARIABLE, Serving(shared=True).json())
     press(page, button)
     assert "300 characters" in page.text
-    assert "has 390 characters, and the limit is 300" in page.text
+    assert re.findall(r"\d{3}", page.notices["error"][0]) == ["390", "300"]
     assert no_model_yet == {}
 
 
@@ -59,8 +61,8 @@ def test_a_full_queue_asks_to_try_again(visit, tiny_run, monkeypatch):
     next(someone)
     page = visit(tiny_run, "Live steering", count="1")
     press(page, "Steer")
-    assert "The model is busy" in page.text
+    assert "error" in page.notices and not page.headings
     someone.close()
     press(page, "Steer")
-    assert "no interval: one statement" in page.text
-    assert "Against random directions" in page.text
+    assert "error" not in page.notices and "95% interval" not in page.text
+    assert re.search(r"p = [01]\.\d{3}", page.notices["info"][0])

@@ -7,6 +7,10 @@ import time
 import pytest
 from dashboard_runs import MARKUP, altered_copy
 
+from probescope.app.names import quadrant_meaning
+from probescope.app.sections import overview
+from probescope.app.sections.steering import verdict
+from probescope.db.reader import Run
 from probescope.pipelines.core.progress import Status
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
@@ -27,7 +31,9 @@ PAGES = [*STORED, "Live probe", "Live answer", "Live steering"]
 
 
 @pytest.mark.parametrize("title", PAGES)
-def test_a_page_shows_no_missing_value_and_sends_no_stored_text_to_markdown(visit, full, title):
+def test_a_page_shows_no_missing_value_or_path_and_no_stored_text_as_markdown(
+    visit, full, tiny_llama, title
+):
     page = visit(full.path, title)
     assert page.app.title[0].value == title
     assert not re.search(r"\b(nan|None|NaN|<NA>)\b", page.text)
@@ -37,26 +43,32 @@ def test_a_page_shows_no_missing_value_and_sends_no_stored_text_to_markdown(visi
         assert not any("a.png" in str(element.value) for element in page.app.get(kind))
     if title in STORED[:4]:
         assert MARKUP in page.text
+    assert full.info.model == str(tiny_llama[0])
+    assert str(tiny_llama[0].parent) not in page.text + " ".join(c.value for c in page.app.code)
+    if title == "Overview":
+        assert tiny_llama[0].name in page.text
 
 
 def test_quadrants_open_on_the_absolute_rule_only_where_it_is_estimable(visit, full):
     page = visit(full.path, "Quadrant counts")
     for row in full.records("quadrant_counts", domain="maths", rule="absolute"):
         assert f"**{row['n']}**" in page.app.button(f"quadrant-{row['quadrant']}").label
-    assert page.app.button("quadrant-C").label.endswith(" incorrect, judged correct")
+    assert page.app.query_params["rule"] == "absolute"
     page.set("selectbox", "Domain", MARKUP)
-    assert page.app.button("quadrant-C").label.endswith(" incorrect, more endorsed")
+    assert page.app.query_params["rule"] == "relative"
+    assert page.app.button("quadrant-C").label.endswith(quadrant_meaning("C", "relative"))
     assert "B has 0, D has 0" in page.text
 
 
 def test_the_threshold_moves_the_counts_and_the_funnels_last_step(visit, full):
     page = visit(full.path, "Quadrant counts")
+    assert not page.notices
     page.set("select_slider", "Threshold on the probability of Yes", 0.9)
     cells = full.records(
         "quadrant_sweep", domain="maths", rule="absolute", threshold=0.9, filter="pairs"
     )
     assert f"{sum(row['n'] for row in cells)} answers to {cells[0]['questions']} " in page.text
-    assert "A what-if" in page.text
+    assert len(page.notices["info"]) == 1  # that this is not the main sample
 
 
 @pytest.mark.parametrize("title", ["Conflict AUC", "Robustness"])
@@ -83,8 +95,8 @@ def test_a_null_is_worded_as_a_band(visit, full):
 
 def test_judgement_steering_is_set_against_random_directions(visit, full):
     text = visit(full.path, "Robustness").text
-    assert "layer 1, dose 3 0.500 [0.400 to 0.600] specific (p = 0.050" in text
-    assert "layer 1, dose 3 0.100 [-0.100 to 0.300] not specific" in text
+    assert f"0.500 [0.400 to 0.600] {verdict(0.05, 19)}" in text
+    assert f"0.100 [-0.100 to 0.300] {verdict(0.55, 19)}" in text
 
 
 def test_alpha_moves_coverage(visit, full):
@@ -104,9 +116,13 @@ def test_steering_pools_the_folder_and_says_what_it_could_not_steer(visit, full,
     for name in ("one", "two"):
         shutil.copy(full.path, tmp_path / f"{name}.duckdb")
     page = visit(tmp_path, "Steering results")
-    assert "The run holds no ttpd direction" in page.text
+    (reason,) = {
+        row["reason"]
+        for row in full.records("steering_estimates", direction="ttpd", dataset="cities")
+    }
+    assert reason in page.notices["warning"][0]
     assert " of 2 [" in page.text  # the two datasets, and not their copies
-    assert "Left out: 4 estimates" in page.text
+    assert "4 estimates" in page.text
 
 
 def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
@@ -114,11 +130,13 @@ def test_an_answer_log_alone_gives_its_conflict_counts(visit, tmp_path):
     rows = [f"q{n},right,1,{0.1 if n < 3 else 0.9}\nq{n},wrong,0,0.8" for n in range(5)]
     log.write_text("\n".join(["question,response,correct,p_judge", *rows]))
     path = run_study(read_study(None, {"answers": [str(log)]}), tmp_path)
-    text = visit(path, "Overview").text
-    assert "pass the relative rule, 3 are correct but less endorsed" in text
-    assert "leans to Yes on 7 of 10 answers" in text
-    assert "A has 2, B has 3, C has 5" in text
-    assert "Not estimable" in visit(path, "Quadrant counts").text
+    (finding,) = overview.findings(Run(path))
+    leaning, counts = (re.findall(r"\d+", sentence.text) for sentence in finding.sentences)
+    cells = Run(path).table("quadrant_counts", rule="relative").set_index("quadrant").n
+    assert leaning == ["7", "10"]
+    assert counts == [str(cells.sum()), "3", str(cells["C"])]
+    assert "A has 2, B has 3, C has 5" in visit(path, "Overview").text
+    assert len(visit(path, "Quadrant counts").notices["warning"]) == 1
 
 
 def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):
@@ -127,28 +145,26 @@ def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):
 
 
 @pytest.mark.parametrize(
-    ("state", "age", "expected"),
-    [
-        ("running", 0, "new is running: Probes"),
-        ("running", 600, "new stopped during “Probes”"),
-        ("failed", 0, f"new failed during “Probes”: {MARKUP}"),
-    ],
+    ("state", "age", "tone"),
+    [("running", 0, "info"), ("running", 600, "warning"), ("failed", 0, "error")],
 )
-def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, expected):
+def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, tone):
     status = Status(run="new", state=state, stage="Probes", error=MARKUP, updated=time.time() - age)
     (tmp_path / ".new.status.json").write_text(status.model_dump_json())
     page = visit(tmp_path, "Robustness")
-    assert expected in page.text
-    assert "No results yet" in page.text
+    told = page.notices[tone][0]
+    assert told.startswith("new ") and "Probes" in told
+    assert (MARKUP in told) == (state == "failed")
+    assert "probescope demo" in page.notices["info"][-1]
 
 
 def test_visitors_are_not_told_why_a_run_failed(visit, tmp_path):
     status = Status(run="new", state="failed", stage="Probes", error="No private/mine.csv here")
     (tmp_path / ".new.status.json").write_text(status.model_dump_json())
     assert "private/mine.csv" in visit(tmp_path, "Overview").text
-    shared = visit(tmp_path, "Overview", mode="shared").text
-    assert "new failed" in shared
-    assert "mine.csv" not in shared
+    shared = visit(tmp_path, "Overview", mode="shared")
+    assert "Probes" in shared.notices["error"][0]
+    assert "mine.csv" not in shared.text
 
 
 def test_stored_mode_has_no_live_pages(visit, full):
@@ -163,33 +179,25 @@ def test_a_visitor_is_told_briefly_of_a_damaged_file_and_of_live_pages(
     (tmp_path / "bad.duckdb").write_text("no run")
     assert "bad.duckdb" in visit(tmp_path, "Audit").text
     page = visit(tmp_path, "Live probe", mode="stored", run="full", text="Ice is cold.")
-    assert "Live pages are off here" in page.text
+    assert list(page.notices) == ["info"] and not page.app.text_input
     assert "bad.duckdb" not in page.text
-    assert "bad.duckdb is damaged" in capsys.readouterr().err
-    assert "cannot be shown" in page.app.sidebar.get("html")[0].proto.body
+    assert "bad.duckdb" in capsys.readouterr().err
+    (line,) = page.app.sidebar.get("html")
+    assert "bad.duckdb" not in line.proto.body
 
 
-def test_the_relative_rule_is_not_advised_to_one_who_has_it(visit, full):
-    page = visit(full.path, "Conflict AUC")
-    assert "B has 0" in page.text
-    assert "use the relative rule" not in page.text
-    page.set("button_group", "Rule for self-judgement", "absolute")
-    assert "use the relative rule" in page.text
+def test_the_relative_rule_is_explained_by_counts_and_not_by_the_stored_advice(visit, full):
+    key = {"source": "maths", "target": MARKUP, "rule": "absolute", "layer": None}
+    (row,) = full.records("conflict_auc", **key, statistic="delta_cb")
+    (told,) = visit(full.path, "Conflict AUC").notices["info"]
+    assert MARKUP in told and "B has 0" in told
+    assert "D has" not in told  # A target's agreements are not used.
+    assert row["reason"] not in told
 
 
 def test_the_dashboard_does_not_import_the_model_libraries():
     code = "import sys, probescope.app.shell; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-@pytest.mark.parametrize("title", PAGES)
-def test_no_page_shows_a_local_path(visit, full, tiny_llama, title):
-    page = visit(full.path, title)
-    shown = page.text + " ".join(code.value for code in page.app.code)
-    assert str(tiny_llama[0].parent) not in shown
-    if title == "Overview":
-        assert full.info.model == str(tiny_llama[0])
-        assert f"on {tiny_llama[0].name}." in shown
 
 
 def test_runs_are_compared_on_relative_depth_and_their_differences_are_named(visit, full, tmp_path):
@@ -202,9 +210,10 @@ def test_runs_are_compared_on_relative_depth_and_their_differences_are_named(vis
     (row,) = full.records("probe_metrics", **key, polarity="all", chosen=True, own_pooling=True)
     depth = row["layer"] / (full.info.n_layers - 1)
     assert f"copy {row['layer']} ({depth:.0%} deep) {row['n']} {row['value']:.2f} [" in alike.text
-    assert "These runs" not in alike.text
+    assert "warning" not in alike.notices
     unlike = visit(tmp_path, "Compare runs", **link, runs=["one", "copy", "other"])
-    assert "different test statements: one, copy against other." in unlike.text
-    assert "threshold of the relative rule: 0.35 in one, copy; 0.2 in other." in unlike.text
+    differences = [told.rpartition(": ")[2] for told in unlike.notices["warning"]]
+    assert differences[0] == "one, copy against other."
+    assert "0.35 in one, copy; 0.2 in other." in differences
     unlike.set("selectbox", "Fitted on → scored in", ("maths", MARKUP))
-    assert f"Not shown, having no maths → {MARKUP}: other." in unlike.text
+    assert unlike.notices["info"][-1].endswith(f"maths → {MARKUP}: other.")

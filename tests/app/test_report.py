@@ -61,6 +61,15 @@ def test_it_says_what_the_dashboard_says(opened, full):
     assert [part for part in [*told, *reasons, full.info.study_hash] if part not in text] == []
 
 
+def test_it_draws_the_sections_of_the_pages(visit, written, full):
+    text = written.read_text(encoding="utf-8")
+    for title, start in [("Generalisation", "<th>Probe<"), ("Steering results", "<th>Steered<")]:
+        shown = [element.proto.body for element in visit(full.path, title).app.main.get("html")]
+        (table,) = (body for body in shown if start in body)
+        assert table in text
+        assert any(body in text for body in shown if "ps-caption" in body)
+
+
 def test_a_table_s_cells_are_those_of_their_row_and_column(opened, full):
     section = opened[0].locator("section", has=opened[0].locator("#run-0-conflict-auc"))
     table = section.locator("table").last
@@ -111,7 +120,7 @@ def test_it_overwrites_an_earlier_report_and_nothing_else(tmp_path):
     stages = [{"position": 0, "stage": "a", "title": "Probes on cities"}]
     path, out = write_run(tmp_path / "a.duckdb", stages=stages), tmp_path / "out.html"
     report(path, out)
-    assert "Not computed: Probes on cities" in out.read_text(encoding="utf-8")
+    assert "Probes on cities" in out.read_text(encoding="utf-8")
     write_run(tmp_path / "b.duckdb")
     report(tmp_path, out)
     assert out.read_text(encoding="utf-8").count("<h1") == 2

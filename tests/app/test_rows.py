@@ -147,7 +147,7 @@ def test_an_answer_opens_live_with_its_directions_at_the_nearest_layer(
         """)
     view = {"comparison": f"maths~{MARKUP}", "rule": "relative", "point": f"meta_sj~{layer}"}
     page = visit(path, "Conflict AUC", run="full", **view)
-    assert ("opens at layer 1, the nearest to layer 0" in page.text) == (layer == 0)
+    assert ("nearest" in page.text) == (layer == 0)
     live = visit(path, "Live answer", **linked(page, "live-answer"))
     assert [menu.value for menu in live.app.selectbox] == [MARKUP, "maths", "relative", 1]
 

@@ -175,7 +175,7 @@ def test_a_half_finished_run_shows_what_it_has(visit, folder, tmp_path, monkeypa
         finally:
             released.set()
     if fails:
-        visit.sees("failed during “Last things”: shard.bin is damaged", "logged is incomplete")
+        visit.sees("failed during “Last things”", "shard.bin is damaged", "logged is incomplete")
     else:
         visit.sees("The last word.")
 

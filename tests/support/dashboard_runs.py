@@ -12,6 +12,7 @@ from planted_answers import HIDDEN, holding, planted
 from tiny_runs import tiny_study
 
 from probescope.pipelines import run
+from probescope.pipelines.analyses.self_judgement import transfers
 from probescope.pipelines.analyses.self_judgement.conflicts import conflict_tables
 from probescope.pipelines.analyses.self_judgement.controls import control_tables
 from probescope.pipelines.analyses.self_judgement.quadrants import quadrant_tables
@@ -44,7 +45,9 @@ def full_run(model_folder, folder):
         veracity={"probes": ["logistic", "mean_difference", "char_ngrams"]},
         steering={"directions": ["mean_difference", "ttpd"], "statements": 6},
     )
-    with holding(*domains), patch.object(run.self_judgement, "stages", stages):
+    # A run stores the scores of one deal into folds. With no others, they give its estimates.
+    one_deal = patch.object(transfers, "DEALS", 1)
+    with holding(*domains), patch.object(run.self_judgement, "stages", stages), one_deal:
         return run.run_study(study, folder)
 
 
