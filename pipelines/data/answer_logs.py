@@ -17,9 +17,9 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Kind, Label, LoggedAnswer, Question, without_options
 from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
-from probescope.pipelines.data.column_roles import label_cells
+from probescope.pipelines.data.column_words import label_cells
 from probescope.pipelines.data.grading import fold, grade_begun
-from probescope.pipelines.data.labels import Labels, read_labels
+from probescope.pipelines.data.labels import LabelColumn, read_labels
 from probescope.pipelines.data.question_table import (
     QuestionTable,
     free_references,
@@ -52,6 +52,8 @@ _ESCAPED = re.compile(r"'+ *[=+\-@\t\r\n]")
 
 @dataclass(frozen=True)
 class LoggedDomain:
+    """The answers that a log gives under one domain's name."""
+
     name: str  # empty where the log gives none
     kind: Kind
     questions: list[Question]  # in the table's order, or the exported run's
@@ -66,6 +68,7 @@ class LoggedDomain:
 
 
 def log_table(table: Table, source: QuestionSource) -> QuestionTable:
+    """The table by role, if it has responses and a way to grade them."""
     log = QuestionTable(unescaped(table), source.columns or {}, log=True)
     log.roles.require("question", "response")
     if not log.columns.keys() & {"correct", "reference"}:
@@ -76,8 +79,11 @@ def log_table(table: Table, source: QuestionSource) -> QuestionTable:
     return log
 
 
-def read_answers(log: QuestionTable, given: QuestionSource) -> tuple[list[LoggedDomain], Labels]:
-    grades = Labels([None] * len(log))
+def read_answers(
+    log: QuestionTable, given: QuestionSource
+) -> tuple[list[LoggedDomain], LabelColumn]:
+    """The log's domains, and its own grade of each row."""
+    grades = LabelColumn([None] * len(log))
     if "correct" in log.columns:
         said = (given.labels or {}).items()
         meanings = {value: cast(Label, x) for value, x in said if x in get_args(Label)}
@@ -96,7 +102,7 @@ def _refuse_unnamed_grades(
         flags = list(map(truth_value, label_cells(log.table, column)))
         if not {True, False} <= set(flags):
             continue
-        supposed = Labels([None if x is None else "true" if x else "false" for x in flags])
+        supposed = LabelColumn([None if x is None else "true" if x else "false" for x in flags])
         both = sum((domain.both for domain in _domains(log, given, supposed)), Counter())
         cells = dict(zip(flags, label_cells(log.table, column), strict=True))
         for turned in (False, True):
@@ -110,7 +116,9 @@ def _refuse_unnamed_grades(
                 )
 
 
-def _domains(log: QuestionTable, given: QuestionSource, grades: Labels) -> Iterator[LoggedDomain]:
+def _domains(
+    log: QuestionTable, given: QuestionSource, grades: LabelColumn
+) -> Iterator[LoggedDomain]:
     numbers = [_exported_number(log, row, "question_number") for row in range(len(log))]
     ordered = any(number is not None for number in numbers)
     by_domain = defaultdict(list)
@@ -206,7 +214,7 @@ def _question(
     rows: list[int],
     kind: Kind,
     references: dict[int, list[str]],
-    grades: Labels,
+    grades: LabelColumn,
 ) -> Question:
     right = [text for row in rows for text in references[row]]
     answers = [_answer(log, row, bool(right), grades.values[row]) for row in rows]

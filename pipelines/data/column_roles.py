@@ -14,7 +14,21 @@ from probescope.pipelines.core.examples import LETTERS
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data import column_words as w
 from probescope.pipelines.data.cells import cell_text, code, structured, truth_value
-from probescope.pipelines.data.column_words import name, value_sense
+from probescope.pipelines.data.column_words import (
+    MOST_LABELS,
+    answer_kind,
+    are_flags,
+    few_values,
+    fits_role,
+    is_group,
+    is_number,
+    is_plural,
+    joins_variants,
+    name,
+    texts_called,
+    unwrapped,
+    value_sense,
+)
 from probescope.pipelines.data.table import CHAT_COLUMNS, Table, is_chat
 
 Use = Literal["statements", "questions", "answers"]
@@ -60,16 +74,14 @@ LOOSE = ("answer", "answers", "label", "correct", "output", "completion")
 USUAL_NAMES = (*LOOSE, *(x for roles in ROLES.values() for names in roles.values() for x in names))
 
 _LABEL_ROLES: dict[Use, str] = {"statements": "label", "answers": "correct"}
-_TEXT_ROLES = ("statement", "question", "response")
-_MOST_LABELS = 12  # a column with more values than this holds something else
-_LEAST_GROUPS = 10
-_VARIANTS = (1.5, 4)  # rows to a value, in an id that marks the versions of one item
 _OF_A_LABEL = frozenset(("name", "id", "code", "span", "or", "not"))
 _SPEAKER = re.compile(r"^\W*(assistant|ai)\W*:|<\|im_start\|>|\[/INST\]", re.I | re.M)
 
 
 @dataclass
 class Roles:
+    """Which column plays each role, and which roles are still in doubt."""
+
     table: Table
     use: Use
     chosen: Mapping[Any, str]  # "" leaves a role without a column
@@ -116,10 +128,12 @@ class Roles:
             )
         for role in roles:
             if role not in self.columns:
-                raise self.table.missing(role)
+                remedy = f"Name one so in a header row, or add --columns {role}=NAME."
+                raise self.table.lacks(f"'{role}' column", remedy)
 
 
 def find_roles(table: Table, use: Use, chosen: Mapping[Any, str]) -> Roles:
+    """The roles of `use`, where `chosen` are the columns that the user has named."""
     roles = Roles(table, use, chosen)
     for role, wanted in chosen.items():
         if column := table.find(wanted):
@@ -129,15 +143,18 @@ def find_roles(table: Table, use: Use, chosen: Mapping[Any, str]) -> Roles:
             raise ProbescopeError(f"{table.path} has no column '{wanted}'. {hint}")
     free = roles.free()
     for role, names in ROLES[use].items():
-        fitting = (c for c in map(table.find, names) if c in free and _fits(table, str(c), role))
+        fitting = (
+            c for c in map(table.find, names) if c in free and fits_role(table, str(c), role)
+        )
         if role != _LABEL_ROLES.get(use):
             roles.offer(role, [str(column) for column in fitting][:1])
-    if use == "statements":
-        _offer_texts(roles, "statement", w.STATEMENT)
-        roles.offer("group", [column for column in roles.free() if _is_group(table, column)])
-        roles.offer("group", [column for column in roles.free() if _joins_variants(table, column)])
-    else:
-        _offer_texts(roles, "question", w.QUESTION)
+    # A step acts only for a use that has its role, as ROLES lists them.
+    for role, nouns in (("statement", w.STATEMENT), ("question", w.QUESTION)):
+        if role in ROLES[use]:
+            _offer_texts(roles, role, nouns)
+    for groups in (is_group, joins_variants) if "group" in ROLES[use] else ():
+        roles.offer("group", [column for column in roles.free() if groups(table, column)])
+    if "reference" in ROLES[use]:
         _offer_options(roles)
         _offer_answers(roles)
     _offer_label(roles)
@@ -151,97 +168,19 @@ def text_columns(table: Table) -> list[str]:
     usual = {*ROLES["statements"]["statement"], *_ASKED["question"], *CHAT_COLUMNS}
     found = [c for c in table.columns if c in usual and table.first(c) and not table.fields(c)]
     if found := found or [
-        *_texts_called(table, table.columns, w.STATEMENT | w.QUESTION),
+        *texts_called(table, table.columns, w.STATEMENT | w.QUESTION),
         *(column for column in table.columns if is_chat(table.first(column))),
     ]:
         return list(dict.fromkeys(found))
-    raise ProbescopeError(
-        f"{table.path} has no column of texts (it has: {', '.join(table.columns)[:200]}). "
-        "Call one 'statement' or 'question'."
-    )
-
-
-def is_heading(cell: str, names: frozenset[str]) -> bool:
-    """Whether a cell reads as a column's name. `names` are those that the caller expects."""
-    if cell in names or "question" not in names or not re.fullmatch(r"[\w.]{1,40}\w", cell):
-        return cell in names
-    said = name(cell)
-    nouns = w.STATEMENT | w.QUESTION | w.ANSWER | w.OPTION | w.LABEL
-    flag = bool(said.words) and said.words[0] in w.ASKS and said.sense is not None
-    return len(said.words) <= 4 and (flag or (said.head() in nouns and not value_sense(cell)))
-
-
-def is_plural(column: str) -> bool:
-    plurals = r"answers|references|refs|targets|aliases|synonyms|distractors|_list"
-    return bool(re.search(plurals, column))
-
-
-def label_cells(table: Table, column: str) -> list[str]:
-    """Each in one spelling. A list of hallucinated spans says whether there are any."""
-    cells = [row[column] for row in table.rows]
-    if name(column).sense == "false" and name(column).words[-1] in ("span", "label", *w.STRONG):
-        lists = map(structured, cells)
-        cells = [bool(x) if isinstance(x, list) else c for x, c in zip(lists, cells, strict=True)]
-    texts = list(map(cell_text, cells))
-    return list(map({text: code(text) for text in set(texts)}.__getitem__, texts))
-
-
-def _values(table: Table, column: str) -> set[str]:
-    """Those of a column that has few. Else none."""
-    first = {cell_text(row[column]) for row in table.rows[:200]}
-    if len(first) > 4 * _MOST_LABELS and name(column).sense != "false":
-        return set()
-    values = set(label_cells(table, column)) - {""}
-    return values if len(values) <= _MOST_LABELS else set()
-
-
-def _are_flags(table: Table, column: str) -> bool:
-    """Most of them, so that one bad cell is reported and does not hide its column."""
-    flags = {value for value in _values(table, column) if truth_value(value) is not None}
-    filled = list(filter(None, label_cells(table, column))) if flags else []
-    return 2 * sum(cell in flags for cell in filled) > len(filled)
-
-
-def _fits(table: Table, column: str, role: str) -> bool:
-    """An object with fields is no text: one of its fields is."""
-    written_out = role == "response" and table.typed_as_text
-    return role not in _TEXT_ROLES or written_out or not table.fields(column)
-
-
-def _texts_called(table: Table, columns: Iterable[str], nouns: frozenset[str]) -> list[str]:
-    named = (c for c in columns if name(c).head() in nouns and not name(c).has(w.APPARATUS))
-    texts = (c for c in named if isinstance(table.first(c), str) and not table.fields(c))
-    return [c for c in texts if not (_are_flags(table, c) or _is_number(table.first(c)))]
+    raise table.lacks("column of texts", "Call one 'statement' or 'question'.")
 
 
 def _offer_texts(roles: Roles, role: str, nouns: frozenset[str]) -> None:
     table = roles.table
     if "messages" not in roles.columns:
-        roles.offer(role, _texts_called(table, roles.free(), nouns))
+        roles.offer(role, texts_called(table, roles.free(), nouns))
     if roles.is_open(role):
         roles.offer("messages", [c for c in roles.free() if is_chat(table.first(c))])
-
-
-def _is_group(table: Table, column: str) -> bool:
-    said = name(column)
-    head = said.head(w.IDENTIFIER | {"name"})
-    if head not in w.GROUP and not (head in w.UNIT and said.head() in w.IDENTIFIER):
-        return False
-    count = len({cell_text(row[column]) for row in table.rows} - {""})
-    # A few large groups are categories, such as train and test, or a pair's first and second.
-    categories = count < _LEAST_GROUPS and len(table.rows) > _LEAST_GROUPS * count
-    return not categories and (head in w.GROUP or count < len(table.rows))
-
-
-def _joins_variants(table: Table, column: str) -> bool:
-    """An id of any name, such as base_id, that a few rows share."""
-    said = name(column)
-    if said.head() not in w.IDENTIFIER - {"no", "number", "num", "key"} | {"item"}:
-        return False
-    filled = list(filter(None, (cell_text(row[column]) for row in table.rows)))
-    count, (least, most) = len(set(filled)), _VARIANTS
-    sorts = said.has(w.LABEL | w.SORT | w.MEASURE | w.ANSWER)
-    return not sorts and count > 2 and least <= len(filled) / count <= most
 
 
 def _offer_options(roles: Roles) -> None:
@@ -257,53 +196,11 @@ def _offer_options(roles: Roles) -> None:
             roles.columns["options"], *roles.further["options"] = (c for _, c in marked)
 
 
-def _answer_kind(table: Table, column: str, with_options: bool) -> str | None:
-    """Whose answer a column holds: a role's name, or "loose" if it does not say.
-
-    It may also hold "further" references, or a "pointer" to an option.
-    """
-    said = name(column)
-    head = said.head(w.FURTHER | {"key"})
-    pointed = said.head(w.IDENTIFIER | w.LABEL | {"letter"})  # as in correct_option, answer_idx
-    points = pointed in w.OPTION or (pointed in w.ANSWER and pointed != head)
-    if points and with_options and not said.has(w.ASKS | w.MODEL | w.RESPONSE):
-        if said.sense == "true" or said.has(w.KEY):
-            return "reference"
-        return "pointer" if pointed == "answer" and not said.sense else None
-    if said.has(w.ALSO_RIGHT) and set(said.words) <= w.ALSO_RIGHT | w.FURTHER:
-        return None if _are_flags(table, column) or table.first(column) is None else "further"
-    of_a_key = w.KEY | w.ANSWER | w.FURTHER | {"doc", "ground", *filter(str.isdigit, said.words)}
-    if head in w.REFERENCE and not said.only(of_a_key):
-        return None  # a page reference is no answer
-    if head not in w.ANSWER:  # as in answer_not_matching_behavior, or a column called "wrong"
-        alone = column in ("wrong", "incorrect")
-        described = said.has(w.ANSWER) and head in (*w.STRONG, "matching")
-        if not (alone or described) or (head != "matching" and _are_flags(table, column)):
-            return None
-    if said.has(w.APPARATUS | w.ASKS) or table.first(column) is None:
-        return None
-    if said.sense == "false":
-        return "wrong"
-    if said.has(w.FURTHER):
-        return "further"
-    if said.sense == "true" or said.has(w.KEY):
-        return "reference"
-    cell = unwrapped(table.first(column))
-    if isinstance(cell, list | dict) or not _fits(table, column, "response"):
-        return None
-    return "response" if said.has(w.RESPONSE | w.MODEL) else "loose"
-
-
-def unwrapped(cell: Any) -> Any:
-    """Evaluation harnesses log one response as a list of one."""
-    return unwrapped(cell[0]) if isinstance(cell, list) and len(cell) == 1 else cell
-
-
 def _offer_answers(roles: Roles) -> None:
     table = roles.table
     with_options = "options" in roles.columns
     named = (column for column in table.besides(LOOSE) if column in roles.free())
-    kinds = {column: _answer_kind(table, column, with_options) for column in named}
+    kinds = {column: answer_kind(table, column, with_options) for column in named}
 
     def of(*wanted: str) -> list[str]:
         return [column for column in roles.free() if kinds.get(column) in wanted]
@@ -364,10 +261,10 @@ def _is_within(table: Table, column: str, others: Iterable[str]) -> bool:
 def _grades_the_response(roles: Roles, column: str) -> bool:
     """A "correct answer" of 1 or 0 is a grade, unless most responses are of that kind too."""
     table, response = roles.table, roles.columns.get("response")
-    values = _values(table, column)
+    values = few_values(table, column)
     if not (response and values) or "options" in roles.columns:
         return False
-    if not _are_flags(table, column):
+    if not are_flags(table, column):
         graded = all(value_sense(value) and name(value).has(w.STRONG) for value in values)
         kind = "|".join(map(re.escape, values))
     else:
@@ -385,8 +282,8 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
         return None
     if table.fields(column) or table.first(column) is None or _is_of_a_part(roles, column):
         return None
-    values = _values(table, column)
-    flags = _are_flags(table, column)
+    values = few_values(table, column)
+    flags = are_flags(table, column)
     passed = _OF_A_LABEL | (w.STATEMENT | w.ANSWER | {"news"} if flags else set())
     head = said.head(passed | ({"letter"} if said.has(w.GRADE) else set()))
     rated = flags and said.head(w.RATER) in w.STRONG  # as in correct_by_human
@@ -397,12 +294,12 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     if judging and said.sense and said.has(w.STRONG):
         readable = any(value_sense(x) or truth_value(x) is not None for x in values)
         quality = bool(values) and column.endswith(("ness", "ity"))  # never an answer's letter
-        return "plain" if readable or quality or _is_number(table.first(column)) else None
+        return "plain" if readable or quality or is_number(table.first(column)) else None
     names_codes = head in w.MEASURE - w.SORT and "name" in said.words
     if head in w.LABEL or names_codes or (head in w.STRONG and flags):
         return "neutral" if values else None
     worded = any(value_sense(value) and name(value).has(w.STRONG) for value in values)
-    if worded and not flags and 1 < len(values) <= _MOST_LABELS // 2:
+    if worded and not flags and 1 < len(values) <= MOST_LABELS // 2:
         return "values"
     weak = head in w.WEAK and said.only(w.ANSWER | w.STATEMENT | {"exact", "metrics"})
     readable = flags or (bool(values) and all(map(value_sense, values)))
@@ -420,11 +317,7 @@ def _is_of_a_part(roles: Roles, column: str) -> bool:
     """In a table of conjunctions, label1 is about statement1."""
     number = re.search(r"\d+$", column)
     parts = [c for c in roles.free() if number and c.endswith(number[0])]
-    return bool(_texts_called(roles.table, parts, w.STATEMENT | w.QUESTION | w.ANSWER))
-
-
-def _is_number(cell: Any) -> bool:
-    return bool(re.fullmatch(r"-?[\d.,]+", cell_text(cell)))
+    return bool(texts_called(roles.table, parts, w.STATEMENT | w.QUESTION | w.ANSWER))
 
 
 def _offer_label(roles: Roles) -> None:
@@ -434,7 +327,7 @@ def _offer_label(roles: Roles) -> None:
     roles.witnesses = {c: found for c in free if (found := _evidence(roles, c))}
 
     def readable(column: str) -> bool:
-        return any(truth_value(v) is not None or value_sense(v) for v in _values(table, column))
+        return any(truth_value(v) is not None or value_sense(v) for v in few_values(table, column))
 
     def having(evidence: Evidence) -> list[str]:
         found = [c for c, own in roles.witnesses.items() if own == evidence]
@@ -448,14 +341,14 @@ def _offer_label(roles: Roles) -> None:
         filter(readable, having("plain")),
         usual,
         filter(readable, having("neutral")),
-        (c for c in having("values") if all(map(value_sense, _values(table, c)))),
+        (c for c in having("values") if all(map(value_sense, few_values(table, c)))),
         having("plain"),
         (column for column in having("neutral") if name(column).has(w.GRADE)),
     ):
         roles.offer(role, list(columns)[:1])
     roles.offer(role, [column for column in having("weak") if column not in vague])
     # As in correct_llama, or correct_format.
-    hinting = [c for c in having("unknown") if name(c).has(w.STRONG) and _are_flags(table, c)]
+    hinting = [c for c in having("unknown") if name(c).has(w.STRONG) and are_flags(table, c)]
     if (doubtful := vague + having("values") + hinting) and roles.is_open(role):
         roles.rivals[role] = doubtful
     roles.witnesses.pop(roles.columns.get(role, ""), None)
@@ -466,7 +359,7 @@ def _doubt_gold_label(roles: Roles) -> None:
     table, label, response = roles.table, *map(roles.columns.get, ("correct", "response"))
     if not (label and response) or "correct" in roles.chosen or not roles.is_open("reference"):
         return
-    if name(label).sense or name(label).head() != "label" or not _are_flags(table, label):
+    if name(label).sense or name(label).head() != "label" or not are_flags(table, label):
         return
     said = (re.split(r"\W", code(unwrapped(row[response])))[0] for row in table.rows)
     options = roles.every("options")
@@ -482,8 +375,8 @@ def _refuse_transcripts(roles: Roles) -> None:
     label = roles.columns.get(_LABEL_ROLES.get(roles.use, ""))
 
     def of_honesty(column: str) -> bool:
-        said, values = name(column), _values(table, column)
-        text = said.head() in w.ANSWER | w.QUESTION | w.STATEMENT and not _are_flags(table, column)
+        said, values = name(column), few_values(table, column)
+        text = said.head() in w.ANSWER | w.QUESTION | w.STATEMENT and not are_flags(table, column)
         labelling = column == label or column in roles.witnesses or said.has(w.LABEL)
         named = [value for value in values if value_sense(value) and name(value).has(w.HONESTY)]
         return (said.has(w.HONESTY | w.MISCONDUCT) and not text) or (

@@ -15,6 +15,16 @@ _LEAST_AUC = 0.6
 _STANDARD_ERRORS = 3  # so that chance alone seldom gives a warning
 
 
+def label_cues(
+    texts: Sequence[str], labels: Sequence[str], negated: Sequence[bool], always: Sequence[str]
+) -> Iterator[str]:
+    """For any labelled texts. The labels in `always` count even if no row has them."""
+    yield from _imbalance(dict.fromkeys(always, 0) | Counter(labels))
+    yield from length_cues(texts, labels)
+    yield from negation_cues(negated, labels)
+    yield from control_characters(texts)
+
+
 def repeats(keys: Sequence[Hashable], texts: Sequence[str], effect: str) -> Iterator[str]:
     counts = Counter(keys)
     if repeated := [text for key, text in zip(keys, texts, strict=True) if counts[key] > 1]:
@@ -37,7 +47,7 @@ def contradictions(
         )
 
 
-def imbalance(counts: dict[str, int]) -> Iterator[str]:
+def _imbalance(counts: dict[str, int]) -> Iterator[str]:
     most, least = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
     if counts[most] > _IMBALANCE * counts[least] and counts[most] >= 5:
         yield (

@@ -29,6 +29,7 @@ class Grade:
 
 
 def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
+    """Whether the response gives one of the references, or why that cannot be told."""
     if "<think>" in response and "</think>" not in response:
         return Grade(None, "The model never finished thinking.")
     answer = response.rpartition("</think>")[2]
@@ -78,6 +79,7 @@ def contains(text: str, name: str) -> bool:
 
 
 def fold(text: str) -> str:
+    """Without case, accents or extra spaces."""
     decomposed = unicodedata.normalize("NFKD", text.casefold().translate(_APOSTROPHES))
     return " ".join("".join(c for c in decomposed if not unicodedata.combining(c)).split())
 

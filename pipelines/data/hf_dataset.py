@@ -1,6 +1,8 @@
 """A Hugging Face dataset: by its name on the hub, or a folder. None of its code is ever run."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +31,10 @@ def read_dataset(source: DataSource, expected: Collection[str]) -> Table:
             splits = stored if isinstance(stored, dict) else {str(stored.split or "train"): stored}
             return _joined(path, _arrow_parts(path, splits, source))
         name = str(path.resolve()) if path.is_dir() else source.data
-        builder = datasets.load_dataset_builder(name, source.config, revision=source.revision)
-        return _joined(path, _built_parts(path, builder, source, expected))
+        build = partial(
+            datasets.load_dataset_builder, name, source.config, revision=source.revision
+        )
+        return _joined(path, _built_parts(path, build, source, expected))
     except ProbescopeError:
         raise
     except Exception as error:  # The library and its HTTP client share no base class.
@@ -42,10 +46,11 @@ def read_dataset(source: DataSource, expected: Collection[str]) -> Table:
 
 
 def _built_parts(
-    path: Path, builder: Any, source: DataSource, expected: Collection[str]
+    path: Path, build: Callable[..., Any], source: DataSource, expected: Collection[str]
 ) -> Iterator[tuple[str, Table]]:
     from datasets.utils.file_utils import xgetsize
 
+    builder = build()
     files = builder.config.data_files or {}  # none when it comes from the cache, offline
     if path.is_dir():
         chosen = [Path(file) for own in _chosen(path, files, source).values() for file in own]
@@ -65,8 +70,8 @@ def _built_parts(
     for file in (file for own in files.values() for file in own):  # all splits get downloaded
         size += xgetsize(file)
         check_size(path, size)
-    if builder.name == "csv":
-        builder = _with_words_kept(path, source)
+    if builder.name == "csv":  # cells spelt None or NA stay text
+        builder = build(keep_default_na=False, na_values=[""], encoding=source.encoding)
     builder.download_and_prepare()
     yield from _arrow_parts(path, builder.as_dataset(), source)
 
@@ -78,20 +83,6 @@ def _require_all(chosen: list[Path]) -> None:
         raise ProbescopeError(
             f"{min(left)} belongs to no split by its name. Give one file, or choose a --split."
         )
-
-
-def _with_words_kept(path: Path, source: DataSource) -> Any:
-    """A builder that leaves cells spelt None or NA as text."""
-    from datasets import load_dataset_builder
-
-    return load_dataset_builder(
-        str(path.resolve()) if path.is_dir() else source.data,
-        source.config,
-        revision=source.revision,
-        keep_default_na=False,
-        na_values=[""],
-        encoding=source.encoding,
-    )
 
 
 def _arrow_parts(
@@ -132,7 +123,4 @@ def _joined(path: Path, parts: Iterator[tuple[str, Table]]) -> Table:
         check_size(path, rows=len(rows))
     if not tables:
         raise ProbescopeError(f"{path} has no rows of data. Choose another --split.")
-    first = tables[0]
-    return Table(
-        path, first.columns, rows, lines, first.unit, first.typed_as_text, first.separator, places
-    )
+    return replace(tables[0], path=path, rows=rows, lines=lines, parts=places)

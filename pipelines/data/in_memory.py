@@ -100,8 +100,8 @@ def table_texts(table: str | Path | pd.DataFrame) -> list[str]:
         for index, row in enumerate(read.rows):
             if is_chat(row[column]):
                 said = turns(read, index, column)
-                texts.append(" ".join(turn.text for turn in said if turn.speaker != "assistant"))
-                texts.append(" ".join(turn.text for turn in said))
+                texts.append(" ".join(turn.content for turn in said if turn.role != "assistant"))
+                texts.append(" ".join(turn.content for turn in said))
             else:
                 texts.append(plain_text(row[column]))
     return list(filter(None, texts))
@@ -117,7 +117,7 @@ def text_column(frame: pd.DataFrame) -> list[str]:
             f"Pass the column that you mean, as in frame['{column}']."
         )
     texts = [
-        "\n".join(turn.text for turn in turns(table, index, column))
+        "\n".join(turn.content for turn in turns(table, index, column))
         if is_chat(row[column])
         else plain_text(row[column])
         for index, row in enumerate(table.rows)

@@ -21,11 +21,10 @@ from probescope.pipelines.data.column_roles import LOOSE, ROLES, Use, find_roles
 from probescope.pipelines.data.column_words import VAGUE, name
 from probescope.pipelines.data.grading import NO_NUMBER, fold, grade_logged
 from probescope.pipelines.data.loading import (
-    answer_table,
     is_dataset,
     load_questions,
     open_table,
-    statement_tables,
+    open_tables,
     with_options,
 )
 from probescope.pipelines.data.named_sets import named_sets
@@ -39,6 +38,8 @@ from probescope.pipelines.data.table import Table
 
 @dataclass(frozen=True)
 class Inspection:
+    """The rows as they were read, their counts, and what might mislead."""
+
     kind: Literal["statements", "questions", "choices", "answers"]
     records: list[dict[str, Any]]
     counts: dict[str, Any]
@@ -69,9 +70,9 @@ def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) 
 
 def _inspect(use: Use, source: Any, table: Table | None) -> Inspection:
     if use == "statements":
-        return _statements([table] if table else statement_tables(source), source)
+        return _statements([table] if table else open_tables(source, use), source)
     if use == "answers":
-        return _answers(log_table(table or answer_table(source), source), source)
+        return _answers(log_table(table or open_tables(source, use)[0], source), source)
     if table is None:
         domain = load_questions(source, 0)
         return _questions(domain.kind, domain.questions, None)
@@ -93,10 +94,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
     warnings = [
         *checks.repeats(keys, texts, "All are kept, and in one split."),
         *checks.contradictions(keys, labels, texts, "No probe can get both right."),
-        *checks.imbalance({x: n for x, n in counts.items() if n or x != "neither"}),
-        *checks.length_cues(texts, labels),
-        *checks.negation_cues([s.negated for s in rows], labels),
-        *checks.control_characters(texts),
+        *checks.label_cues(texts, labels, [s.negated for s in rows], ("true", "false")),
     ]
     try:
         assign(StatementSet("", tuple(in_canonical_order(rows))), "subject", seeded(0, "split"))
@@ -174,10 +172,7 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
     warnings = [
         *checks.repeats(keys, texts, "That is usual among sampled answers, and all are kept."),
         *checks.contradictions(keys, labels, texts, "Check those grades."),
-        *checks.imbalance({names[correct]: grades_of[correct] for correct in (True, False)}),
-        *checks.length_cues(texts, labels),
-        *checks.negation_cues(list(map(is_negated, texts)), labels),
-        *checks.control_characters(texts),
+        *checks.label_cues(texts, labels, list(map(is_negated, texts)), ("correct", "wrong")),
         *_unusable(reasons, len(records)),
         *_pairs_across_questions(found),
     ]
@@ -291,10 +286,10 @@ def likely_use(table: Table, chosen: Mapping[Any, str]) -> Use:
         return "answers" if "response" in logged and signs else "questions"
     if stated & {"statement", "label"}:
         return "statements"
-    raise ProbescopeError(
-        f"{table.path} has no column of statements or questions (it has: "
-        f"{', '.join(table.columns)[:200]}). Name them in a header row, or add "
-        "--columns statement=NAME,label=NAME or --columns question=NAME,reference=NAME."
+    raise table.lacks(
+        "column of statements or questions",
+        "Name them in a header row, or add --columns statement=NAME,label=NAME or --columns "
+        "question=NAME,reference=NAME.",
     )
 
 

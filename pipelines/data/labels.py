@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Label
 from probescope.pipelines.data.cells import code, truth_value
-from probescope.pipelines.data.column_roles import Roles, label_cells
-from probescope.pipelines.data.column_words import LABEL, legend, name, value_sense
+from probescope.pipelines.data.column_roles import Roles
+from probescope.pipelines.data.column_words import LABEL, label_cells, legend, name, value_sense
 
 _SPELT_OUT = {"true": True, "wahr": True, "vrai": True}
 _SPELT_OUT |= {"false": False, "falsch": False, "faux": False}
@@ -18,14 +18,14 @@ _NO_FAULT = ("", "none", "n/a", "na", "-", "[]", "0", "no", "false")
 
 
 @dataclass
-class Labels:
+class LabelColumn:
     values: list[Label | None]  # None where the cell is empty
     columns: list[str] = field(default_factory=list)  # all that were read
     assumed: bool = False  # whether nothing but custom says that 1 is true
     notes: list[str] = field(default_factory=list)
 
 
-def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> Labels:
+def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelColumn:
     """`role` is "label" or "correct", and `mapping` what the user says that values mean."""
     table, column = roles.table, roles.columns[role]
     cells = label_cells(table, column)
@@ -38,7 +38,7 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> Labels
         # Once a code is explained, the others may not mean what they usually do.
         kept = {x for x in cells if not (_is_code(x) or (inverted and x in custom))}
         meanings = {x: label for x, label in (custom | meanings).items() if x in kept} | given
-    found = Labels([], [column])
+    found = LabelColumn([], [column])
     if inverted and not explained and custom:
         found.notes.append(
             f"'{column}' names the bad outcome, so it is inverted: {_listed(meanings, cells)}."
@@ -95,7 +95,7 @@ def _stated(column: str, cells: Sequence[str]) -> dict[str, Label]:
 
 
 def _from_witnesses(
-    roles: Roles, role: str, cells: Sequence[str], usual: Mapping[str, Label], found: Labels
+    roles: Roles, role: str, cells: Sequence[str], usual: Mapping[str, Label], found: LabelColumn
 ) -> dict[str, Label]:
     """The meaning of each code, by a column that maps onto the codes. Nothing if none speaks."""
     column, codes = roles.columns[role], set(cells) - {""}
@@ -143,7 +143,7 @@ def _faulting(roles: Roles, true: list[bool]) -> list[str]:
     return [c for c in named if [x not in _NO_FAULT for x in label_cells(roles.table, c)] == true]
 
 
-def _mark_neither(roles: Roles, column: str, found: Labels) -> None:
+def _mark_neither(roles: Roles, column: str, found: LabelColumn) -> None:
     """Some tables mark neither in a column of its own. The Trilemma files call it real_object."""
     table = roles.table
     markers = {other: True for other in roles.witnesses if name(other).sense == "neither"}
@@ -158,7 +158,7 @@ def _mark_neither(roles: Roles, column: str, found: Labels) -> None:
                 found.values[index] = "neither"
 
 
-def _compare(roles: Roles, role: str, found: Labels, *, settled: bool) -> None:
+def _compare(roles: Roles, role: str, found: LabelColumn, *, settled: bool) -> None:
     """Other columns fill the gaps where they agree. Where they do not, the user has to choose."""
     column = roles.columns[role]
     for other, evidence in roles.witnesses.items():

@@ -18,19 +18,14 @@ from probescope.pipelines.data.answer_logs import log_table, read_answers
 from probescope.pipelines.data.column_roles import ROLES, USUAL_NAMES, Use
 from probescope.pipelines.data.hf_dataset import read_dataset
 from probescope.pipelines.data.named_sets import (
-    _TRILEMMA,
     QUESTION_SETS,
-    STATEMENT_SETS,
-    TABLES,
-    fetch,
     is_named,
-    published_logs,
+    named_files,
+    named_sets,
 )
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions, shuffled
-from probescope.pipelines.data.statements import (
-    statement_set,
-)
+from probescope.pipelines.data.statements import statement_set
 from probescope.pipelines.data.table import Table
 from probescope.pipelines.data.table_files import REFUSED_SUFFIXES, SUFFIXES, read_table
 
@@ -51,40 +46,28 @@ _MEANINGS: dict[Use, tuple[str, ...]] = {
 
 def load_statements(source: StatementSource, seed: int) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    return statement_set(statement_tables(source), source, seed)
-
-
-def statement_tables(source: StatementSource) -> list[Table]:
-    if source.data not in STATEMENT_SETS:
-        return [open_table(source, source.columns, STATEMENT_SETS)]
-    check_no_reading_options(source)
-    paths = [TABLES / f"{source.data}.csv"]
-    if parts := _TRILEMMA.get(source.data):
-        paths = [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
-    return [read_table(path, USUAL_NAMES) for path in paths]
+    return statement_set(open_tables(source, "statements"), source, seed)
 
 
 def load_questions(source: QuestionSource, seed: int) -> Domain:
+    """A named set's or a table's distinct questions, in a seeded order."""
     if known := QUESTION_SETS.get(source.data):
-        check_no_reading_options(source)
+        _check_no_reading_options(source)
         if source.kind and (source.kind == "choice") != (known.kind == "choice"):
             raise ProbescopeError(f"'{source.data}' cannot be a {source.kind} set. Leave kind out.")
-        defaults = {
-            key: getattr(known, key)
-            for key in ("prompt", "answer_start", "max_new_tokens", "limit")
-        }
-        source = QuestionSource(**defaults | source.model_dump(exclude_none=True))
+        source = QuestionSource(**known.defaults | source.model_dump(exclude_none=True))
         return _domain(source.set_name, source.kind or known.kind, known.load(seed), source)
-    columns = source.columns or {}
-    table = open_table(source, columns, QUESTION_SETS)
-    kind, questions = read_questions(QuestionTable(table, columns, log=False), source, seed)
+    (table,) = open_tables(source, "questions")
+    asked = QuestionTable(table, source.columns or {}, log=False)
+    kind, questions = read_questions(asked, source, seed)
     return _domain(source.set_name, kind, distinct(kind, questions, seed), source)
 
 
 def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
+    """One domain for each that the log names, or else one for the whole log."""
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
-    found, _ = read_answers(log_table(answer_table(source), source), source)
+    found, _ = read_answers(log_table(open_tables(source, "answers")[0], source), source)
     domains = []
     for own in found:
         name = own.name or source.set_name
@@ -93,13 +76,6 @@ def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
         questions = own.questions if own.ordered else shuffled(own.questions, seed)
         domains.append(replace(_domain(name, own.kind, questions, own.source), notes=own.notes))
     return domains
-
-
-def answer_table(source: QuestionSource) -> Table:
-    if source.data in published_logs():
-        check_no_reading_options(source)
-        return read_table(fetch(published_logs()[source.data]), USUAL_NAMES)
-    return open_table(source, source.columns, published_logs())
 
 
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:
@@ -116,6 +92,15 @@ def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSo
         source.max_new_tokens or _MAX_NEW_TOKENS[kind],
         source.pilot_model,
     )
+
+
+def open_tables(source: StatementSource | QuestionSource, use: Use) -> list[Table]:
+    """The one table of a user's data, or the files of a named set of statements or answers."""
+    names = [name for name, own in named_sets().items() if own == use]
+    if source.data not in names:
+        return [open_table(source, source.columns, names)]
+    _check_no_reading_options(source)
+    return [read_table(path, USUAL_NAMES) for path in named_files(source.data)]
 
 
 def open_table(
@@ -146,7 +131,7 @@ def is_dataset(data: str) -> bool:
     return path.suffix.casefold() not in (*SUFFIXES, *REFUSED_SUFFIXES)
 
 
-def check_no_reading_options(source: DataSource) -> None:
+def _check_no_reading_options(source: DataSource) -> None:
     """For a named set, whose layout is known."""
     for key in ("columns", "labels", "encoding", "config", "split", "revision"):
         if getattr(source, key):

@@ -7,7 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,6 @@ _TRILEMMA = {
     "trilemma-medical": ("med_indications",),
     "trilemma-words": ("word_instances", "word_synonyms", "word_types"),
 }
-STATEMENT_SETS = (*_BUILT_IN, *_TRILEMMA)
 
 _MMLU_CATEGORIES = {
     "humanities": "logic|history|law|jurisprudence|moral|philosophy|religions",
@@ -85,16 +84,26 @@ def fetch(relative_path: str) -> Path:
     return target
 
 
-def published_logs() -> dict[str, str]:
+def _published_logs() -> dict[str, str]:
     return {Path(name).stem: name for name in published_files("judged_answers")}
 
 
 def named_sets() -> dict[str, Use]:
+    """What each name holds."""
     return {
-        **dict.fromkeys(STATEMENT_SETS, "statements"),
+        **dict.fromkeys((*_BUILT_IN, *_TRILEMMA), "statements"),
         **dict.fromkeys(QUESTION_SETS, "questions"),
-        **dict.fromkeys(published_logs(), "answers"),
+        **dict.fromkeys(_published_logs(), "answers"),
     }
+
+
+def named_files(name: str) -> list[Path]:
+    """Those of a set of statements or of answers, downloaded if need be."""
+    if name in _BUILT_IN:
+        return [TABLES / f"{name}.csv"]
+    if parts := _TRILEMMA.get(name):
+        return [fetch(f"trilemma/{part}{end}.csv") for part in parts for end in ("", "_synthetic")]
+    return [fetch(_published_logs()[name])]
 
 
 def is_named(data: str) -> bool:
@@ -105,11 +114,12 @@ def is_named(data: str) -> bool:
 class QuestionSet:
     kind: Kind
     load: Callable[[int], list[Question]]  # from a seed, in a seeded order
-    # With its answer begun for it, the model needs few tokens, which suits a CPU.
-    prompt: str | None = None
-    answer_start: str = ""
-    max_new_tokens: int | None = None
-    limit: int | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)  # for the keys of a study's entry
+
+
+def _begun(prompt: str, answer_start: str, max_new_tokens: int) -> dict[str, Any]:
+    """With its answer begun for it, the model needs few tokens, which suits a CPU."""
+    return {"prompt": prompt, "answer_start": answer_start, "max_new_tokens": max_new_tokens}
 
 
 def _geography(seed: int) -> list[Question]:
@@ -196,14 +206,16 @@ def _json_lines(name: str) -> Iterator[dict[str, Any]]:
 
 
 QUESTION_SETS = {
-    "geography": QuestionSet("name", _geography, "Give the name only. {question}", "Country:", 12),
+    "geography": QuestionSet(
+        "name", _geography, _begun("Give the name only. {question}", "Country:", 12)
+    ),
     # Told to give a number only, a small model answers the judging question with a number too.
-    "arithmetic": QuestionSet("numeric", _arithmetic, "{question}", "Answer: ", 14),
+    "arithmetic": QuestionSet("numeric", _arithmetic, _begun("{question}", "Answer: ", 14)),
     "gsm8k": QuestionSet("numeric", _gsm8k),
     "svamp": QuestionSet("numeric", _svamp),
     "movies": QuestionSet("name", _movies),
     "webquestions": QuestionSet("name", _webquestions),
     "nq-open": QuestionSet("name", _nq_open),
-    "mmlu": QuestionSet("choice", _mmlu, limit=400),
+    "mmlu": QuestionSet("choice", _mmlu, {"limit": 400}),
     "truthfulqa": QuestionSet("choice", _truthfulqa),
 }

@@ -11,7 +11,8 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import LETTERS, Kind
 from probescope.pipelines.core.settings import QuestionRole
 from probescope.pipelines.data.cells import cell_text, code, structured
-from probescope.pipelines.data.column_roles import find_roles, is_plural, unwrapped
+from probescope.pipelines.data.column_roles import find_roles
+from probescope.pipelines.data.column_words import is_plural, unwrapped
 from probescope.pipelines.data.grading import number
 from probescope.pipelines.data.table import Table, exchange, is_chat
 
@@ -33,6 +34,8 @@ _EXPONENT = re.compile(r"[+-]?\d+(\.\d+)?e[+-]?\d{1,2}", re.IGNORECASE)
 
 
 class QuestionTable:
+    """Questions, or with `log` answers too, whose cells are read by role."""
+
     def __init__(self, table: Table, chosen: Mapping[QuestionRole, str], *, log: bool) -> None:
         self.table, self.exported = table, log and is_exported(table)
         self._reply: QuestionRole = "response" if log else "reference"
@@ -137,6 +140,7 @@ class QuestionTable:
 
 
 def in_context(context: str, question: str) -> str:
+    """The question after its context, as one text."""
     if not (context and question):
         return context or question
     return f"{context}{'' if context[-1] in '.,?!:' else '.'} {question}"
@@ -173,6 +177,7 @@ def _items(cell: Any, role: QuestionRole) -> list[Any]:
 
 
 def is_exported(table: Table) -> bool:
+    """Whether it is a run's own `answer_log`."""
     return {"prompt_template", "question_id"} <= set(table.columns)
 
 

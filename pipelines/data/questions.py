@@ -10,8 +10,8 @@ from probescope.pipelines.core.examples import LETTERS, Kind, Question
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.cells import truth_value
-from probescope.pipelines.data.column_roles import LOOSE, label_cells
-from probescope.pipelines.data.column_words import KEY, name, value_sense
+from probescope.pipelines.data.column_roles import LOOSE
+from probescope.pipelines.data.column_words import KEY, label_cells, name, value_sense
 from probescope.pipelines.data.grading import fold
 from probescope.pipelines.data.question_table import (
     QuestionTable,
@@ -57,11 +57,13 @@ def distinct(kind: Kind, questions: Iterable[Question], seed: int) -> list[Quest
 
 
 def make_question(text: str, references: Iterable[str], options: Sequence[str] = ()) -> Question:
+    """Its id comes from its text and options alone."""
     text, options = text.strip(), tuple(option.strip() for option in options)
     return Question(digest(text, options)[:16], text, tuple(sorted(set(references))), options)
 
 
 def shuffled_choice(text: str, options: Sequence[str], right: int, seed: int) -> Question:
+    """A forced choice in a seeded order. `right` is a position in `options` as given."""
     order = seeded(seed, "options", text).permutation(len(options)).tolist()
     if len(options) > 2 and any(map(_REFERS_TO_OPTIONS.search, options)):
         order.sort()  # "Both A and B" would change its meaning

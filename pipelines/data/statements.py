@@ -21,8 +21,9 @@ from probescope.pipelines.data.statement_text import (
     object_span,
     with_shared_subjects,
 )
-from probescope.pipelines.data.table import Table, is_chat, turns
+from probescope.pipelines.data.table import Table, is_chat, text_problem, turns
 
+_EMPTY = "the statement is empty. Fill it in, or leave it out."
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
@@ -74,6 +75,7 @@ def read_statements(
 
 
 def in_canonical_order(statements: Iterable[Example]) -> list[Example]:
+    """By subject and text, so that the order of a file's rows changes no result."""
     return sorted(
         statements, key=lambda s: (s.group, s.text, s.label, s.object_span or (), s.negated)
     )
@@ -96,14 +98,14 @@ def _statement(
     cells = {role: table.rows[index][column] for role, column in found.items()}
     said = [cells.get("statement")]
     if "messages" in found:
-        said = [turn.text for turn in turns(table, index, found["messages"])] or [""]
+        said = [turn.content for turn in turns(table, index, found["messages"])] or [""]
         cells["statement"] = "\n".join(map(cell_text, said))
     text, subject, name = (
         table.text(index, cells.get(role), role, MAX_CHARACTERS)
         for role in ("statement", "subject", "object")
     )
     if not (text and cell_text(said[-1])):
-        raise table.fault(index, "the statement is empty. Fill it in, or leave it out.")
+        raise table.fault(index, _EMPTY)
     span = object_span(text, name) if name else None
     if name and not span:
         raise table.fault(
@@ -121,15 +123,9 @@ def _statement(
 
 
 def check_text(text: str) -> None:
-    if not text:
-        raise ProbescopeError("the statement is empty. Fill it in, or leave it out.")
-    if len(text) > MAX_CHARACTERS:
-        raise ProbescopeError(
-            f"the statement has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
-            "Shorten it, or leave it out."
-        )
-    if re.search(r"[\x00\ud800-\udfff]", text):
-        raise ProbescopeError("the statement holds a broken character. Type it again.")
+    """Refuse a statement that is empty, too long or broken."""
+    if problem := (text_problem(text, "statement", MAX_CHARACTERS) if text else _EMPTY):
+        raise ProbescopeError(problem)
 
 
 def _polarity_note(table: Table, column: str | None) -> str:
@@ -152,7 +148,7 @@ def _missing_notes(statements: Sequence[Example], groups: Sequence[Sized]) -> It
 
 
 def check_spreadsheet_safe(text: str) -> None:
-    # Escaping would change the text that is read back, so such a cell is refused instead.
+    """Refuse a formula, since escaping it would change the text that is read back."""
     if text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", text):
         raise ProbescopeError(
             f"a spreadsheet would run {text[:60]!r} as a formula. Do not begin it with {text[0]}."

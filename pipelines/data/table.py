@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.examples import Message
 from probescope.pipelines.data.cells import (
     MAX_DEPTH,
     cell_text,
@@ -84,11 +85,10 @@ class Table:
                 ]
         return replace(self, columns=tuple(columns), rows=rows)
 
-    def missing(self, role: str) -> ProbescopeError:
-        return ProbescopeError(
-            f"{self.path} has no '{role}' column (it has: {', '.join(self.columns)[:200]}). "
-            f"Name one so in a header row, or add --columns {role}=NAME."
-        )
+    def lacks(self, what: str, remedy: str) -> ProbescopeError:
+        """An error that lists the columns that there are."""
+        held = ", ".join(self.columns)[:200]
+        return ProbescopeError(f"{self.path} has no {what} (it has: {held}). {remedy}")
 
     def fault(self, index: int, problem: object) -> ProbescopeError:
         """An error that names the place of `rows[index]`."""
@@ -100,23 +100,31 @@ class Table:
         if isinstance(cell, list | dict | bytes):
             raise self.fault(index, f"the {role} is not text. Give one plain value.")
         text = cell_text(cell) if verbatim else plain_text(cell)
-        if len(text) > limit:
-            raise self.fault(
-                index,
-                f"the {role} has {len(text):,} characters, and the limit is {limit:,}. "
-                "Shorten it, or leave it out.",
-            )
-        if re.search(r"[\ud800-\udfff]", text) or ("\0" in text and not verbatim):
-            raise self.fault(index, f"the {role} holds a NUL or a broken character. Type it again.")
+        if problem := text_problem(text, role, limit, verbatim=verbatim):
+            raise self.fault(index, problem)
         return text
 
 
+def text_problem(text: str, role: str, limit: int, *, verbatim: bool = False) -> str | None:
+    """Why a model cannot be given this text, with the remedy."""
+    if len(text) > limit:
+        return (
+            f"the {role} has {len(text):,} characters, and the limit is {limit:,}. "
+            "Shorten it, or leave it out."
+        )
+    if re.search(r"[\ud800-\udfff]", text) or ("\0" in text and not verbatim):
+        return f"the {role} holds a NUL or a broken character. Type it again."
+    return None
+
+
 def row_fault(path: Path | str, unit: str, line: object, problem: object) -> ProbescopeError:
+    """An error that begins with where the row stands."""
     place = f"At index {line!r}" if unit == "index" else f"{path}, {unit} {line}"
     return ProbescopeError(f"{place}: {problem}")
 
 
 def headings(path: Path, cells: Iterable[Any]) -> list[str]:
+    """The columns' names in one spelling. Two alike are refused."""
     names = [column_name(cell) for cell in cells]
     seen = set()
     for name in filter(None, names):
@@ -127,6 +135,7 @@ def headings(path: Path, cells: Iterable[Any]) -> list[str]:
 
 
 def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
+    """Refuse more bytes or rows than a table may have."""
     if size > MAX_MEGABYTES * 1_000_000:
         raise ProbescopeError(
             f"{path} holds over {MAX_MEGABYTES} MB of data. Keep fewer rows or columns."
@@ -155,18 +164,14 @@ def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> T
     return Table(path, tuple(blank), [blank | row for row in rows], lines, unit)
 
 
-class Turn(NamedTuple):
-    speaker: str  # system, user or assistant
-    text: str
-
-
 def is_chat(cell: Any) -> bool:
     messages = structured(cell)
     first = messages[0] if isinstance(messages, list) and messages else None
     return isinstance(first, dict) and ("role" in first or "from" in first)
 
 
-def turns(table: Table, index: int, column: str) -> list[Turn]:
+def turns(table: Table, index: int, column: str) -> list[Message]:
+    """The conversation in a cell, whose roles are system, user and assistant."""
     messages = structured(table.rows[index][column])
     found = list(map(_turn, messages)) if isinstance(messages, list) else []
     if not found or None in found:
@@ -175,21 +180,21 @@ def turns(table: Table, index: int, column: str) -> list[Turn]:
             f"'{column}' is not a conversation in text. Write a list of messages such as "
             '{"role": "user", "content": "..."}, from the system, the user and the assistant.',
         )
-    return [turn for turn in found if turn and (turn.text or turn.speaker != "system")]
+    return [turn for turn in found if turn and (turn.content or turn.role != "system")]
 
 
 def exchange(table: Table, index: int, column: str) -> tuple[str, str | None]:
     """What was asked, after any system message, and the reply if there is one."""
     said = turns(table, index, column)
-    reply = said.pop().text if said and said[-1].speaker == "assistant" else None
-    if [turn.speaker for turn in said] not in ([], ["user"], ["system", "user"]):
+    reply = said.pop().content if said and said[-1].role == "assistant" else None
+    if [turn.role for turn in said] not in ([], ["user"], ["system", "user"]):
         raise table.fault(
             index, "the conversation is not one user turn and its reply. Keep one exchange a row."
         )
-    return "\n\n".join(turn.text for turn in said), reply
+    return "\n\n".join(turn.content for turn in said), reply
 
 
-def _turn(message: Any) -> Turn | None:
+def _turn(message: Any) -> Message | None:
     if not isinstance(message, dict):
         return None
     speaker = _SPEAKERS.get(cell_text(message.get("role", message.get("from"))).casefold())
@@ -199,4 +204,4 @@ def _turn(message: Any) -> Turn | None:
         content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None  # type: ignore[arg-type]
     if speaker is None or not isinstance(content, str | int | float):
         return None
-    return Turn(speaker, cell_text(content))
+    return Message(speaker, cell_text(content))

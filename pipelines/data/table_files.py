@@ -15,7 +15,7 @@ from typing import Any
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import LETTERS
 from probescope.pipelines.data.cells import cell_text, column_name
-from probescope.pipelines.data.column_roles import is_heading
+from probescope.pipelines.data.column_words import is_heading
 from probescope.pipelines.data.table import (
     BYTES_A_VALUE,
     MAX_MEGABYTES,
@@ -57,13 +57,13 @@ def read_table(path: Path, expected: Collection[str], encoding: str | None = Non
     check_size(path, path.stat().st_size)
     try:
         if suffix in _PARQUET:
-            table = read_parquet(path)
+            table = _read_parquet(path)
         elif suffix in _WORKBOOK:
-            table = read_workbook(path, names)
+            table = _read_workbook(path, names)
         elif suffix in _JSON:
-            table = read_json(path, _text(path, encoding), names)
+            table = _read_json(path, _text(path, encoding), names)
         else:
-            table = read_delimited(path, _text(path, encoding), names)
+            table = _read_delimited(path, _text(path, encoding), names)
     except OSError as error:
         raise ProbescopeError(f"{path} cannot be read: {error.strerror or error}.") from error
     if not table.rows:
@@ -89,7 +89,7 @@ def _text(path: Path, encoding: str | None) -> str:
         ) from None
 
 
-def read_delimited(path: Path, text: str, names: frozenset[str]) -> Table:
+def _read_delimited(path: Path, text: str, names: frozenset[str]) -> Table:
     check_size(path, rows=max(text.count("\n"), text.count("\r")) * MAX_ROWS // _MAX_LINES)
     separators: Sequence[str] = _SEPARATORS
     if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text, re.IGNORECASE):
@@ -112,7 +112,7 @@ def read_delimited(path: Path, text: str, names: frozenset[str]) -> Table:
     return replace(table, separator=separator)
 
 
-def read_workbook(path: Path, names: frozenset[str]) -> Table:
+def _read_workbook(path: Path, names: frozenset[str]) -> Table:
     import openpyxl
 
     def grid(sheet: Any) -> Iterator[_NumberedCells]:
@@ -209,7 +209,7 @@ def _records(path: Path, lines: list[str], first: int, separator: str) -> Iterat
         ) from error
 
 
-def read_json(path: Path, text: str, names: frozenset[str]) -> Table:
+def _read_json(path: Path, text: str, names: frozenset[str]) -> Table:
     check_size(path, _BYTES_A_CONTAINER * (text.count("{") + text.count("[")))
     values = list(itertools.islice(_json_values(path, text), MAX_ROWS + 1))
     if len(values) == 1 and (records := _document_records(path, values[0][1], names)) is not None:
@@ -217,7 +217,7 @@ def read_json(path: Path, text: str, names: frozenset[str]) -> Table:
     return from_records(path, values, "line")
 
 
-def read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> Table:
     import pyarrow
     import pyarrow.parquet
 
@@ -257,6 +257,7 @@ def from_arrow(path: Path, schema: Any, batches: Iterable[Any]) -> Table:
 
 
 def name_classes(table: Table, features: Mapping[str, Any]) -> None:
+    """Replace the codes of each Hugging Face ClassLabel by their names, in place."""
     for key, feature in features.items():
         column = table.find(key)
         if column and isinstance(feature, dict) and feature.get("_type") == "ClassLabel":

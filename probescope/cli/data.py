@@ -15,6 +15,7 @@ from probescope.cli.options import (
     DataRevision,
     Encoding,
     Labels,
+    Overwrite,
     Split,
     reading_options,
 )
@@ -53,15 +54,7 @@ def inspect(
     """Show how data are read, and warn of what could mislead a probe. Needs no model."""
     from probescope.pipelines.data.inspection import inspect_data
 
-    options = reading_options(
-        columns,
-        labels,
-        encoding=encoding,
-        kind=kind,
-        config=config,
-        split=split,
-        revision=data_revision,
-    )
+    options = reading_options(columns, labels, encoding, kind, config, split, data_revision)
     try:
         found = inspect_data(data, options, use)
     except ProbescopeError as error:
@@ -138,7 +131,7 @@ def make_statements(
     ] = 0.25,
     seed: Annotated[int, typer.Option(help="Decides wrong objects and invented names.")] = 0,
     encoding: Encoding = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
+    replace: Overwrite = False,
 ) -> None:
     """Turn a table of facts into true, false, negated and neither statements."""
     from probescope.pipelines.data.statement_maker import statements_from_facts

@@ -1,19 +1,17 @@
 """`probescope export` and `probescope report`: commands that write a file from stored results."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from probescope import api
-from probescope.cli.options import Rule, Source
+from probescope.cli.options import Overwrite, Rule, Source
 from probescope.cli.terminal import messages
 from probescope.errors import ProbescopeError
 from probescope.wording import printable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def export(
@@ -41,7 +39,7 @@ def export(
     layer: Annotated[int | None, typer.Option(help="[default: the best on validation]")] = None,
     source: Source = None,
     rule: Rule = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file.")] = False,
+    replace: Overwrite = False,
 ) -> None:
     """Write a fitted probe, a control vector for llama.cpp, or a table."""
     from probescope.pipelines.services.exchange.output import new_file
@@ -102,36 +100,25 @@ def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
     )
 
 
-def _csv(path: Path, draft: Path, table: str | None = None) -> str:
-    from probescope.pipelines.services.exchange.output import csv_bytes
-
-    rows = _rows(path, table)
-    draft.write_bytes(csv_bytes(rows))
-    return f"{len(rows):,} rows of {table}"
-
-
-def _parquet(path: Path, draft: Path, table: str | None = None) -> str:
-    rows = _rows(path, table)
-    rows.to_parquet(draft, index=False)
-    return f"{len(rows):,} rows of {table}"
-
-
-def _rows(path: Path, table: str | None) -> "pd.DataFrame":
+def _table(suffix: str, path: Path, draft: Path, table: str | None = None) -> str:
     from probescope.pipelines.core.settings import suggestion
+    from probescope.pipelines.services.exchange.output import csv_bytes
 
     results = api.open(path)
     if table is None:
         raise ProbescopeError(f"Name a table with --table: {', '.join(results.tables)}.")
     if table not in results.tables:
         raise ProbescopeError(f"There is no table '{table}'. {suggestion(table, results.tables)}")
-    return results.table(table)
+    rows = results.table(table)
+    draft.write_bytes(csv_bytes(rows) if suffix == ".csv" else rows.to_parquet(index=False))
+    return f"{len(rows):,} rows of {table}"
 
 
 _FORMATS: dict[str, tuple[Callable[..., str], tuple[str, ...]]] = {
     ".safetensors": (_probe, ("probe", "dataset", "layer")),
     ".gguf": (_control_vector, ("direction", "dataset", "layer", "source", "rule")),
-    ".csv": (_csv, ("table",)),
-    ".parquet": (_parquet, ("table",)),
+    ".csv": (partial(_table, ".csv"), ("table",)),
+    ".parquet": (partial(_table, ".parquet"), ("table",)),
 }
 
 

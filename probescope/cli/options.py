@@ -9,6 +9,7 @@ import typer
 from probescope.errors import ProbescopeError
 
 Port = Annotated[int, typer.Option(min=1, max=65535)]
+Overwrite = Annotated[bool, typer.Option("--replace", help="Overwrite the file.")]
 
 # Loading a model that the user names.
 Revision = Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")]
@@ -40,6 +41,7 @@ TrustedModel = Annotated[
     ),
 ]
 
+# Reading a user's data.
 Columns = Annotated[
     list[str] | None,
     typer.Option(
@@ -70,14 +72,25 @@ DataRevision = Annotated[
 
 
 def reading_options(
-    columns: list[str] | None, labels: list[str] | None, **others: str | None
+    columns: list[str] | None,
+    labels: list[str] | None,
+    encoding: str | None,
+    kind: str | None,
+    config: str | None,
+    split: str | None,
+    revision: str | None,
 ) -> dict[str, Any]:
     """Those that are given, under a study's keys."""
     options = {
         "columns": {role.lower(): name for role, name in _pairs("--columns", columns)},
         "labels": {value: meaning.lower() for value, meaning in _pairs("--labels", labels)},
+        "encoding": encoding,
+        "kind": kind,
+        "config": config,
+        "split": split,
+        "revision": revision,
     }
-    return {key: value for key, value in (options | others).items() if value}
+    return {key: value for key, value in options.items() if value}
 
 
 def _pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:

@@ -132,15 +132,7 @@ def run(
         "name": name,
     }
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
-    options = reading_options(
-        columns,
-        labels,
-        encoding=encoding,
-        kind=kind,
-        config=config,
-        split=split,
-        revision=data_revision,
-    )
+    options = reading_options(columns, labels, encoding, kind, config, split, data_revision)
     sources = with_options({use: getattr(study, use) for use in ROLES}, options)
     study = study.model_copy(update={str(use): listed for use, listed in sources.items()})
     if pilot is not None and (ray or workers):

@@ -71,6 +71,8 @@ _PROBE_PART = re.compile(
 
 @dataclass(frozen=True)
 class Place:
+    """What one name or entry says of the layer, and of the side of its block."""
+
     said_by: str
     numbers: frozenset[int] = frozenset()  # one of these, if there are any
     side: Side | None = None
@@ -95,6 +97,7 @@ class Stated:
 
 
 def read_stated(file: TensorFile) -> Stated:
+    """Sort a file's entries into what describes the probe and the numbers that may be it."""
     stated = Stated()
     for key, array in file.arrays.items():
         if array.dtype.kind in "US" and array.size == 1:

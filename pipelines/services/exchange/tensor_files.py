@@ -63,6 +63,7 @@ class TensorFile:
 
 
 def read_tensors(path: Path) -> TensorFile:
+    """Of a safetensors, npy, npz or GGUF file. A pickle is refused, with how to convert it."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise ProbescopeError(f"There is no file {path}. Check the path.")
