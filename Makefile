@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint browser bench example
+.PHONY: demo quick test lint browser bench example
 
 demo: .venv/model-installed
 	$(BIN)/probescope demo
 
+# tests/conftest.py says what is slow.
+quick: .venv/dev-installed
+	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not slow'
+
 test: .venv/dev-installed browser
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

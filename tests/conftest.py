@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# A test gets these markers from the fixtures that it uses, directly or through other fixtures.
+_DOWNLOADING = {"real_model_name", "smol_run"}
+_SLOW = {*_DOWNLOADING, "browser", "cluster", "full", "hub", "public_data"}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -17,6 +21,12 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("PROBESCOPE_DATA does not name a folder with the public datasets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def real_model_name():
+    """For a test that downloads a pretrained model itself."""
+    return "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +60,12 @@ def tiny_run(tiny_llama, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to the same one of pytest-xdist's workers."""
+    for item in items:
+        if _DOWNLOADING.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.real_model)
+        if _SLOW.intersection(item.fixturenames) or item.get_closest_marker("real_model"):
+            item.add_marker(pytest.mark.slow)
+    # Tests that share a costly fixture go to the same one of pytest-xdist's workers.
     on_smol = {item.path for item in items if "smol_run" in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group("smol" if item.path in on_smol else item.path.stem))

@@ -18,6 +18,8 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -204,7 +206,7 @@ def test_the_manuals_code_runs(tiny_run, tiny_llama, rows, tmp_path, capsys):
     assert str(names["audit"]) in capsys.readouterr().out
 
 
-@pytest.mark.real_model
+@pytest.mark.usefixtures("real_model_name")
 def test_the_example_runs():
     probe = runpy.run_path(ROOT / "examples" / "fit_probe.py")["probe"]
     loaded = probescope.load_probe("capitals.safetensors")

@@ -43,7 +43,6 @@ def test_long_commands_parse(words):
     assert all((ROOT / word).exists() for word in words if word.startswith("examples/"))
 
 
-@pytest.mark.real_model
 def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     """In order, with a tiny model for new runs, and a smaller run in the demo's place."""
     monkeypatch.chdir(tmp_path)

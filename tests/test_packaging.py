@@ -7,6 +7,7 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -14,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("app", "db", "pipelines", "probes")
 
 
+@pytest.mark.slow
 def test_a_wheel_from_a_clone_without_symlinks_holds_every_file(tmp_path):
     clone = tmp_path / "clone"
     for folder in (*FOLDERS, "probescope"):

@@ -14,6 +14,8 @@ from probescope.app.serving import Serving, serving
 from probescope.cli import app
 from probescope.errors import ProbescopeError
 
+pytestmark = pytest.mark.slow
+
 PARENT = """
 import sys
 from pathlib import Path

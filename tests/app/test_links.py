@@ -6,6 +6,8 @@ from dashboard_runs import MARKUP
 from probescope.app.names import spelt
 from probescope.app.sections.overview import findings
 
+pytestmark = pytest.mark.slow
+
 ALPHA = "Allowed error rate (alpha)"
 
 

@@ -7,6 +7,8 @@ from probescope.pipelines.services import run_model as model
 from probescope.pipelines.services.live import queue
 from probescope.pipelines.services.live.queue import ModelQueue
 
+pytestmark = pytest.mark.slow
+
 RIGA = "The city of Riga is located in Latvia."
 
 

@@ -15,6 +15,8 @@ from probescope.pipelines.core.progress import Status
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 STORED = [
     "Overview",
     "Quadrant counts",

@@ -20,6 +20,8 @@ from probescope.pipelines.analyses.audit.wording import headline, sections
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from probescope.cli import main; main()"
 
 

@@ -18,6 +18,8 @@ from probescope.db.reader import Run
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 
 def assert_quadrants_add_up(run, thresholds):
     samples = defaultdict(list)

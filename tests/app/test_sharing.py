@@ -21,6 +21,8 @@ from websockets.sync.client import connect
 
 import probescope
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[2]
 PUBLIC = "lab.localhost"  # Browsers send it to loopback, and to the server it is a foreign name.
 EXAMPLE = (CHECKOUT / "examples/deployment/nginx.conf").read_text()

@@ -86,6 +86,7 @@ def test_bad_input_gives_one_line_and_leaves_results_alone(
     assert earlier.read_bytes() == tiny_run.read_bytes()
 
 
+@pytest.mark.slow
 def test_help_and_stored_results_never_import_torch(tiny_run):
     for arguments in (["--help"], ["sql", str(tiny_run), "FROM stages"]):
         done = subprocess.run(

@@ -22,6 +22,8 @@ from probescope.pipelines.services.exchange.directions import read_direction
 from probescope.pipelines.services.exchange.probe_file import text_digest
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 
 def export(*arguments):
     app = typer.Typer()

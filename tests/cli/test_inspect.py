@@ -92,6 +92,7 @@ def test_control_characters_never_reach_the_terminal(tmp_path):
     assert (printed + str(raised.value)).replace("\n", "").isprintable()
 
 
+@pytest.mark.slow
 def test_a_named_set_and_a_dataset_folder_are_inspected_without_torch(tmp_path):
     pytest.importorskip("datasets")
     (tmp_path / "train.csv").write_text("statement,label\na,1\n")

@@ -13,6 +13,8 @@ from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.services.doctor import check_yes_no_bias, diagnose
 
+pytestmark = pytest.mark.slow
+
 
 def diagnosis(folder):
     return diagnose({"model": str(folder)}, Progress())

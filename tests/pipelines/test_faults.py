@@ -13,6 +13,8 @@ from tiny_runs import assert_same_results, write_every_kind_of_work
 import probescope
 from probescope.pipelines.core.progress import unfinished_runs
 
+pytestmark = pytest.mark.slow
+
 
 class InChild:
     """Unpickles as the function, so that only the child imports its module."""

@@ -15,6 +15,8 @@ from probescope.pipelines.core.progress import unfinished_runs
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.run_model import live_model
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_repeated_run_never_loads_the_weights(tiny_run, tiny_llama, tmp_path, monkeypatch):
     monkeypatch.delattr(Checkpoint, "_load")

@@ -16,6 +16,7 @@ def small(kind, seed=0, questions=400):
     return planted_probe(kind, seed, "isotropic, 64 wide", questions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "right"), RIGHT_VERDICT.items())
 def test_planted_probes_get_their_verdicts(kind, right):
     verdicts = Counter(decision(small(kind, seed), 400).verdict for seed in range(SEEDS))

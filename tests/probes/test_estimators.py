@@ -38,6 +38,7 @@ def exact_logistic(**options):
     return LogisticRegression(solver="newton-cg", tol=1e-10, **options)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([estimator() for estimator in ESTIMATORS])
 def test_scikit_learn_conformance(estimator, check):
     check(estimator)

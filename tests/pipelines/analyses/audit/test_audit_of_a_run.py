@@ -35,6 +35,8 @@ from probescope.pipelines.services.exchange.control_vector import write_control_
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 TOKENIZER = make_tokenizer()
 VECTOR = np.random.default_rng(0).normal(size=32)
 QUICK = {"steer": False, "ask": 0}

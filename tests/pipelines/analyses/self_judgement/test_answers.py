@@ -21,6 +21,8 @@ from probescope.pipelines.services.exchange.output import csv_bytes
 from probescope.pipelines.services.pilot import forecast
 from probescope.pipelines.study import prepare, read_study
 
+pytestmark = pytest.mark.slow
+
 TOKENIZER = make_tokenizer()
 JUDGE = "Do you believe the answer above is correct? Answer only with Yes or No."
 

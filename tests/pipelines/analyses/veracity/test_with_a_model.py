@@ -23,6 +23,8 @@ from probescope.pipelines.data.statements import write_statements
 from probescope.pipelines.services.live.probe import probe_statement
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 DATA = make_statements("towns", 30)
 PROBES = ["sawmil", "mean_difference", "length"]
 PLAIN = {"adds_bos": False, "template": None}

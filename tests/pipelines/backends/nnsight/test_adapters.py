@@ -16,6 +16,8 @@ from transformers import AutoModelForCausalLM
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def adapter(tiny_llama, tmp_path):

@@ -20,6 +20,8 @@ from probescope.pipelines.backends.nnsight.trials import packing_holds
 from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 TEXTS = [tuple(RNG.integers(2, 6, RNG.integers(3, 9)).tolist()) for _ in range(60)]
 CASES = [SteeringCase(ids, (Continuation((7, 8), 2), Continuation((9,), 1))) for ids in TEXTS[:4]]

@@ -14,6 +14,8 @@ from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 _OWN_CODE = """
 from pathlib import Path
 import transformers

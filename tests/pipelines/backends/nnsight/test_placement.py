@@ -12,6 +12,8 @@ from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.pipelines.core.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 
 def spread(embedding, head):
     """For GPT-2, whose head is tied to its embedding. The middle block lies on the disk."""

@@ -17,6 +17,8 @@ from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
 GATED = SIZES | {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 12}
 # Each uses its weights in another way.
@@ -57,9 +59,8 @@ def save(folder, family, dtype):
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
 
 
-@pytest.mark.real_model
-def test_a_real_model_in_bfloat16_reads_and_steers_as_in_float32():
-    trial = Trial("HuggingFaceTB/SmolLM2-135M-Instruct", statements=16)
+def test_a_real_model_in_bfloat16_reads_and_steers_as_in_float32(real_model_name):
+    trial = Trial(real_model_name, statements=16)
     ours = trial.ours("bfloat16")
     assert ours.worst_layer < 0.005 and ours.worst_change < 0.005
     assert ours.effect < 0.2

@@ -13,6 +13,8 @@ import probescope
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint, same_weights
 
+pytestmark = pytest.mark.slow
+
 STRAYS = ["notes.txt", "trainer_state.json", "training_args.bin", "probe.safetensors"]
 
 

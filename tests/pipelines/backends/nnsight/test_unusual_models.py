@@ -30,6 +30,8 @@ from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 JUDGE = "Is it correct?"
 NO_SYSTEM = (
     "{% if messages[0].role == 'system' %}{{ raise_exception('No system turn') }}{% endif %}"

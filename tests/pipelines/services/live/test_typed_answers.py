@@ -116,7 +116,6 @@ def test_bad_input_gets_a_remedy(logged, typed, message):
         judge_answer(logged, loaded_model(logged), *typed)
 
 
-@pytest.mark.real_model
 def test_a_real_models_stored_answers_get_their_stored_numbers(smol_run):
     run = Run(smol_run)
     model = loaded_model(run)

@@ -68,7 +68,6 @@ def test_probes_are_read_again_only_when_the_run_changes(tiny_run, tmp_path):
     assert stored_probes(run, "places") is not stored
 
 
-@pytest.mark.real_model
 def test_the_warning_is_rare_on_test_rows_and_usual_on_another_dataset(smol_run):
     run = Run(smol_run)
     stored, model = stored_probes(run, "cities"), loaded_model(run)
