@@ -88,7 +88,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
             "If the label says whether the reply is correct, these are answers: inspect them with "
             "--as answers, and run them with --answers."
         )
-    texts, labels = [s.text for s in rows], [s.label for s in rows]
+    texts, labels = [s.text for s in rows], [str(s.label) for s in rows]
     keys = [" ".join(text.casefold().split()) for text in texts]
     counts = {label: labels.count(label) for label in get_args(Label)}
     warnings = [

@@ -160,7 +160,7 @@ def write_statements(statements: Iterable[Example], path: Path) -> None:
     header, rows = ("statement", "label", "subject", "object", "negated"), []
     for s in statements:
         name = s.text[slice(*s.object_span)] if s.object_span else ""
-        rows.append((s.text, s.label, s.group, name, str(s.negated).lower()))
+        rows.append((s.text, s.label or "", s.group, name, str(s.negated).lower()))
         for cell in rows[-1]:
             check_spreadsheet_safe(cell)
     # The byte-order mark makes Excel read accents rightly.
