@@ -12,10 +12,12 @@ from planted_answers import HIDDEN, holding, planted
 from tiny_runs import tiny_study
 
 from probescope.pipelines import run
+from probescope.pipelines.analyses import directions
 from probescope.pipelines.analyses.self_judgement import transfers
 from probescope.pipelines.analyses.self_judgement.conflicts import conflict_tables
 from probescope.pipelines.analyses.self_judgement.controls import control_tables
 from probescope.pipelines.analyses.self_judgement.quadrants import quadrant_tables
+from probescope.pipelines.analyses.self_judgement.samples import main_samples
 from probescope.pipelines.core.context import Stage
 
 MARKUP = "![x](http://127.0.0.1:9/a.png) <b>hi</b> =1+1"
@@ -29,8 +31,11 @@ def full_run(model_folder, folder):
         _widened(planted(MARKUP, 1, sj=0.7, log_odds=lambda a: a.log_odds + 7)),
     ]
 
+    def with_domains(context):
+        return replace(context, domains={answers.domain: answers for answers in domains})
+
     def stages(context):
-        context = replace(context, domains={answers.domain: answers for answers in domains})
+        context = with_domains(context)
         return [
             *(Stage(a.domain, a.domain, lambda a=a: _judged(a, context)) for a in domains),
             Stage("conflicts", "Conflicts", lambda: conflict_tables(context)),
@@ -45,9 +50,13 @@ def full_run(model_folder, folder):
         veracity={"probes": ["logistic", "mean_difference", "char_ngrams"]},
         steering={"directions": ["mean_difference", "ttpd"], "statements": 6},
     )
-    # A run stores the scores of one deal into folds. With no others, they give its estimates.
-    one_deal = patch.object(transfers, "DEALS", 1)
-    with holding(*domains), patch.object(run.self_judgement, "stages", stages), one_deal:
+    with (
+        holding(*domains),
+        patch.object(run.self_judgement, "stages", stages),
+        patch.object(directions, "main_samples", lambda c, r: main_samples(with_domains(c), r)),
+        # A run stores the scores of one deal into folds. With no others, they give its estimates.
+        patch.object(transfers, "DEALS", 1),
+    ):
         return run.run_study(study, folder)
 
 
