@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pydantic_core import to_json
 from rich import progress
 from rich.console import Console
 
-from probescope.pipelines.core.progress import Listener
 from probescope.stopping import if_cut_short
+
+if TYPE_CHECKING:
+    from probescope.pipelines.core.progress import Listener
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -22,7 +24,7 @@ def print_json(value: object) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Listener]:
+def progress_bar() -> Iterator["Listener"]:
     """One bar for the task in hand; in a log, a line for each quarter of it."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
