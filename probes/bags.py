@@ -56,6 +56,7 @@ class Bags:
 
     @property
     def lengths(self) -> Ints:
+        """(bags,): how many tokens each has."""
         return np.diff(self.offsets)
 
     @property

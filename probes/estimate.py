@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 SPECIFIC_P = 0.05  # the rank p-value up to which an effect stands out from the nulls
 
-Specificity = Literal["specific", "not specific", "too few random directions to tell"]
+SteeringVerdict = Literal["specific", "not specific", "too few random directions to tell"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Estimate:
         return int(self.low > chance) - int(self.high < chance)
 
 
-def specificity(p_value: float, draws: int) -> Specificity:
+def steering_verdict(p_value: float, draws: int) -> SteeringVerdict:
     """The verdict on a steering effect that has this rank p-value among so many null directions."""
     if p_value <= SPECIFIC_P:
         return "specific"

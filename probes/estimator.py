@@ -101,5 +101,6 @@ def require_directions(weights: Floats) -> None:
 
 
 def require_positive(name: str, value: float) -> None:
+    """Refuse a parameter that is not a positive, finite number."""
     if not 0 < value < np.inf:
         raise NotEstimableError(f"{name} is {value}; give a positive, finite number.")

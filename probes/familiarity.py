@@ -20,6 +20,7 @@ class Familiarity:
 
     @classmethod
     def fit(cls, training: Bags, calibration: Bags) -> Self:
+        """The z-scoring comes from `training`, and the distances from `calibration`."""
         means = _means(training)
         spread = means.std(axis=0)
         varies = spread > np.finfo(np.float32).eps * np.abs(means).max(axis=0)

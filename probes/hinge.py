@@ -48,6 +48,8 @@ class HingeRows:
 
 @dataclass(frozen=True)
 class HingeFit:
+    """A solution, and how near to the optimum it is."""
+
     weights: Floats  # on z-scores
     bias: float
     objective: float

@@ -10,6 +10,8 @@ from probescope.probes.arrays import Bools, Floats
 
 @dataclass(frozen=True)
 class PooledEffect:
+    """A random-effects mean, with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -53,5 +55,6 @@ def benjamini_hochberg(p_values: Floats) -> Bools:
 
 
 def clopper_pearson(successes: int, trials: int) -> tuple[float, float]:
+    """The exact 95% interval of a share."""
     low, high = stats.binomtest(successes, trials).proportion_ci(method="exact")
     return float(low), float(high)

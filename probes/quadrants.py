@@ -42,6 +42,7 @@ def whole_pairs(judgements: Ints, questions: Labels) -> Ints:
 
 
 def quadrant_letters(correct: Bools, judgements: Ints) -> Labels:
+    """Each answer's cell, or `LEFT_OUT`. All three arrays are (answers,)."""
     cell = np.where(correct, 0, 2) + (judgements < 0)
     return np.where(judgements == 0, LEFT_OUT, np.array(list(QUADRANTS))[cell])
 

@@ -24,6 +24,7 @@ class WeightedRegression:
 
     @classmethod
     def on(cls, design: Floats, weights: Floats) -> Self:
+        """With no intercept added: (rows, columns) and (weightings, rows)."""
         normal = np.tensordot(weights, design[:, :, None] * design[:, None, :], axes=1)
         return cls(
             design,
@@ -54,6 +55,7 @@ class WeightedRegression:
 
     @property
     def singular(self) -> Bools:
+        """(weightings,): whether the columns are collinear."""
         singular: Bools = self.rank < self.design.shape[1]
         return singular
 

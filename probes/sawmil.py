@@ -16,20 +16,21 @@ from probescope.probes.bags import Bags
 from probescope.probes.compiled import compiled
 from probescope.probes.estimator import (
     FLOAT_ROWS,
-    NO_DIRECTION,
     ProbeEstimator,
-    require_directions,
     require_positive,
 )
 from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
+from probescope.probes.svm import stack_heads
 
 LEAST_POSITIVE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Head:
+    """The two stages of one class against the rest."""
+
     bag_fit: HingeFit
     fit: HingeFit
     eta: float
@@ -37,6 +38,7 @@ class Head:
 
     @property
     def flat(self) -> bool:
+        """Whether either stage's weights cannot be told from zero."""
         return self.bag_fit.flat or self.fit.flat
 
 
@@ -79,14 +81,8 @@ class SawMIL(ProbeEstimator):
         positives = [codes == code for code in range(len(self.classes_))]
         with ThreadPoolExecutor() as pool:
             heads = list(pool.map(fit, positives))
-        if all(head.flat for head in heads):
-            raise NotEstimableError(NO_DIRECTION)
-        weights = np.array([head.fit.weights for head in heads])
-        require_directions(weights)
-        every_token = np.arange(len(bags.tokens))
-        scores = np.column_stack([solver.scores(head.fit, every_token) for head in heads])
-        scores[:, [head.flat for head in heads]] = 0  # or z-scoring would blow up their rounding
-        bias = np.array([head.fit.bias for head in heads])
+        fits, flat = [head.fit for head in heads], [head.flat for head in heads]
+        weights, bias, scores = stack_heads(solver, fits, flat, np.arange(len(bags.tokens)))
         softmax = fit_softmax_head(bags.maximum(scores), codes)
         self._set_probe(scaler, weights, bias, softmax=softmax)
         named = dict(zip(self.probe_.heads, heads, strict=True))
@@ -120,6 +116,7 @@ def bag_solver(bags: Bags, scaler: Scaler, tolerance: float = TOLERANCE) -> Hing
 def fit_head(
     solver: HingeSolver, bags: Bags, mask: Bools, C: float, eta: float | None, positive: Bools
 ) -> Head:
+    """`mask` has a flag for each token of the bags, and `positive` one for each bag."""
     inside = np.repeat(positive, bags.lengths)
     eta = float(mask[inside].mean() if eta is None else eta)
     if eta == 0:

@@ -1,5 +1,6 @@
 """One-against-rest hinge SVMs on one activation a statement."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -7,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probescope.errors import NotEstimableError
+from probescope.probes.arrays import Floats, Ints
 from probescope.probes.estimator import (
     NO_DIRECTION,
     ProbeEstimator,
     require_directions,
     require_positive,
 )
-from probescope.probes.hinge import HingeRows, HingeSolver
+from probescope.probes.hinge import HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
 
@@ -39,14 +41,27 @@ class MulticlassSVM(ProbeEstimator):
         signs = [np.where(codes == code, 1.0, -1) for code in range(len(self.classes_))]
         with ThreadPoolExecutor() as pool:
             heads = list(pool.map(solver.solve, [HingeRows(index, s, margin, cost) for s in signs]))
-        if all(head.flat for head in heads):
-            raise NotEstimableError(NO_DIRECTION)
-        weights = np.array([head.weights for head in heads])
-        require_directions(weights)
-        scores = np.column_stack([solver.scores(head, index) for head in heads])
-        scores[:, [head.flat for head in heads]] = 0  # or z-scoring would blow up their rounding
-        bias = np.array([head.bias for head in heads])
+        flat = [head.flat for head in heads]
+        weights, bias, scores = stack_heads(solver, heads, flat, index)
         self._set_probe(scaler, weights, bias, softmax=fit_softmax_head(scores, codes))
-        flat = {name: head.flat for name, head in zip(self.probe_.heads, heads, strict=True)}
-        self.settings_ = {"C": float(self.C), "flat": flat}
+        self.settings_ = {
+            "C": float(self.C),
+            "flat": dict(zip(self.probe_.heads, flat, strict=True)),
+        }
         return self
+
+
+def stack_heads(
+    solver: HingeSolver, fits: Sequence[HingeFit], flat: Sequence[bool], tokens: Ints
+) -> tuple[Floats, Floats, Floats]:
+    """Weights (heads, hidden size), biases (heads,) and the scores (tokens, heads) of `tokens`.
+
+    A `flat` head scores 0, or z-scoring would blow up its rounding. Not all may be flat.
+    """
+    if all(flat):
+        raise NotEstimableError(NO_DIRECTION)
+    weights = np.array([fit.weights for fit in fits])
+    require_directions(weights)
+    scores = np.column_stack([solver.scores(fit, tokens) for fit in fits])
+    scores[:, flat] = 0
+    return weights, np.array([fit.bias for fit in fits]), scores

@@ -44,10 +44,12 @@ class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
 
     def predict_proba(self, X: Iterable[str]) -> Floats:
+        """(texts, classes)."""
         probabilities: Floats = softmax(self.logits(X), axis=1)
         return probabilities
 
     def predict(self, X: Iterable[str]) -> Labels:
+        """The likeliest class of each text."""
         likeliest = self.logits(X).argmax(axis=1)
         labels: Labels = self.classes_[likeliest]
         return labels

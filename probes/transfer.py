@@ -24,12 +24,14 @@ class Centred:
 
     @classmethod
     def of(cls, activations: Floats) -> Self:
+        """From (rows, hidden size)."""
         mean = activations.mean(axis=0, dtype=np.float64)
         deviations = np.empty(activations.shape, np.float32)
         np.subtract(activations, mean, out=deviations, casting="same_kind")
         return cls(mean, deviations, not deviations.any())
 
     def take(self, rows: Ints) -> Self:
+        """Those rows, about the same mean."""
         return replace(self, deviations=self.deviations[rows])
 
 

@@ -7,6 +7,7 @@ from probescope.app.sections.quadrants import shortage
 from probescope.app.sections.section import Sentence, estimate, grouped, shortened
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.core.estimate_rows import stored_estimate
 from probescope.wording import NOT_ESTIMABLE, counted, number
 
 _UNDER = {
@@ -96,7 +97,7 @@ def _reading(rows: Sequence[Row], own: str, other: str) -> str:
 
 def _side(row: Row) -> int:
     """A side is named only when the whole interval lies on it."""
-    return int(row["low"] > 0.5) - int(row["high"] < 0.5)
+    return stored_estimate(row).side_of(0.5)
 
 
 def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:

@@ -13,7 +13,7 @@ from probescope.app.charts.style import DELTA, GREY, colour
 from probescope.app.names import Row, sourced_direction, wrapped
 from probescope.app.sections.section import Chart, Section, Table, estimate, measured, refusals
 from probescope.pipelines.core.probe import direction_name
-from probescope.probes.estimate import SPECIFIC_P
+from probescope.probes.estimate import steering_verdict
 from probescope.wording import NOT_ESTIMABLE, bracketed, counted, number, p_value
 
 EXPLANATION = (
@@ -34,9 +34,7 @@ _PLAINLY = {
 
 def verdict(null_p_value: float, nulls: int, *, plainly: bool = False) -> str:
     """Whether an effect is specific, among so many random directions. `plainly` avoids the word."""
-    outcome = "specific" if null_p_value <= SPECIFIC_P else "not specific"
-    if outcome != "specific" and 1 / (nulls + 1) > SPECIFIC_P:
-        outcome = "too few random directions to tell"
+    outcome = steering_verdict(null_p_value, nulls)
     among = f"{p_value(null_p_value)} among {counted(nulls, 'random direction')}, uncorrected"
     return f"{_PLAINLY[outcome] if plainly else outcome} ({among})"
 

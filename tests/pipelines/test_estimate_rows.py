@@ -8,7 +8,7 @@ from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.pipelines.core import estimate_rows as layouts
 from probescope.pipelines.core.estimate_rows import estimate_row, stored_estimate
-from probescope.probes.estimate import Estimate, NullBand, specificity
+from probescope.probes.estimate import Estimate, NullBand, steering_verdict
 from probescope.probes.nulls import band_above, band_in_size
 from probescope.wording import NOT_ESTIMABLE, interval
 
@@ -67,6 +67,6 @@ def test_bands_rank_by_sign_or_by_size():
 
 
 def test_nineteen_nulls_are_the_fewest_that_give_a_verdict():
-    assert specificity(1 / 20, 19) == "specific"
-    assert specificity(2 / 20, 19) == "not specific"
-    assert specificity(1 / 19, 18) not in ("specific", "not specific")
+    assert steering_verdict(1 / 20, 19) == "specific"
+    assert steering_verdict(2 / 20, 19) == "not specific"
+    assert steering_verdict(1 / 19, 18) not in ("specific", "not specific")

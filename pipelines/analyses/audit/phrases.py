@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from probescope.pipelines.analyses.audit.record import Row
+from probescope.probes.estimate import Estimate
 
 _EXTRA_DIGITS = 4
 
@@ -43,7 +44,7 @@ def amount(row: Row, scale: Scale = AUC) -> str:
 
 def side(row: Row, middle: float = 0.5) -> int:
     """1 or -1 where the interval lies wholly above or below `middle`, and else 0."""
-    return int(row["low"] > middle) - int(row["high"] < middle)
+    return Estimate(row["value"], row["low"], row["high"]).side_of(middle)
 
 
 def refusal(subject: str, row: Row) -> str:

@@ -13,6 +13,7 @@ from probescope.pipelines.analyses.audit.scored import (
     measured,
 )
 from probescope.pipelines.analyses.interventions import (
+    dose_sigma,
     held_out_targets,
     judgement_shifts,
     steered_cells,
@@ -91,6 +92,8 @@ def _on_answers(
             "The direction was fitted on these answers. With judgements = 20 under [steering], "
             "a study refits W_meta and W_truth without the steered ones."
         )
+    if inquiry.layer == inquiry.model.n_layers - 1:
+        raise NotEstimableError("The last layer cannot reach later tokens. Use a middle layer.")
     questions = np.unique(answers.question_id[scored.rows])
     if len(questions) < _LEAST_GROUPS:
         raise NotEstimableError(
@@ -111,7 +114,7 @@ def _on_answers(
 def _vectors(inquiry: Inquiry, activations: Floats, nulls: Floats, dose: float) -> Floats:
     """The probe's, then the nulls', all as long as `dose` standard deviations along the probe."""
     steer = inquiry.audited.direction.steer
-    vectors: Floats = dose * (activations @ steer).std(ddof=1) * np.vstack([steer, nulls])
+    vectors: Floats = dose * dose_sigma(activations, steer) * np.vstack([steer, nulls])
     return vectors
 
 

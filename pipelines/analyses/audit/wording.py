@@ -22,7 +22,7 @@ from probescope.pipelines.analyses.audit.verdict_wording import (
 )
 from probescope.pipelines.analyses.audit.weaknesses import weaknesses
 from probescope.pipelines.core.probe import direction_name
-from probescope.probes.estimate import SPECIFIC_P
+from probescope.probes.estimate import SPECIFIC_P, steering_verdict
 from probescope.wording import printable
 
 _VECTORS = {"readout_cosine": "readouts", "steer_cosine": "steering vectors"}
@@ -202,12 +202,11 @@ def _steering(audit: Audit, rows: list[Row]) -> Iterator[str]:
         yield row["reason"]
         return
     draws, p_value = row["null_draws"], row["null_p_value"]
-    if 1 / (draws + 1) > SPECIFIC_P:
-        outcome = "Too few random directions to tell"
-    elif p_value > SPECIFIC_P or not side(row, 0):
-        outcome = "It is not shown to"
-    else:
-        outcome = "Yes" if row["value"] > 0 else "Yes, but reversed"
+    outcome = {
+        "too few random directions to tell": "Too few random directions to tell",
+        "not specific": "It is not shown to",
+        "specific": "Yes" if row["value"] > 0 else "Yes, but reversed",
+    }[steering_verdict(p_value, draws)]
     moved = (
         "the log-probability of the right object, against random tokens,"
         if row["statistic"] == "beta3"

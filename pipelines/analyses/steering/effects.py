@@ -18,7 +18,7 @@ from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
-from probescope.probes.estimate import SPECIFIC_P, Estimate, specificity
+from probescope.probes.estimate import SPECIFIC_P, Estimate, steering_verdict
 from probescope.probes.intervals import gamma_interval
 from probescope.probes.nulls import band_in_size
 from probescope.probes.window import distance_from_middle
@@ -66,7 +66,7 @@ class SteeringEffect:
     def specific(self) -> bool:
         """Whether it stands out from the null directions."""
         p_value = self.null_p_value
-        return p_value is not None and specificity(p_value, len(self.nulls)) == "specific"
+        return p_value is not None and steering_verdict(p_value, len(self.nulls)) == "specific"
 
     @property
     def null_reach(self) -> float | None:

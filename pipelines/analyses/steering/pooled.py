@@ -41,6 +41,7 @@ class Pooled:
 
 
 def pool_steering(runs: Sequence[Run]) -> Pooled:
+    """Of the representative layers, with each model, dataset, direction and dose counted once."""
     rows = [
         row
         | {
@@ -71,6 +72,7 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
 
 
 def with_signed_nie(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `steering_effects`, with beta3 and its interval in residual standard deviations."""
     effect, error = (
         table[["beta3", "standard_error"]].to_numpy().T / table["residual_sd"].to_numpy()
     )

@@ -26,6 +26,8 @@ class Move:
 
 @dataclass(frozen=True)
 class Generation:
+    """The three texts so far, each without the opening."""
+
     opening: str
     moves: tuple[Move, ...]  # the first token's candidates that moved most, the furthest first
     unsteered: str

@@ -67,6 +67,6 @@ def test_visitors_are_not_told_where_a_missing_model_was(tiny_run, tmp_path, cap
     run = edited(tiny_run, tmp_path / "moved.duckdb", model=str(tmp_path / "private" / "model"))
     with pytest.raises(ProbescopeError, match="private"):
         next(queued(run, lambda model: [model], print))
-    with pytest.raises(ProbescopeError, match=r"^This server cannot load the run's model\.[^/]*$"):
+    with pytest.raises(ProbescopeError, match=r"^[^/]*cannot load[^/]*$"):
         next(queued(run, lambda model: [model], print, shared=True))
     assert "private" in caplog.text

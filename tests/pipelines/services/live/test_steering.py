@@ -40,7 +40,7 @@ def test_the_curve_arrives_in_steps_and_equals_each_dose_alone(run, model):
 def test_leaving_the_band_is_being_specific(run, model, count):
     effect = steer_live(run, model, statements=1)
     sizes = np.random.default_rng(0).normal(size=count)
-    band = replace(effect, nulls=[replace(effect.did, beta3=size) for size in sizes]).null_band
+    band = replace(effect, nulls=[replace(effect.did, beta3=size) for size in sizes]).null_reach
     assert rank_p_value(band + 1e-9, np.abs(sizes)) <= 0.05 < rank_p_value(band, np.abs(sizes))
 
 
