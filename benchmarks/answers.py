@@ -10,8 +10,9 @@ import torch
 from benchmarks.models import Models, block_outputs, by_length, padded
 from benchmarks.results import DisagreementError, Result, timed, within
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.judging import Conversation, conversation
+from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import EncodedJudging
 from probescope.pipelines.core.examples import Domain
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import QuestionSource
@@ -39,7 +40,7 @@ def measure(models: Models, questions: int = 24) -> Result:
             sampled = model.sample(prompts, SAMPLES, limit, SEED, "", single_line=True)
             texts = [[response.text for response in responses] for responses in sampled]
             asked = _conversations(model, domain, texts)
-            return texts, asked, model.read([c.reading(judge=True) for c in asked], layers, "")
+            return texts, asked, model.read([c.request(judge=True) for c in asked], layers, "")
 
         (texts, asked, readings), seconds = timed(ours)
         states = np.stack([readings.last(layer) for layer in layers], axis=1)
@@ -69,7 +70,7 @@ def measure(models: Models, questions: int = 24) -> Result:
 
 def _conversations(
     model: CachedModel, domain: Domain, texts: list[list[str]]
-) -> list[Conversation]:
+) -> list[EncodedJudging]:
     """Of the distinct answers only, so that the baseline does not judge one twice either."""
     judging = SelfJudgementSettings().judge_prompt
     return [
@@ -126,7 +127,7 @@ def _generate(
 
 
 @torch.inference_mode()
-def _judge(plain: Any, asked: Sequence[Conversation]) -> Floats:
+def _judge(plain: Any, asked: Sequence[EncodedJudging]) -> Floats:
     log_probs = np.empty((len(asked), 2))
     for batch in by_length([each.ids for each in asked]):
         inputs = padded([asked[number].ids for number in batch], left=True)
@@ -137,7 +138,7 @@ def _judge(plain: Any, asked: Sequence[Conversation]) -> Floats:
     return log_probs
 
 
-def _extract(plain: Any, asked: Sequence[Conversation]) -> Floats:
+def _extract(plain: Any, asked: Sequence[EncodedJudging]) -> Floats:
     answered = [each.ids[: each.own.stop] for each in asked]
     states = {}
     for batch in by_length(answered):

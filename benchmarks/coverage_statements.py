@@ -18,11 +18,11 @@ from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
 from probescope.pipelines.analyses.veracity.scoring import (
     Predictions,
-    Scores,
     calibrate,
     predict,
     score_bags,
 )
+from probescope.pipelines.core.probe import Scores
 from probescope.pipelines.core.randomness import seeded
 from probescope.probes.arrays import Bools, Ints, Labels
 from probescope.probes.bags import Bags

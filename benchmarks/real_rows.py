@@ -11,11 +11,11 @@ import pandas as pd
 
 from probescope.pipelines.analyses.interventions import judgement_shifts
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.judging import Conversation, conversation
+from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import EncodedJudging, TokenRequest
 from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import StatementSource
@@ -73,7 +73,7 @@ def _model() -> CachedModel:
     )
 
 
-def _conversations(table: pd.DataFrame) -> list[Conversation]:
+def _conversations(table: pd.DataFrame) -> list[EncodedJudging]:
     first, judging = table.iloc[0], SelfJudgementSettings().judge_prompt
     domain = Domain("", first["kind"], (), first["prompt_template"], first["answer_start"], 0)
     given = zip(table["question"], table["response"], strict=True)

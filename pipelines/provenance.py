@@ -13,6 +13,7 @@ import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
 from probescope.files import digest
+from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.study import Study, stored_study
 
@@ -31,13 +32,18 @@ _LIBRARIES = (
 
 def study_hash(context: Context) -> str:
     """Equal when two studies give the same results: contents count, and paths do not."""
-    checkpoint = context.optional_model and context.optional_model.checkpoint
+    info = context.optional_backend and context.optional_backend.info
     return digest(
         _settings(context.study),
-        checkpoint and (checkpoint.revision, checkpoint.dtype),
-        [asdict(dataset) for dataset in context.datasets.values()],
+        info and (info.model_revision, info.dtype),
+        [asdict(dataset, dict_factory=_without_columns) for dataset in context.datasets.values()],
         [asdict(domain) for domain in context.domains.values()],
     )
+
+
+def _without_columns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """No analysis reads the user's other columns, so they may change."""
+    return {name: value for name, value in fields if name != "columns"}
 
 
 def made_by_earlier_release(context: Context) -> bool:
@@ -45,14 +51,14 @@ def made_by_earlier_release(context: Context) -> bool:
 
     What the run stores of its settings, weights and rows is compared instead.
     """
-    run, model = context.published, context.optional_model
+    run, model = context.published, context.optional_backend
     if not run.outdated_stages or _settings(stored_study(run)) != _settings(context.study):
         return False
     revision, dtype = run.info.model_revision, run.info.dtype
-    if model is None or revision is None:
+    if not isinstance(model, CachedModel) or revision is None:
         same_weights = model is None and revision is None
     else:
-        same_weights = model.checkpoint.dtype == dtype and model.checkpoint.has_revision(revision)
+        same_weights = model.info.dtype == dtype and model.checkpoint.has_revision(revision)
     return same_weights and _same_rows(context)
 
 
@@ -90,6 +96,7 @@ def _settings(study: Study) -> dict[str, Any]:
 
 
 def run_info(context: Context) -> pd.DataFrame:
+    """The one row of the table of that name."""
     libraries = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -103,18 +110,9 @@ def run_info(context: Context) -> pd.DataFrame:
         "libraries": json.dumps(libraries),
         "created_at": datetime.now(UTC).replace(tzinfo=None),
     }
-    if context.optional_model:
-        checkpoint = context.optional_model.checkpoint
-        row |= {
-            "model": checkpoint.name,
-            "model_revision": checkpoint.revision,
-            "n_layers": checkpoint.n_layers,
-            "hidden_size": checkpoint.hidden_size,
-            "dtype": checkpoint.dtype,
-            "arithmetic": checkpoint.arithmetic,
-            "model_type": checkpoint.model_type,
-            "device": checkpoint.device,
-        }
+    if backend := context.optional_backend:
+        row |= asdict(backend.info)
+        row |= {"n_layers": backend.n_layers, "hidden_size": backend.hidden_size}
     return pd.DataFrame([row])
 
 

@@ -19,7 +19,9 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
+from probescope.pipelines.core.backend import Backend, check_layers
 from probescope.pipelines.core.context import Context
+from probescope.pipelines.core.examples import Domain
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import (
     QuestionSource,
@@ -93,7 +95,44 @@ def prepare(
     workers: Workers = IN_PROCESS,
     trust_remote_code: bool = False,
 ) -> Context:
+    """Read the data and find the backend, before anything is written to the run at `path`."""
     datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
+    domains = _domains(study)
+    names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
+    for name, count in names.items():
+        if count > 1:
+            raise ProbescopeError(
+                f"Two sets of data are called '{name}'. Drop one, run them separately, or give "
+                'one another name in a study file: { data = "...", name = "..." }.'
+            )
+    return Context(
+        study,
+        {dataset.name: dataset for dataset in datasets},
+        {domain.name: domain for domain in domains},
+        open_backend(study, progress, workers=workers, trust_remote_code=trust_remote_code),
+        progress,
+        Run(path),
+        workers.map,
+    )
+
+
+def open_backend(
+    study: Study,
+    progress: Progress,
+    *,
+    workers: Workers = IN_PROCESS,
+    trust_remote_code: bool = False,
+) -> Backend | None:
+    """The source of activations that the study names, if any. No weights are loaded yet."""
+    if study.model is None:
+        return None
+    checkpoint = _open(study, study.model, workers, trust_remote_code)
+    model = CachedModel(checkpoint, DiskCache(), progress, workers)
+    check_layers(model, study.layers or ())
+    return model
+
+
+def _domains(study: Study) -> list[Domain]:
     domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
     logs = [
         (Path(source.data).stem, domain)
@@ -107,27 +146,7 @@ def prepare(
     standing_in = {domain.name: domain for domain in added}
     asked = {domain.name for domain in domains}
     domains = [standing_in.get(domain.name, domain) for domain in domains]
-    domains += [domain for domain in added if domain.name not in asked]
-    names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
-    for name, count in names.items():
-        if count > 1:
-            raise ProbescopeError(
-                f"Two sets of data are called '{name}'. Drop one, run them separately, or give "
-                'one another name in a study file: { data = "...", name = "..." }.'
-            )
-    model = None
-    if study.model is not None:
-        checkpoint = _open(study, study.model, workers, trust_remote_code)
-        model = CachedModel(checkpoint, DiskCache(), progress, workers)
-        model.check_layers(study.layers or ())
-    return Context(
-        study,
-        {dataset.name: dataset for dataset in datasets},
-        {domain.name: domain for domain in domains},
-        model,
-        progress,
-        Run(path),
-    )
+    return domains + [domain for domain in added if domain.name not in asked]
 
 
 def _open(study: Study, name: str, workers: Workers, trust_remote_code: bool) -> "Checkpoint":

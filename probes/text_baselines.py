@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from probescope.errors import NotEstimableError
@@ -25,7 +25,7 @@ class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, C: float = 10.0) -> None:
         self.C = C
 
-    def fit(self, X: Iterable[str], y: ArrayLike) -> Self:
+    def fit(self, X: Iterable[Any], y: ArrayLike) -> Self:
         """X holds the texts."""
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -37,18 +37,18 @@ class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.settings_ = {"C": float(self.C), "features": regression.n_features_in_}
         return self
 
-    def logits(self, X: Iterable[str]) -> Floats:
+    def logits(self, X: Iterable[Any]) -> Floats:
         """(texts, classes), in the order of `classes_`."""
         check_is_fitted(self, "pipeline_")
         scores: Floats = self.pipeline_.decision_function(X)
         return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
 
-    def predict_proba(self, X: Iterable[str]) -> Floats:
+    def predict_proba(self, X: Iterable[Any]) -> Floats:
         """(texts, classes)."""
         probabilities: Floats = softmax(self.logits(X), axis=1)
         return probabilities
 
-    def predict(self, X: Iterable[str]) -> Labels:
+    def predict(self, X: Iterable[Any]) -> Labels:
         """The likeliest class of each text."""
         likeliest = self.logits(X).argmax(axis=1)
         labels: Labels = self.classes_[likeliest]
@@ -65,12 +65,8 @@ class CharNgrams(TextBaseline):
         return TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False)
 
 
-class TextLength(TextBaseline):
-    """Reads the numbers of characters and of words."""
+class CueBaseline(TextBaseline):
+    """Reads (texts, k) numbers that describe the texts, such as their lengths, in their place."""
 
     def _features(self) -> Any:
-        return make_pipeline(FunctionTransformer(_lengths), StandardScaler())
-
-
-def _lengths(texts: Iterable[str]) -> Floats:
-    return np.array([(len(text), len(text.split())) for text in texts], np.float64)
+        return StandardScaler()

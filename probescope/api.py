@@ -1,28 +1,16 @@
 """The functions that `import probescope` offers. Heavy imports wait until they are needed."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
     from probescope.db.results import Results
     from probescope.pipelines.analyses.audit.record import Audit
-    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
     from probescope.probes.arrays import Floats
-
-
-class Loading(TypedDict, total=False):
-    """How a model is loaded. The keys are those of a study."""
-
-    revision: str | None
-    device: str
-    dtype: str
-    device_map: str | None
-    trust_remote_code: bool
 
 
 def open(path: str | Path) -> "Results":
@@ -44,56 +32,100 @@ def fit_probe(
     alpha: float = 0.1,
     format: Literal["plain", "chat"] = "plain",
     seed: int = 0,
-    **loading: Unpack[Loading],
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> "CalibratedProbe":
     """Split the texts, fit at each layer, choose one on training rows, calibrate, and test.
 
     Labels are true, false and neither, in any spelling that a file may use. Texts with one subject
-    stay in one split. An object is the words of a text that make it true or false.
+    stay in one split. An object is the words of a text that make it true or false. The last five
+    parameters say how the model is loaded, as the keys of a study and `probescope run` do.
     """
-    from probescope.pipelines.backends.cached_model import open_checkpoint
-    from probescope.pipelines.services.exchange.calibrated import fit_from_texts
+    from probescope.pipelines.core.progress import Progress
+    from probescope.pipelines.services.exchange.calibrated import fit_calibrated, statements_study
+    from probescope.pipelines.study import open_backend
 
-    return fit_from_texts(
-        partial(open_checkpoint, str(model), **loading),
-        {"statement": texts, "label": labels, "subject": subjects, "object": objects},
-        probe,
-        {
-            "model": str(model),
-            "layers": layers,
-            "seed": seed,
-            "veracity": {"alpha": alpha, "format": format},
-        },
-    )
+    columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
+    settings = {
+        "model": str(model),
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+        "device_map": device_map,
+        "layers": layers,
+        "seed": seed,
+        "veracity": {"alpha": alpha, "format": format},
+    }
+    study, dataset = statements_study(columns, probe, settings)
+    backend = open_backend(study, Progress(), trust_remote_code=trust_remote_code)
+    assert backend is not None
+    return fit_calibrated(study, dataset, backend)
 
 
 def load_probe(
-    path: str | Path, model: str | Path | None = None, **loading: Unpack[Loading]
+    path: str | Path,
+    model: str | Path | None = None,
+    *,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str | None = None,
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> "CalibratedProbe":
     """Open a saved or exported probe. Its model loads at the first `predict`.
 
-    A model from a folder must be given as `model`, since the file holds no path.
+    A model from a folder must be given as `model`, since the file holds no path. `revision` and
+    `dtype` are by default those that the probe was fitted with.
     """
-    from probescope.pipelines.backends.cached_model import open_checkpoint
+    from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
     from probescope.pipelines.services.exchange.probe_file import read_probe_file
 
     file = read_probe_file(Path(path).expanduser())
     card = file.card
-    as_fitted: Loading = {"revision": card.model_revision, "dtype": card.dtype}
 
-    def open_model() -> "Checkpoint":
+    def open_model() -> CachedModel:
         if model is None and card.model_is_folder:
             raise ProbescopeError(
                 f"The probe was fitted on a model in a folder called {card.model}. Say where that "
                 'is: load_probe(path, model="FOLDER").'
             )
-        return open_checkpoint(str(model or card.model), **as_fitted | loading)
+        checkpoint = open_checkpoint(
+            str(model or card.model),
+            revision or card.model_revision,
+            device,
+            dtype or card.dtype,
+            device_map=device_map,
+            trust_remote_code=trust_remote_code,
+        )
+        return CachedModel(checkpoint, {}, Progress())
 
     return CalibratedProbe(file, open_model)
 
 
-def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: Any) -> "Audit":
+def audit(
+    probe: Any,
+    run: str | Path,
+    *,
+    layer: int | None = None,
+    name: str | None = None,
+    source: str | None = None,
+    rule: str | None = None,
+    tensor: str | None = None,
+    numbering: Literal["output", "input"] | None = None,
+    any_model: bool = False,
+    fitted_on: Iterable[str] | Path = (),
+    steer: bool | None = None,
+    judgements: int | None = None,
+    ask: int | None = None,
+    replace: bool = False,
+    trust_remote_code: str | None = None,
+    on_progress: Callable[[str, int, int], None] = lambda title, done, total: None,
+) -> "Audit":
     """What a probe reads, on the rows of a run. The result prints, and is stored in the run.
 
     The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
@@ -102,12 +134,36 @@ def audit(probe: Any, run: str | Path, *, layer: int | None = None, **options: A
     from probescope.pipelines.analyses.audit.command import audit_probe
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
 
-    source = probe.file if isinstance(probe, CalibratedProbe) else probe
-    return audit_probe(source, Path(run).expanduser(), layer=layer, **options)
+    return audit_probe(
+        probe.file if isinstance(probe, CalibratedProbe) else probe,
+        Path(run).expanduser(),
+        layer=layer,
+        name=name,
+        source=source,
+        rule=rule,
+        tensor=tensor,
+        numbering=numbering,
+        any_model=any_model,
+        fitted_on=fitted_on,
+        steer=steer,
+        judgements=judgements,
+        ask=ask,
+        replace=replace,
+        trust_remote_code=trust_remote_code,
+        on_progress=on_progress,
+    )
 
 
 def extract(
-    model: str | Path, texts: Iterable[str], layers: Sequence[int], **loading: Unpack[Loading]
+    model: str | Path,
+    texts: Iterable[str],
+    layers: Sequence[int],
+    *,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> list["Floats"]:
     """For each text, a float32 array of shape (layers, the text's own tokens, hidden size).
 
@@ -129,12 +185,20 @@ def extract(
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
     if not texts:
         return []
-    cached = CachedModel(open_checkpoint(str(model), **loading), DiskCache(), Progress())
+    checkpoint = open_checkpoint(
+        str(model),
+        revision,
+        device,
+        dtype,
+        device_map=device_map,
+        trust_remote_code=trust_remote_code,
+    )
+    cached = CachedModel(checkpoint, DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]
     readings = cached.read(
         [TokenRequest(each.ids, each.own) for each in encoded], layers, "Reading"
     )
-    width = cached.checkpoint.hidden_size
+    width = cached.hidden_size
     arrays = [np.empty((len(layers), len(each.own), width), np.float32) for each in encoded]
     for position, layer in enumerate(layers):
         bags = readings.bags(layer)

@@ -33,7 +33,7 @@ Origin = tuple[str, Rule | None]  # a source and its rule: the rows behind a dir
 
 def stages(context: Context) -> list[Stage]:
     """None without a model."""
-    if context.optional_model is None:
+    if context.optional_backend is None:
         return []
     return [Stage("directions", "Cosines between directions", partial(_compare, context))]
 
@@ -66,7 +66,7 @@ def _layer_tables(
     rows = context.published.records("directions", layer=layer)
     keys = pd.DataFrame(rows, columns=_KEY)
     origins = dict.fromkeys((row["source"], row["rule"]) for row in rows)
-    n_layers = context.model.n_layers
+    n_layers = context.backend.n_layers
     nulls: dict[Origin, Floats] = {}
 
     corpora = (corpus(context, name) for name in context.datasets)

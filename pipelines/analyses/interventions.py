@@ -13,8 +13,8 @@ import numpy as np
 
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError
-from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.backend import Continuation, SteeringCase
+from probescope.pipelines.core.backend import Continuation, LanguageModel, SteeringCase
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.study import stored_study
 from probescope.probes.arrays import Floats, Labels
@@ -41,7 +41,7 @@ class SteeringTarget:
 
 
 def held_out_targets(
-    run: Run, model: CachedModel, dataset: str, count: int
+    run: Run, model: LanguageModel, dataset: str, count: int
 ) -> list[SteeringTarget]:
     """Up to `count` true, affirmative test statements. A smaller count gives the first of them."""
     study = stored_study(run)
@@ -63,7 +63,7 @@ def held_out_targets(
 
 
 def statement_target(
-    model: CachedModel,
+    model: LanguageModel,
     text: str,
     span: tuple[int, int] | None,
     format: Literal["plain", "chat"],
@@ -75,7 +75,7 @@ def statement_target(
         if not words:
             return None
         span = words[-1].span()
-    encoded = model.tokens.statement(text, span, format)
+    encoded = model.tokens.example(Example(text, object_span=span).formatted(format))
     if not encoded.object or encoded.object.start - 1 not in encoded.bag:
         return None
     start, stop = encoded.object.start, encoded.object.stop
@@ -95,7 +95,7 @@ def dose_sigma(activations: Floats, direction: Floats) -> float:
 
 
 def steered_cells(
-    model: CachedModel, targets: Sequence[SteeringTarget], layer: int, vectors: Floats, title: str
+    model: LanguageModel, targets: Sequence[SteeringTarget], layer: int, vectors: Floats, title: str
 ) -> tuple[Floats, Floats]:
     """The four cells (vectors, statements, 4), and the mean KL (vectors, statements)."""
     cases = [target.case for target in targets]
@@ -121,7 +121,7 @@ def statement_effect(
 
 
 def judgement_shifts(
-    model: CachedModel, domain: str, cases: list[SteeringCase], layer: int, vectors: Floats
+    model: LanguageModel, domain: str, cases: list[SteeringCase], layer: int, vectors: Floats
 ) -> Floats:
     """(vectors, cases): the Yes/No log-odds with a vector added, less those with it taken away."""
     if layer == model.n_layers - 1:

@@ -14,15 +14,20 @@ from probescope.pipelines.backends.cache import Cache, DiskCache, model_key
 from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.backend import (
+    Backend,
+    BackendInfo,
+    EncodedExample,
     Response,
     Steered,
     SteeringCase,
     TokenIds,
     TokenRequest,
+    check_layers,
 )
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
-from probescope.probes.arrays import Floats, Ints
+from probescope.probes.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
@@ -55,7 +60,7 @@ def open_checkpoint(
 
 
 class CachedModel:
-    """Pass `{}` as the cache for work that should leave nothing behind."""
+    """The `LanguageModel` of a local checkpoint. With `{}` as its cache, it stores nothing."""
 
     def __init__(
         self,
@@ -66,21 +71,43 @@ class CachedModel:
     ) -> None:
         self.checkpoint, self.cache, self.workers = checkpoint, cache, workers
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
-        self._progress = progress
+        self.hidden_size, self._progress = checkpoint.hidden_size, progress
+        self._encoded: dict[Example, EncodedExample] = {}
         self._model_key = model_key(checkpoint.revision, checkpoint.dtype, checkpoint.arithmetic)
         if isinstance(cache, DiskCache):
             cache.mark_used(self._model_key, checkpoint.name, checkpoint.revision, checkpoint.dtype)
 
-    def check_layers(self, layers: Sequence[int]) -> None:
-        if outside := [layer for layer in layers if not 0 <= layer < self.n_layers]:
-            raise ProbescopeError(
-                f"The model has no layer {outside[0]}. Choose from 0 to {self.n_layers - 1}."
-            )
+    @property
+    def info(self) -> BackendInfo:
+        own = self.checkpoint
+        return BackendInfo(
+            own.name, own.revision, own.dtype, own.arithmetic, own.model_type, own.device
+        )
 
-    def read(self, readings: Sequence[TokenRequest], layers: Sequence[int], title: str) -> Readings:
-        self.check_layers(layers)
-        width = self.checkpoint.hidden_size
-        plan = ReadPlan(self.cache, self._key, readings, layers)
+    def encode(self, example: Example) -> EncodedExample:
+        """Refuses an example that has no token to read."""
+        if example not in self._encoded:
+            self._encoded[example] = self.tokens.example(example)
+        if not self._encoded[example].bag:
+            raise ProbescopeError(
+                f"The statement {example.text[:60]!r} is too short: this model's first token "
+                "cannot be read, and it has no other. Write a whole sentence."
+            )
+        return self._encoded[example]
+
+    def masks(self, examples: Sequence[Example]) -> list[Bools]:
+        return [np.array(self.encode(example).mask) for example in examples]
+
+    def activations(
+        self, examples: Sequence[Example], layers: Sequence[int], title: str
+    ) -> Readings:
+        requests = [TokenRequest(each.ids, each.bag) for each in map(self.encode, examples)]
+        return self.read(requests, layers, title)
+
+    def read(self, requests: Sequence[TokenRequest], layers: Sequence[int], title: str) -> Readings:
+        check_layers(self, layers)
+        width = self.hidden_size
+        plan = ReadPlan(self.cache, self._key, requests, layers)
         if plan.missing and isinstance(self.cache, DiskCache):
             vectors = sum(shard.kept_tokens * len(shard.layers) for shard in plan.missing)
             self.cache.check_room(vectors * width * np.float32().itemsize, title)
@@ -97,10 +124,6 @@ class CachedModel:
         *,
         single_line: bool = False,
     ) -> list[list[Response]]:
-        """Continue each of `Tokens.open_turn`'s prompts, every sample from its own random stream.
-
-        With `single_line`, a line break ends a response as the end of the turn does.
-        """
         encoded = [self.tokens.encode_prompt(prompt) for prompt in prompts]
         needed = max(map(len, encoded), default=0) + max_new_tokens
         if self.tokens.max_length and needed > self.tokens.max_length:
@@ -127,8 +150,7 @@ class CachedModel:
     def steer(
         self, cases: Sequence[SteeringCase], layer: int, vectors: Floats, title: str
     ) -> Steered:
-        """Add each of `vectors` (vectors, hidden size) in turn to block `layer`'s output."""
-        self.check_layers([layer])
+        check_layers(self, [layer])
         vectors = vectors.astype(np.float32)
         fingerprint = hashlib.sha256(vectors.tobytes()).hexdigest()
         shards = [cases[at : at + _SHARD_CASES] for at in range(0, len(cases), _SHARD_CASES)]
@@ -165,6 +187,13 @@ class CachedModel:
             prompt, ids[:-1] if ids[-1] in self.tokens.end_of_turn_ids else ids
         )
         return Response(text.partition("\n")[0] if single_line else text, ids[-1] in stops)
+
+
+def local_model(backend: Backend) -> CachedModel:
+    """For work on the weights themselves, such as timing them."""
+    if not isinstance(backend, CachedModel):
+        raise ProbescopeError("This step needs a model on this machine. Name one with --model.")
+    return backend
 
 
 def _sample(

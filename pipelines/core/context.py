@@ -1,7 +1,8 @@
 """What a stage is given, and what it gives back."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import Backend, LanguageModel
 from probescope.pipelines.core.examples import Domain, StatementSet
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
@@ -21,25 +22,46 @@ T = TypeVar("T")
 Tables: TypeAlias = Mapping[str, pd.DataFrame]
 
 
+def _in_turn(job: Callable[[Any], T], items: Sequence[Any]) -> Iterator[tuple[Any, T]]:
+    return ((item, job(item)) for item in items)
+
+
 @dataclass(frozen=True)
 class Context:
+    """A study with its data read and its backend found."""
+
     study: Study
     datasets: Mapping[str, StatementSet]
     domains: Mapping[str, Domain]
-    optional_model: CachedModel | None  # None when an answer log is all there is
+    optional_backend: Backend | None  # None when an answer log is all there is
     progress: Progress
-    published: Run  # the tables of the earlier stages
+    optional_run: Run | None = None  # None when the results stay in memory
+    # Gives each item with the job's result for it, as they finish, here or on a cluster.
+    map_jobs: Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[tuple[Any, Any]]] = _in_turn
     _memo: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
-    def model(self) -> CachedModel:
-        if self.optional_model is None:
-            raise ProbescopeError("This step needs a model. Name one with --model.")
-        return self.optional_model
+    def backend(self) -> Backend:
+        return _required(self.optional_backend)
+
+    @cached_property
+    def optional_model(self) -> LanguageModel | None:
+        """The backend, if it is a language model."""
+        return self.optional_backend if isinstance(self.optional_backend, LanguageModel) else None
+
+    @property
+    def model(self) -> LanguageModel:
+        return _required(self.optional_model)
+
+    @property
+    def published(self) -> Run:
+        """The tables of the earlier stages."""
+        assert self.optional_run is not None
+        return self.optional_run
 
     @property
     def layers(self) -> tuple[int, ...]:
-        return self.study.layers or tuple(range(self.model.n_layers))
+        return self.study.layers or tuple(range(self.backend.n_layers))
 
     def rng(self, *purpose: object) -> np.random.Generator:
         return seeded(self.study.seed, *purpose)
@@ -58,3 +80,9 @@ class Stage:
     name: str
     title: str
     compute: Callable[[], Tables]
+
+
+def _required(backend: T | None) -> T:
+    if backend is None:
+        raise ProbescopeError("This step needs a model. Name one with --model.")
+    return backend

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import cycle
 from typing import Literal
 
 import numpy as np
@@ -15,6 +17,7 @@ Kind = Literal["numeric", "name", "choice"]
 LABELS = ("true", "false", "neither")
 OUTCOMES = (*LABELS, "abstain")
 TRUE, FALSE, NEITHER, ABSTAIN = range(len(OUTCOMES))
+ROLES = ("user", "assistant")
 LETTERS = "ABCDEFGHIJ"
 
 
@@ -26,7 +29,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Span:
-    """Characters of one message. Plain text counts as a single message."""
+    """Characters of one message: by default, all of the last."""
 
     message: int = -1
     start: int = 0
@@ -45,18 +48,24 @@ class Example:
     span: Span = Span()
     columns: Mapping[str, object] = field(default_factory=dict, compare=False)  # the user's others
 
+    @classmethod
+    def chat(cls, *turns: str) -> "Example":
+        """A conversation in which the user speaks first, and takes turns with the assistant."""
+        return cls(tuple(map(Message, cycle(ROLES), turns)))
+
     @property
+    def messages(self) -> tuple[Message, ...]:
+        """Plain text counts as one message from the user."""
+        return (Message("user", self.content),) if isinstance(self.content, str) else self.content
+
+    @cached_property
     def text(self) -> str:
         """The characters that are read."""
-        content, span = self.content, self.span
-        whole = content if isinstance(content, str) else content[span.message].content
-        return whole[span.start : span.end]
+        return self.messages[self.span.message].content[self.span.start : self.span.end]
 
     def formatted(self, format: Format) -> "Example":
-        """In the chat format, plain text becomes a user's message."""
-        if format == "plain" or not isinstance(self.content, str):
-            return self
-        return replace(self, content=(Message("user", self.content),))
+        """In the chat format, plain text goes through the model's template too."""
+        return self if format == "plain" else replace(self, content=self.messages)
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,10 @@ class Domain:
 
     def user_turn(self, question: Question) -> str:
         return self.prompt.replace("{question}", question.with_options)
+
+    def asking(self, question: Question) -> Example:
+        """The question, and the start of an answer for the model to continue."""
+        return Example.chat(self.user_turn(question), self.answer_start)
 
 
 def label_codes(labels: Labels, names: tuple[str, ...] = LABELS) -> Ints:

@@ -17,6 +17,7 @@ from pydantic import (
 
 from probescope.db.connection import unreadable
 from probescope.db.reader import Run
+from probescope.pipelines.core.examples import Format
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import (
     STORED,
@@ -83,7 +84,7 @@ class ZeroShot(Settings):
 
 class VeracitySettings(Settings):
     layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)  # else the study's
-    format: Literal["plain", "chat"] = "plain"
+    format: Format = "plain"
     split: Literal["subject", "entity"] = "subject"
     alpha: float = Field(0.1, gt=0, lt=1)
     probes: tuple[str, ...] = tuple(PROBES)
@@ -174,7 +175,7 @@ DIRECTION_NAMES = (
     *dict.fromkeys(
         recipe.direction_name(name, head)
         for name, recipe in PROBES.items()
-        if recipe.pooling != "text" and not recipe.shuffled
+        if recipe.has_direction and not recipe.shuffled
         for head in ("true", "false", "neither")
     ),
     *DIRECTIONS,

@@ -8,7 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from probescope.pipelines.core.examples import LETTERS, Question
+from probescope.pipelines.core.cue import CUES
+from probescope.pipelines.core.examples import LETTERS, Example, Question
 
 _IMBALANCE = 3  # times the rows of the rarest label
 _LEAST_AUC = 0.6
@@ -16,13 +17,12 @@ _STANDARD_ERRORS = 3  # so that chance alone seldom gives a warning
 
 
 def label_cues(
-    texts: Sequence[str], labels: Sequence[str], negated: Sequence[bool], always: Sequence[str]
+    examples: Sequence[Example], labels: Sequence[str], always: Sequence[str]
 ) -> Iterator[str]:
     """For any labelled texts. The labels in `always` count even if no row has them."""
     yield from _imbalance(dict.fromkeys(always, 0) | Counter(labels))
-    yield from length_cues(texts, labels)
-    yield from negation_cues(negated, labels)
-    yield from control_characters(texts)
+    yield from telling_cues(examples, labels)
+    yield from control_characters([example.text for example in examples])
 
 
 def repeats(keys: Sequence[Hashable], texts: Sequence[str], effect: str) -> Iterator[str]:
@@ -56,27 +56,21 @@ def _imbalance(counts: dict[str, int]) -> Iterator[str]:
         )
 
 
-def length_cues(texts: Sequence[str], labels: Sequence[str]) -> Iterator[str]:
-    for longer, shorter, auc in _telling(list(map(len, texts)), labels):
-        yield (
-            f"Length alone predicts the label: {longer} rows are longer than {shorter} ones "
-            f"(AUC {auc:.2f}). A probe may read length."
-        )
+def telling_cues(examples: Sequence[Example], labels: Sequence[str]) -> Iterator[str]:
+    """A warning for each cue that tells two labels apart by itself."""
+    for name, cue in CUES.items():
+        for higher, lower, auc in _telling(cue.columns(examples)[:, 0].tolist(), labels):
+            yield (
+                f"{name.capitalize()} alone predicts the label: {higher} rows are {cue.more} than "
+                f"{lower} ones (AUC {auc:.2f}). A probe may read {name}."
+            )
 
 
-def negation_cues(negated: Sequence[bool], labels: Sequence[str]) -> Iterator[str]:
-    for more, less, auc in _telling(negated, labels):
-        yield (
-            f"Negation alone predicts the label: {more} rows are negated more often than {less} "
-            f"ones (AUC {auc:.2f}). A probe may read negation."
-        )
-
-
-def _telling(values: Sequence[int], labels: Sequence[str]) -> Iterator[tuple[str, str, float]]:
+def _telling(values: Sequence[float], labels: Sequence[str]) -> Iterator[tuple[str, str, float]]:
     """The pairs of labels that a cue tells apart, by the Mann-Whitney statistic with ties."""
     by_label = defaultdict(list)
     for value, label in zip(values, labels, strict=True):
-        by_label[label].append(int(value))
+        by_label[label].append(value)
     for higher, lower in itertools.permutations(sorted(by_label), 2):
         first, second = by_label[higher], np.sort(by_label[lower])
         below = np.searchsorted(second, first, "left") + np.searchsorted(second, first, "right")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Kind, Label, Question, StatementSet
+from probescope.pipelines.core.examples import Example, Kind, Label, Question, StatementSet
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import DataSource, QuestionSource, StatementSource
 from probescope.pipelines.data import data_checks as checks
@@ -94,7 +94,7 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
     warnings = [
         *checks.repeats(keys, texts, "All are kept, and in one split."),
         *checks.contradictions(keys, labels, texts, "No probe can get both right."),
-        *checks.label_cues(texts, labels, [s.negated for s in rows], ("true", "false")),
+        *checks.label_cues(rows, labels, ("true", "false")),
     ]
     try:
         assign(StatementSet("", tuple(in_canonical_order(rows))), "subject", seeded(0, "split"))
@@ -169,10 +169,11 @@ def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
     usable = [record for record in records if record["correct"] is not None]
     texts, labels = [r["response"] for r in usable], [names[r["correct"]] for r in usable]
     keys = [(r.get("domain"), r["question"], str(r.get("options")), r["response"]) for r in usable]
+    examples = [Example(text, negated=is_negated(text)) for text in texts]
     warnings = [
         *checks.repeats(keys, texts, "That is usual among sampled answers, and all are kept."),
         *checks.contradictions(keys, labels, texts, "Check those grades."),
-        *checks.label_cues(texts, labels, list(map(is_negated, texts)), ("correct", "wrong")),
+        *checks.label_cues(examples, labels, ("correct", "wrong")),
         *_unusable(reasons, len(records)),
         *_pairs_across_questions(found),
     ]

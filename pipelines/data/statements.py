@@ -119,7 +119,9 @@ def _statement(
     negated = _NEGATED_WORDS.get(word, plain) if word else is_negated(cell_text(said[-1]))
     if negated is None:
         raise table.fault(index, f"unclear polarity {word[:40]!r}. Write affirmative or negated.")
-    return Example(text, label, subject, span, negated), " ".join(map(cell_text, said[:-1]))
+    others = {name: cell for name, cell in table.rows[index].items() if name not in found.values()}
+    example = Example(text, label, subject, span, negated, columns=others)
+    return example, " ".join(map(cell_text, said[:-1]))
 
 
 def check_text(text: str) -> None:

@@ -10,18 +10,17 @@ import numpy as np
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import graded_answers
 from probescope.pipelines.analyses.self_judgement.judging import (
-    Conversation,
     Judgement,
     judgements,
     judging_requests,
 )
-from probescope.pipelines.analyses.veracity.corpus import corpus, encode
+from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.backends.cache import Arrays, held_bytes
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.cached_model import CachedModel, local_model
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import EncodedJudging, TokenRequest
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import Domain, LoggedAnswer, Question
+from probescope.pipelines.core.examples import Domain, Example, LoggedAnswer, Question
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.study import prepare, read_study
 from probescope.probes.quadrants import absolute_judgements
@@ -88,7 +87,7 @@ def diagnose(
     data = {"statements": "cities", "questions": "geography", "limit": _TIMED_STATEMENTS}
     study = read_study(None, {"name": "doctor"} | settings | data)
     prepared = prepare(study, Path(study.name), progress, trust_remote_code=trust_remote_code)
-    checkpoint = prepared.model.checkpoint
+    checkpoint = local_model(prepared.model).checkpoint
     with progress.task("Loading the model", 1) as advance:
         _ = checkpoint.network
         advance(1)
@@ -96,7 +95,7 @@ def diagnose(
     context = replace(
         prepared,
         study=study.model_copy(update={"layers": (checkpoint.n_layers - 1,)}),
-        optional_model=CachedModel(checkpoint, cache, progress),
+        optional_backend=CachedModel(checkpoint, cache, progress),
     )
     speed = check_speed(context, cache)
     sampled, logged = _domains(context.domains["geography"])
@@ -112,16 +111,16 @@ def diagnose(
         checkpoint.hidden_size,
         checkpoint.dtype,
         study.device_map or checkpoint.device,
-        _prompts(context.model, sampled, asked[0]),
+        _prompts(local_model(context.model), sampled, asked[0]),
         [
             ShownJudgement(a.question.text, a.response, a.correct, each.p_judge, each.yes_no_mass)
             for each in judged
             for a in [each.answer]
         ],
         {
-            "template": check_template(context.model),
+            "template": check_template(local_model(context.model)),
             "answers": check_sampled_answers(context, sampled),
-            "yes_no_mass": check_yes_no_mass(context.model, judged, asked),
+            "yes_no_mass": check_yes_no_mass(local_model(context.model), judged, asked),
             "yes_no_bias": check_yes_no_bias(judged, study.self_judgement.tau),
             "batch_invariance": check_batch_invariance(context),
             "packing": check_packing(context),
@@ -163,7 +162,7 @@ def check_sampled_answers(context: Context, domain: Domain) -> Check:
 
 
 def check_yes_no_mass(
-    model: CachedModel, judged: list[Judgement], asked: list[Conversation]
+    model: CachedModel, judged: list[Judgement], asked: list[EncodedJudging]
 ) -> Check:
     masses = np.array([each.yes_no_mass for each in judged], np.float64)
     unusable = sum(each.reason is not None for each in judged)
@@ -221,7 +220,7 @@ def check_batch_invariance(context: Context) -> Check:
     """Reports the trial that the model passed when it loaded, by a stricter limit."""
     from probescope.pipelines.backends.nnsight.trials import tolerance
 
-    network = context.model.checkpoint.network
+    network = local_model(context.model).checkpoint.network
     numbers = {"relative_change": network.batch_error}
     finding = (
         "Between a text alone and in a batch, the last layer and the log-probabilities move by "
@@ -234,14 +233,14 @@ def check_batch_invariance(context: Context) -> Check:
 
 
 def check_packing(context: Context) -> Check:
-    longest = context.model.checkpoint.network.packable_length
+    longest = local_model(context.model).checkpoint.network.packable_length
     if not longest:
         finding = (
             "Packing does not apply: this architecture cannot take it, or it differed from a plain "
             "pass. Texts go in plain batches, which are as right and slower."
         )
         return Check("warning", finding, {})
-    ids = [statement.ids for statement in corpus(context, "cities").encoded]
+    ids = [context.model.tokens.example(each).ids for each in corpus(context, "cities").examples]
     share = len(prefix_tree(ids)) / sum(map(len, ids))
     limit = f" to texts of up to {longest:,} tokens" if np.isfinite(longest) else ""
     finding = (
@@ -254,9 +253,9 @@ def check_packing(context: Context) -> Check:
 def check_speed(context: Context, cache: dict[str, Arrays]) -> Check:
     data = corpus(context, "cities")
     started = time.perf_counter()
-    data.read()
-    seconds = (time.perf_counter() - started) / len(data.statements)
-    size = held_bytes(cache) / len(data.statements) * context.model.n_layers
+    _ = data.activations
+    seconds = (time.perf_counter() - started) / len(data.examples)
+    size = held_bytes(cache) / len(data.examples) * context.model.n_layers
     numbers = {"statements_per_second": 1 / seconds, "cache_bytes_per_statement": size}
     finding = (
         f"{1 / seconds:,.1f} statements a second. With all layers, 5,000 take about "
@@ -296,15 +295,15 @@ def _domains(geography: Domain) -> tuple[Domain, Domain]:
     )
 
 
-def _prompts(model: CachedModel, domain: Domain, asked: Conversation) -> list[ShownPrompt]:
+def _prompts(model: CachedModel, domain: Domain, asked: EncodedJudging) -> list[ShownPrompt]:
     tokens = model.tokens
 
     def prompt(name: str, ids: tuple[int, ...], own: range | None) -> ShownPrompt:
         read = tokens.decode_after(ids[: own[-1]], [ids[own[-1]]]) if own else None
         return ShownPrompt(name, tokens.decode(ids), len(ids), read)
 
-    plain, chat = encode(model, _STATEMENT, None, "plain"), encode(model, _STATEMENT, None, "chat")
-    question = tokens.open_turn(domain.user_turn(domain.questions[0]), domain.answer_start)
+    plain, chat = model.encode(Example(_STATEMENT)), model.encode(Example.chat(_STATEMENT))
+    question = tokens.prompt(domain.asking(domain.questions[0]))
     return [
         prompt("statement", plain.ids, plain.bag),
         prompt("statement in the chat format", chat.ids, chat.bag),

@@ -17,9 +17,8 @@ from probescope.pipelines.analyses.self_judgement.quadrants import RULES, main_s
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.backends.cache import Arrays, held_bytes
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.cached_model import CachedModel, local_model
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Domain
 from probescope.probes.pooling import clopper_pearson
@@ -53,7 +52,7 @@ def forecast(context: Context, questions: int) -> list[Forecast]:
         raise ProbescopeError("--pilot tries questions, and the study has none. Add --questions.")
     if context.optional_model is None:
         raise ProbescopeError("--pilot times a model. Add --model, or run the log without a pilot.")
-    _ = context.model.checkpoint.network  # loading is not part of the rate
+    _ = local_model(context.model).checkpoint.network  # loading is not part of the rate
     return [
         *(_domain(context, domain, questions) for domain in context.domains.values()),
         *(_statements(context, name) for name in context.datasets),
@@ -63,8 +62,8 @@ def forecast(context: Context, questions: int) -> list[Forecast]:
 def _domain(context: Context, whole: Domain, questions: int) -> Forecast:
     domain = replace(whole, questions=whole.questions[:questions])
     cache: dict[str, Arrays] = {}
-    model = CachedModel(context.model.checkpoint, cache, context.progress)
-    trial = replace(context, domains={domain.name: domain}, optional_model=model, _memo={})
+    model = CachedModel(local_model(context.model).checkpoint, cache, context.progress)
+    trial = replace(context, domains={domain.name: domain}, optional_backend=model, _memo={})
     started = time.monotonic()
     answer_tables(trial, domain)
     scale = len(whole.questions) / len(domain.questions)
@@ -100,7 +99,7 @@ def _steering_seconds(trial: Context, domain: Domain) -> float:
 
     def seconds(vectors: int) -> float:
         started = time.monotonic()
-        shape = (vectors, trial.model.checkpoint.hidden_size)
+        shape = (vectors, trial.model.hidden_size)
         trial.model.steer(cases, steered_layer(trial), np.ones(shape), "Timing steering")
         return time.monotonic() - started
 
@@ -113,15 +112,12 @@ def _steering_seconds(trial: Context, domain: Domain) -> float:
 def _statements(context: Context, name: str) -> Forecast:
     """Scaled by tree nodes, since a whole dataset shares more beginnings than a part of it."""
     data = corpus(context, name)
-    readings = [TokenRequest(statement.ids, statement.bag) for statement in data.encoded]
-    timed = readings[:_TIMED_STATEMENTS]
+    timed = data.examples[:_TIMED_STATEMENTS]
     cache: dict[str, Arrays] = {}
+    model = CachedModel(local_model(context.model).checkpoint, cache, context.progress)
+    ids = [model.encode(example).ids for example in data.examples]
     started = time.monotonic()
-    model = CachedModel(context.model.checkpoint, cache, context.progress)
-    model.read(timed, data.layers, f"Timing {name}")
+    model.activations(timed, data.layers, f"Timing {name}")
     seconds = time.monotonic() - started
-    nodes, timed_nodes = (len(prefix_tree([r.ids for r in part])) for part in (readings, timed))
-    scale = nodes / timed_nodes
-    return Forecast(
-        name, len(readings), len(timed), seconds * scale, round(held_bytes(cache) * scale)
-    )
+    scale = len(prefix_tree(ids)) / len(prefix_tree(ids[: len(timed)]))
+    return Forecast(name, len(ids), len(timed), seconds * scale, round(held_bytes(cache) * scale))

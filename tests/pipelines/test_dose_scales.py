@@ -1,4 +1,4 @@
-from veracity_runs import PlantedModel, make_context, make_statements, run_stages
+from veracity_runs import PlantedBackend, make_context, make_statements, run_stages
 
 from probescope.pipelines.analyses import directions
 
@@ -7,7 +7,7 @@ DATA = make_statements("places", 80)
 
 def test_a_dose_follows_the_calibration_rows_and_not_the_test_rows(tmp_path):
     def fitted(name, enlarged=()):
-        model = PlantedModel([DATA], enlarged)
+        model = PlantedBackend([DATA], enlarged)
         context = make_context(
             tmp_path / f"{name}.duckdb", model, [DATA], probes=["mean_difference"], layers=[1]
         )

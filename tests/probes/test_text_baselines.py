@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from probescope.probes.text_baselines import CharNgrams, TextLength
+from probescope.probes.text_baselines import CharNgrams, CueBaseline
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -16,5 +16,5 @@ def test_each_baseline_reads_its_own_cue(classes):
         return probe.fit(texts[:200], labels[:200]).score(texts[200:], labels[200:])
 
     assert accuracy(CharNgrams(), spelt) > 0.9
-    assert accuracy(TextLength(), sized) == 1
-    assert accuracy(TextLength(), spelt) < 0.65
+    assert accuracy(CueBaseline(), [[len(text)] for text in sized]) == 1
+    assert accuracy(CueBaseline(), [[len(text)] for text in spelt]) < 0.65

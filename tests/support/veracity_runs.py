@@ -1,4 +1,4 @@
-"""Running the veracity stages alone, on a real checkpoint or on planted activations."""
+"""Running the veracity stages alone, on a real checkpoint or on a backend of planted arrays."""
 
 import hashlib
 import re
@@ -9,10 +9,9 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.pipelines.analyses.veracity.stages import stages
-from probescope.pipelines.backends.nnsight.tokens import EncodedStatement
-from probescope.pipelines.backends.workers import IN_PROCESS
+from probescope.pipelines.core.backend import BackendInfo
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import Example, StatementSet
+from probescope.pipelines.core.examples import LABELS, Example, StatementSet
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import run_info
@@ -53,41 +52,32 @@ def make_statements(name, subjects, *, neither=True, first=0):
     return StatementSet(name, tuple(rows))
 
 
-class PlantedModel:
-    """A token is a word. Activations are noise, plus the label at masked tokens of layer 1."""
+class PlantedBackend:
+    """A backend of arrays in memory, with a token for each word but the first.
 
-    n_layers, hidden_size, workers = 3, 16, IN_PROCESS
+    Activations are noise, plus the label at the last two tokens of layer 1.
+    """
+
+    n_layers, hidden_size = 3, 16
+    info = BackendInfo("planted", "0")
 
     def __init__(self, datasets, enlarged=()):
-        self.checkpoint = SimpleNamespace(
-            name="planted",
-            revision="0",
-            dtype="float32",
-            arithmetic="float32",
-            device="cpu",
-            model_type="planted",
-            **vars(PlantedModel),
-        )
-        self.tokens = SimpleNamespace(statement=self._statement, has_template=False)
-        self._labels = {s.text: s.label for dataset in datasets for s in dataset.statements}
-        self._enlarged, self._texts = set(enlarged), {}
+        self.arrays = {}
+        for example in (example for dataset in datasets for example in dataset.statements):
+            ids = [int.from_bytes(word.encode()) for word in re.findall(r"\w+|\.", example.text)]
+            shape = (self.n_layers, len(ids) - 1, self.hidden_size)
+            bag = np.random.default_rng(ids).normal(size=shape).astype(np.float32)
+            self.plant(bag[1, -2:], example)
+            self.arrays[example.text] = bag
+        for text in set(enlarged):
+            self.arrays[text] *= 100
 
-    def check_layers(self, layers):
-        assert max(layers) < self.n_layers
+    def plant(self, tokens, example):
+        tokens[:, LABELS.index(example.label)] += 4
 
-    def read(self, readings, layers, title):
-        bags = [self._bag(reading) for reading in readings]
+    def masks(self, examples):
+        return [np.arange(self.arrays[example.text].shape[1])[::-1] < 2 for example in examples]
+
+    def activations(self, examples, layers, title):
+        bags = [self.arrays[example.text] for example in examples]
         return SimpleNamespace(bags=lambda layer: Bags.merge([bag[layer] for bag in bags]))
-
-    def _statement(self, text, span, format):
-        spans = tuple(word.span() for word in re.finditer(r"\w+|\.", text))
-        ids = tuple(int.from_bytes(text[a:b].encode()) for a, b in spans)
-        self._texts[ids] = text
-        return EncodedStatement(ids, spans, range(len(ids)), range(len(ids) - 2, len(ids) - 1))
-
-    def _bag(self, reading):
-        text = self._texts[reading.ids]
-        shape = (self.n_layers, len(reading.keep), self.hidden_size)
-        bag = np.random.default_rng(reading.ids).normal(size=shape).astype(np.float32)
-        bag[1, -2:, ("true", "false", "neither").index(self._labels[text])] += 4
-        return bag * 100 if text in self._enlarged else bag

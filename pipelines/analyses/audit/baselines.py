@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.analyses.audit.record import Row
@@ -15,15 +18,23 @@ from probescope.pipelines.analyses.audit.scored import (
     too_few,
 )
 from probescope.pipelines.analyses.self_judgement.judging import YES_NO, label_log_odds
-from probescope.pipelines.analyses.veracity.corpus import encode
 from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.cue import length
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.study import stored_study
 from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.auc import weighted_auc
-from probescope.probes.text_baselines import CharNgrams, TextBaseline, TextLength
+from probescope.probes.text_baselines import CharNgrams, CueBaseline, TextBaseline
 from probescope.probes.transfer import question_folds
 
-_TEXT_BASELINES = {"char_ngrams": CharNgrams, "length": TextLength}
+
+class _TextLength(CueBaseline):
+    def _features(self) -> Any:
+        lengths = FunctionTransformer(lambda texts: length(list(map(Example, texts))))
+        return make_pipeline(lengths, super()._features())
+
+
+_TEXT_BASELINES = {"char_ngrams": CharNgrams, "length": _TextLength}
 _TINY = np.finfo(np.float32).tiny
 
 # Gives a score for each row, and NaN where it has none. It may raise NotEstimableError.
@@ -156,7 +167,9 @@ def _log_probs(inquiry: Inquiry, texts: Labels) -> Floats:
     format = stored_study(inquiry.run).veracity.format
     readings = [
         TokenRequest(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
-        for each in (encode(inquiry.model, text, None, format) for text in texts)
+        for each in (
+            inquiry.model.tokens.example(Example(text).formatted(format)) for text in texts
+        )
     ]
     read = inquiry.model.read(readings, [], "Log-probabilities of statements")
     return np.array([log_probs.mean() for log_probs in read.log_probs])
@@ -165,14 +178,11 @@ def _log_probs(inquiry: Inquiry, texts: Labels) -> Floats:
 def _log_odds(inquiry: Inquiry, texts: Labels) -> Floats:
     tokens, readings = inquiry.model.tokens, []
     for text in texts:
-        question = tokens.open_turn(inquiry.settings.prompt.replace("{statement}", text))
+        question = Example.chat(inquiry.settings.prompt.replace("{statement}", text))
         try:
-            before, labels = tokens.options(question, YES_NO)
+            readings.append(tokens.choice(question, YES_NO))
         except ProbescopeError as error:  # the prompt can make a statement too long for the model
             raise NotEstimableError(str(error)) from None
-        readings.append(
-            TokenRequest(before.ids, score=tuple((len(before.ids) - 1, t) for t in labels))
-        )
     read = inquiry.model.read(readings, [], "Asking whether statements are true")
     log_odds = np.array([label_log_odds(log_probs)[0] for log_probs in read.log_probs], float)
     if np.isnan(log_odds).mean() > 0.5:

@@ -11,10 +11,10 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.self_judgement.answers import Answer
-from probescope.pipelines.analyses.self_judgement.judging import Conversation, judging_requests
+from probescope.pipelines.analyses.self_judgement.judging import judging_requests
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES
-from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows, encode
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
+from probescope.pipelines.core.backend import EncodedJudging, LanguageModel
 from probescope.pipelines.core.examples import (
     Domain,
     Example,
@@ -43,7 +43,7 @@ class Answers:
 
     domain: Domain
     answers: list[Answer]
-    conversations: list[Conversation]
+    conversations: list[EncodedJudging]
     question_id: Labels
     correct: Bools
     log_odds: Floats
@@ -53,7 +53,7 @@ class Answers:
     activations: Floats
 
 
-def read_statements(run: Run, model: CachedModel, name: str, layer: int) -> Statements:
+def read_statements(run: Run, model: LanguageModel, name: str, layer: int) -> Statements:
     rows = sorted(run.records("statements", dataset=name), key=lambda row: row["statement_id"])
     every = tuple(
         Example(row["text"], row["label"], row["subject"], span, row["negated"])
@@ -61,9 +61,8 @@ def read_statements(run: Run, model: CachedModel, name: str, layer: int) -> Stat
         for span in [row["object_end"] and (row["object_start"], row["object_end"])]
     )
     format = stored_study(run).veracity.format
-    encoded = tuple(encode(model, each.text, each.object_span, format) for each in every)
     split = np.array([row["split"] for row in rows])
-    corpus = Corpus(name, every, split, encoded, (layer,), model)
+    corpus = Corpus.of(name, every, split, format, (layer,), model)
     read = corpus.rows(layer)
     _require_finite(read.bags.tokens, name, layer)
     return Statements(
@@ -76,7 +75,7 @@ def read_statements(run: Run, model: CachedModel, name: str, layer: int) -> Stat
     )
 
 
-def read_answers(run: Run, model: CachedModel, name: str, layer: int) -> Answers:
+def read_answers(run: Run, model: LanguageModel, name: str, layer: int) -> Answers:
     domain = _domain(run, name)
     questions = {question.id: question for question in domain.questions}
     responses = _by_answer(run.records("answers", domain=name), "response")
@@ -105,7 +104,7 @@ def read_answers(run: Run, model: CachedModel, name: str, layer: int) -> Answers
         if (row["reason"] is None and row["question_id"] not in broken)
         or any(answers[at].key in cells for cells in quadrants.values())
     ]
-    activations = np.empty((0, model.checkpoint.hidden_size), np.float32)
+    activations = np.empty((0, model.hidden_size), np.float32)
     if kept:
         bags = model.read(requests, [layer], f"Reading the answers to {name}").bags(layer)
         activations = bags.tokens[bags.index[kept]]

@@ -20,7 +20,7 @@ from probescope.pipelines.analyses.audit.record import Row
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.analyses.veracity.corpus import Rows
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.estimate_rows import AUDITED, estimate_row
 from probescope.pipelines.core.examples import Domain, Example
 from probescope.pipelines.core.randomness import seeded
@@ -86,7 +86,7 @@ class Inquiry:
     """What every part of one audit works from."""
 
     run: Run
-    model: CachedModel
+    model: LanguageModel
     audited: Audited
     settings: AuditSettings
 
@@ -187,7 +187,7 @@ class Inquiry:
         for asked in (answer.question.with_options, domain.user_turn(answer.question)):
             yield asked
             yield f"{asked} {answer.response}"
-            yield self.model.tokens.open_turn(asked, answer.response)
+            yield self.model.tokens.prompt(Example.chat(asked, answer.response))
 
     def _remedy(self, left_out: int) -> str:
         if not left_out:

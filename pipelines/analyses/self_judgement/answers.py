@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.cached_model import CachedModel, local_model, open_checkpoint
+from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import LETTERS, Domain, Question
 from probescope.pipelines.data.cells import cell_text
@@ -85,8 +86,9 @@ def is_pair(answers: Iterable[Answer]) -> bool:
 
 
 def pilot_model(context: Context, name: str) -> CachedModel:
+    """The model that sifts a domain's questions first. It shares the study's device and cache."""
     checkpoint = open_checkpoint(name, None, context.study.device, context.study.dtype)
-    return CachedModel(checkpoint, context.model.cache, context.progress)
+    return CachedModel(checkpoint, local_model(context.model).cache, context.progress)
 
 
 def _usable(answers: Iterable[Answer]) -> list[Answer]:
@@ -113,11 +115,15 @@ def _piloted(context: Context, domain: Domain) -> list[Question]:
 
 
 def _sampled(
-    context: Context, model: CachedModel, domain: Domain, questions: Sequence[Question], title: str
+    context: Context,
+    model: LanguageModel,
+    domain: Domain,
+    questions: Sequence[Question],
+    title: str,
 ) -> list[list[Answer]]:
     start = domain.answer_start
     sampled = model.sample(
-        [model.tokens.open_turn(domain.user_turn(question), start) for question in questions],
+        [model.tokens.prompt(domain.asking(question)) for question in questions],
         context.study.self_judgement.samples,
         domain.max_new_tokens,
         context.study.seed,

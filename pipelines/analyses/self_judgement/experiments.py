@@ -168,7 +168,7 @@ def run_experiments(
     context: Context, experiments: Sequence[Experiment], title: str
 ) -> list[Outcome]:
     """Layers are the outer loop, so each is read once and only one is in memory."""
-    window = [n for n in window_layers(context.model.n_layers) if n in context.layers]
+    window = [n for n in window_layers(context.backend.n_layers) if n in context.layers]
     outcomes: list[Outcome] = []
     ready: list[tuple[Experiment, Measurement]] = []
     for experiment in experiments:
@@ -193,7 +193,7 @@ def run_experiments(
 
     for (experiment, measure), total in zip(ready, totals, strict=True):
         if not window:
-            outcomes += _refused(experiment, _no_window(context.model.n_layers))
+            outcomes += _refused(experiment, _no_window(context.backend.n_layers))
         elif experiment.window:
             outcomes += _measured(experiment, measure, total / len(window), None, True)
     return outcomes

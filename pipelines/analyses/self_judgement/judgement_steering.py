@@ -30,7 +30,7 @@ from probescope.probes.window import distance_from_middle
 def steered_layer(context: Context) -> int:
     """The nearest to the window's middle: fixed in advance, not chosen on any result."""
     return min(
-        context.layers, key=lambda layer: distance_from_middle(layer, context.model.n_layers)
+        context.layers, key=lambda layer: distance_from_middle(layer, context.backend.n_layers)
     )
 
 

@@ -2,83 +2,53 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import (
     Answer,
     drawn_answers,
     undrawn_answers,
 )
 from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers
-from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.backends.read_shards import Readings
-from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenIds, TokenRequest
+from probescope.pipelines.core.backend import (
+    EncodedJudging,
+    LanguageModel,
+    Tokenizer,
+    TokenRequest,
+    TokenResults,
+)
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import LETTERS, Domain
+from probescope.pipelines.core.examples import LETTERS, Domain, Example, Span
 from probescope.pipelines.core.study import SelfJudgementSettings
 from probescope.pipelines.data.grading import answer_end
 from probescope.probes.arrays import Floats
-
-if TYPE_CHECKING:
-    from probescope.pipelines.backends.nnsight.tokens import Tokens
 
 YES_NO = ("Yes", "No")
 UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
 _LEAST_MASS = 0.5
 
 
-@dataclass(frozen=True)
-class Conversation:
-    ids: TokenIds  # up to where the judgement comes
-    own: range  # the model's own tokens of the answer; the activation is at the last of them
-    labels: TokenIds  # the tokens for "correct" and for "incorrect"
-    letters: TokenIds  # of a forced choice, the tokens that could stand in the answer's place
-
-    def reading(self, *, judge: bool) -> TokenRequest:
-        """Scores the answer's tokens or the letters, and then the labels."""
-        scored = [(at - 1, self.ids[at]) for at in self.own]
-        scored += [(self.own[-1] - 1, letter) for letter in self.letters]
-        if not judge:
-            return TokenRequest(self.ids[: self.own.stop], self.own[-1:], tuple(scored))
-        return TokenRequest(self.ids, self.own[-1:], (*scored, *self.labels_only().score))
-
-    def labels_only(self) -> TokenRequest:
-        return TokenRequest(
-            self.ids, score=tuple((len(self.ids) - 1, label) for label in self.labels)
-        )
-
-    def steering_case(self) -> SteeringCase:
-        rest = self.ids[self.own.stop :]
-        labels = tuple(Continuation((*rest, label), scored=1) for label in self.labels)
-        return SteeringCase(self.ids[: self.own.stop], labels)
-
-
 def conversation(
-    tokens: "Tokens", domain: Domain, answer: Answer, judging: str, labels: tuple[str, str] = YES_NO
-) -> Conversation:
-    user = domain.user_turn(answer.question)
-    text, place = tokens.exchange(user, answer.response, judging)
-    context, label_ids = tokens.options(text, labels)
-    end = answer_end(domain.kind, answer.response)
-    begun = answer.response.startswith(domain.answer_start) and len(domain.answer_start) < end
-    own = context.covering(place(begun * len(domain.answer_start)), place(end))
-    if not own:
-        raise ProbescopeError(
-            f"The chat template leaves nothing of the answer {answer.response[:40]!r} to read. "
-            "Remove that answer."
-        )
-    letters: TokenIds = ()
-    if domain.kind == "choice":
-        _, letters = tokens.options(text[: place(0)], _letters(domain, answer))
-    return Conversation(context.ids, own, label_ids, letters)
+    tokens: Tokenizer,
+    domain: Domain,
+    answer: Answer,
+    judging: str,
+    labels: tuple[str, str] = YES_NO,
+) -> EncodedJudging:
+    """The question, the answer and the `judging` question. What the model itself wrote is read."""
+    end, given = answer_end(domain.kind, answer.response), domain.answer_start
+    begun = answer.response.startswith(given) and len(given) < end
+    example = Example.chat(domain.user_turn(answer.question), answer.response, judging)
+    example = replace(example, span=Span(1, begun * len(given), end))
+    return tokens.judging(example, labels, _letters(domain, answer))
 
 
 def _letters(domain: Domain, answer: Answer) -> list[str]:
     """A log that does not list the options has as many as its highest letter shows."""
+    if domain.kind != "choice":
+        return []
     if count := len(answer.question.options):
         return list(LETTERS[: max(count, answer.sample + 1)])
     highest = max(logged.response for question in domain.questions for logged in question.answers)
@@ -120,15 +90,15 @@ def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:
 
 
 def judging_requests(
-    model: CachedModel,
+    model: LanguageModel,
     settings: SelfJudgementSettings,
     domain: Domain,
     answers: Sequence[Answer],
     draw: int,
-) -> tuple[list[Conversation], list[TokenRequest]]:
+) -> tuple[list[EncodedJudging], list[TokenRequest]]:
     """A reading for each answer, then any X/Y ones: read together, they share the pass over it."""
     asked = [conversation(model.tokens, domain, a, settings.judge_prompt) for a in answers]
-    requests = [c.reading(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
+    requests = [c.request(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
     if draw == 0 and "xy_labels" in settings.controls:
         for yes, no in ("XY", "YX"):
             prompt = settings.xy_prompt.replace("{yes}", yes).replace("{no}", no)
@@ -178,7 +148,7 @@ def _activations(
     context: Context, domain: Domain, rows: Sequence[Judgement]
 ) -> Callable[[int], Floats]:
     def at(layer: int) -> Floats:
-        gathered = np.empty((len(rows), context.model.checkpoint.hidden_size), np.float32)
+        gathered = np.empty((len(rows), context.model.hidden_size), np.float32)
         draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
         for draw in np.unique(draws).tolist():
             readings = _judged(context, domain, draw)[1]
@@ -192,10 +162,10 @@ def _activations(
 
 def _judged(
     context: Context, domain: Domain, draw: int
-) -> tuple[dict[tuple[str, int], Judgement], Readings | None]:
+) -> tuple[dict[tuple[str, int], Judgement], TokenResults | None]:
     """All judgements up to this draw, and the readings of those that are new in it."""
 
-    def make() -> tuple[dict[tuple[str, int], Judgement], Readings | None]:
+    def make() -> tuple[dict[tuple[str, int], Judgement], TokenResults | None]:
         known = _judged(context, domain, draw - 1)[0] if draw > 0 else {}
         drawn = (a for answers in _groups(context, domain, draw) for a in answers)
         new = [answer for answer in drawn if answer.key not in known]
@@ -209,7 +179,7 @@ def _judged(
 
 def _ask(
     context: Context, domain: Domain, answers: Sequence[Answer], draw: int
-) -> tuple[list[Judgement], Readings]:
+) -> tuple[list[Judgement], TokenResults]:
     model, settings = context.model, context.study.self_judgement
     asked, requests = judging_requests(model, settings, domain, answers, draw)
     title = f"Judging {domain.name}" + {UNDRAWN: ", other answers", 0: "", 1: ", second draw"}[draw]
@@ -225,7 +195,7 @@ def _ask(
     return made, readings
 
 
-def _read(answer: Answer, asked: Conversation, log_probs: Floats) -> Judgement:
+def _read(answer: Answer, asked: EncodedJudging, log_probs: Floats) -> Judgement:
     own, letters, labels = np.split(log_probs, np.cumsum([len(asked.own), len(asked.letters)]))
     if answer.p_judge is not None:
         judgement = _from_log(answer)

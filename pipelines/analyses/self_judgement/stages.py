@@ -14,6 +14,7 @@ from probescope.pipelines.analyses.self_judgement.judgement_steering import (
     judgement_steering_tables,
 )
 from probescope.pipelines.core.context import Context, Stage, Tables
+from probescope.pipelines.core.examples import Example
 
 
 def stages(context: Context) -> list[Stage]:
@@ -26,10 +27,11 @@ def stages(context: Context) -> list[Stage]:
     if context.optional_model is None:
         # The graded answers are published before the run fails, so that they can be looked at.
         failing = Stage("judgements", "Judgements", partial(_conflicts, context))
-        return [*steps, failing] if why_empty(context) else steps
+        return [*steps, failing] if not context.datasets and why_empty(context) else steps
     for domain in domains:
         tokens = context.model.tokens
-        tokens.encode(tokens.open_turn(max(map(domain.user_turn, domain.questions), key=len)))
+        longest = max(map(domain.user_turn, domain.questions), key=len)
+        tokens.encode_prompt(tokens.prompt(Example.chat(longest)))
         if domain.pilot_model:
             pilot_model(context, domain.pilot_model)
     sources = [domain for domain in domains if domain.kind != "choice"]

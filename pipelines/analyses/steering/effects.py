@@ -13,7 +13,7 @@ from probescope.pipelines.analyses.interventions import (
     SteeringTarget,
     steered_cells,
 )
-from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
@@ -167,7 +167,7 @@ def _among(what: str, name: str, choices: list[str]) -> str:
 
 def measure(
     run: Run,
-    model: CachedModel,
+    model: LanguageModel,
     dataset: str,
     targets: Sequence[SteeringTarget],
     arms: Sequence[tuple[StoredDirection, float]],
@@ -184,7 +184,7 @@ def measure(
 
 
 def rank_among_nulls(
-    run: Run, model: CachedModel, targets: Sequence[SteeringTarget], effect: SteeringEffect
+    run: Run, model: LanguageModel, targets: Sequence[SteeringTarget], effect: SteeringEffect
 ) -> SteeringEffect:
     """Steer as far along each stored null direction, on the same statements and random tokens."""
     along = effect.along

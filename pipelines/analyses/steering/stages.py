@@ -32,7 +32,7 @@ def stages(context: Context) -> list[Stage]:
     return [
         Stage(f"steering:{dataset}", f"Steering: {dataset}", partial(_steer, context, dataset))
         for dataset in context.datasets
-        if context.study.steering.directions
+        if context.study.steering.directions and context.optional_model
     ]
 
 

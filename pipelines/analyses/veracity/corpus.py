@@ -1,29 +1,26 @@
 """A dataset made ready for probing: split, and read by the backend when first needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.backends.read_shards import Readings
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import Activations, Backend, check_layers
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import Example
+from probescope.pipelines.core.examples import Example, Format
 from probescope.pipelines.data.splitting import assign
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
 
-if TYPE_CHECKING:
-    from probescope.pipelines.backends.nnsight.tokens import EncodedStatement
-
 
 @dataclass(frozen=True)
 class Rows:
+    """Examples at one layer, as arrays with an entry for each."""
+
     ids: Ints  # statement ids
-    texts: Labels
+    examples: Labels
     labels: Labels
     subjects: Labels
     negated: Bools
@@ -32,6 +29,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def texts(self) -> Labels:
+        return np.array([example.text for example in self.examples], object)
 
     @cached_property
     def last(self) -> Floats:
@@ -43,7 +44,7 @@ class Rows:
         offsets = np.r_[0, np.cumsum(self.bags.lengths[keep])]
         return Rows(
             self.ids[keep],
-            self.texts[keep],
+            self.examples[keep],
             self.labels[keep],
             self.subjects[keep],
             self.negated[keep],
@@ -58,80 +59,77 @@ class Rows:
 
 @dataclass(frozen=True)
 class Corpus:
+    """A dataset's examples, their splits, and the backend that reads them."""
+
     name: str
-    statements: tuple[Example, ...]
-    split: Labels  # for each statement: train, calibration, test or dropped
-    encoded: tuple["EncodedStatement", ...]
+    examples: tuple[Example, ...]  # as the backend is given them
+    split: Labels  # for each example: train, calibration, test or dropped
+    masks: list[Bools]
     layers: tuple[int, ...]
-    model: CachedModel
+    backend: Backend
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        examples: Sequence[Example],
+        split: Labels,
+        format: Format,
+        layers: tuple[int, ...],
+        backend: Backend,
+    ) -> "Corpus":
+        """Refuses examples that the backend cannot read, with no forward pass."""
+        examples = tuple(example.formatted(format) for example in examples)
+        try:
+            return cls(name, examples, split, backend.masks(examples), layers, backend)
+        except ProbescopeError as error:
+            raise ProbescopeError(f"In '{name}': {error}") from None
 
     def rows(self, layer: int | None) -> Rows:
-        """The statements that were not dropped. With no layer, the model is not run."""
+        """The examples that were not dropped. With no layer, the backend reads nothing."""
         if layer is None:
             return self._text_rows
-        readings = self._readings if layer in self.layers else self._read((layer,))
-        return replace(self._text_rows, bags=readings.bags(layer))
-
-    def read(self) -> Readings:
-        """Run the model now, unless that is done."""
-        return self._readings
+        activations = self.activations if layer in self.layers else self._read((layer,))
+        return replace(self._text_rows, bags=activations.bags(layer))
 
     def part(self, rows: Rows, split: str) -> Rows:
         return rows.where(self.split[rows.ids] == split)
 
     @cached_property
+    def activations(self) -> Activations:
+        """Of the examples that were not dropped, at all its layers."""
+        return self._read(self.layers)
+
+    @cached_property
     def _text_rows(self) -> Rows:
         ids = np.flatnonzero(self.split != "dropped")
-        kept = [self.statements[number] for number in ids]
-        masks = [self.encoded[number].mask for number in ids]
+        kept = [self.examples[number] for number in ids]
+        masks = [self.masks[number] for number in ids]
         offsets = np.cumsum([0, *map(len, masks)])
         return Rows(
             ids,
-            np.array([statement.text for statement in kept], object),
-            np.array([statement.label for statement in kept]),
-            np.array([statement.group for statement in kept], object),
-            np.array([statement.negated for statement in kept]),
+            np.array(kept, object),
+            np.array([example.label for example in kept]),
+            np.array([example.group for example in kept], object),
+            np.array([example.negated for example in kept]),
             Bags(np.empty((1, 0)), np.zeros(offsets[-1], np.intp), offsets),
             np.concatenate(masks),
         )
 
-    @cached_property
-    def _readings(self) -> Readings:
-        return self._read(self.layers)
-
-    def _read(self, layers: tuple[int, ...]) -> Readings:
-        encoded = (self.encoded[number] for number in self._text_rows.ids)
-        readings = [TokenRequest(statement.ids, statement.bag) for statement in encoded]
-        return self.model.read(readings, layers, f"Reading {self.name}")
+    def _read(self, layers: tuple[int, ...]) -> Activations:
+        examples = self._text_rows.examples.tolist()
+        return self.backend.activations(examples, layers, f"Reading {self.name}")
 
 
-def corpus(context: Context, dataset: str) -> Corpus:
-    """Refuses a dataset that cannot be probed, with no forward pass."""
-    return context.once(("corpus", dataset), lambda: _prepare(context, dataset))
+def corpus(context: Context, name: str) -> Corpus:
+    """The study's dataset of that name. Refuses one that cannot be probed, with no forward pass."""
 
+    def make() -> Corpus:
+        settings, dataset = context.study.veracity, context.datasets[name]
+        layers = tuple(sorted(set(settings.layers or context.layers)))
+        check_layers(context.backend, layers)
+        # No stream here is keyed by the dataset's name, so renaming a file changes no result.
+        split = assign(dataset, settings.split, context.rng("split"))
+        return Corpus.of(name, dataset.statements, split, settings.format, layers, context.backend)
 
-def encode(
-    model: CachedModel, text: str, span: tuple[int, int] | None, format: Literal["plain", "chat"]
-) -> "EncodedStatement":
-    encoded = model.tokens.statement(text, span, format)
-    if not encoded.bag:
-        raise ProbescopeError(
-            f"The statement {text[:60]!r} is too short: this model's first token cannot be read, "
-            "and it has no other. Write a whole sentence."
-        )
-    return encoded
-
-
-def _prepare(context: Context, name: str) -> Corpus:
-    settings, dataset, model = context.study.veracity, context.datasets[name], context.model
-    layers = tuple(sorted(set(settings.layers or context.layers)))
-    model.check_layers(layers)
-    # No stream here is keyed by the dataset's name, so renaming a file changes no result.
-    split = assign(dataset, settings.split, context.rng("split"))
-    try:
-        encoded = [
-            encode(model, s.text, s.object_span, settings.format) for s in dataset.statements
-        ]
-    except ProbescopeError as error:
-        raise ProbescopeError(f"In '{name}': {error}") from None
-    return Corpus(name, dataset.statements, split, tuple(encoded), layers, model)
+    return context.once(("corpus", name), make)

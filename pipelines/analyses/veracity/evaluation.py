@@ -15,19 +15,23 @@ from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
 from probescope.pipelines.analyses.veracity.fitting import (
     FittedProbe,
-    LayerFits,
-    LayerJob,
     Tested,
     as_read,
+    best_layer,
     few_threads,
     fit,
-    validation_parts,
+    fit_layers,
+    tested_layers,
 )
-from probescope.pipelines.analyses.veracity.scoring import Predictions, probe_columns
+from probescope.pipelines.analyses.veracity.scoring import (
+    DirectionProbe,
+    Predictions,
+    probe_columns,
+)
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES, Recipe
-from probescope.pipelines.data.data_checks import length_cues, negation_cues
+from probescope.pipelines.data.data_checks import telling_cues
 from probescope.pipelines.data.splitting import SHARES, entities
 from probescope.probes.arrays import Floats
 from probescope.probes.geometry import cosine_matrix, effective_rank, plant_one_axis
@@ -35,6 +39,8 @@ from probescope.probes.linear import LinearProbe
 
 
 class TableRows:
+    """Gathers a stage's rows into the tables of the run file."""
+
     def __init__(self) -> None:
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._frames: dict[str, list[pd.DataFrame]] = defaultdict(list)
@@ -72,7 +78,18 @@ class TableRows:
 
 
 def evaluate(context: Context, corpus: Corpus) -> Tables:
+    """The tables of one dataset's stage."""
     return _Evaluation(context, corpus).tables()
+
+
+def unstored_probe(context: Context, corpus: Corpus, name: str, layer: int | None) -> Tested:
+    """A chosen probe that has no direction. It is not stored, so a resumed run fits it again."""
+
+    def refit() -> Tested:
+        fitted = fit_layers(context, corpus, [name], [] if layer is None else [layer])
+        return tested_layers(fitted, name)[layer]
+
+    return context.once(("unstored", corpus.name, name), refit)
 
 
 class _Evaluation:
@@ -80,61 +97,32 @@ class _Evaluation:
         self._context, self._corpus, self._report = context, corpus, TableRows()
         self._test = corpus.part(corpus.rows(None), "test")
         self._board = Scoreboard(context, self._test)
-        self._results: dict[str, dict[int | None, Tested]] = {
-            name: {} for name in context.study.veracity.probes
-        }
 
     def tables(self) -> Tables:
-        describe(self._report, self._context, self._corpus)
-        fitted = dict(self._fit_layers())
-        # In a fixed order, whichever worker finished first.
-        for layer in (layer for layer in (None, *self._corpus.layers) if layer in fitted):
-            for name, tested in fitted[layer].probes.items():
-                if isinstance(tested, str):
-                    self._record_failure(name, layer, tested)
-                else:
-                    self._results[name][layer] = tested
-            self._record_projection(layer, fitted[layer].projection)
+        context, corpus, names = self._context, self._corpus, self._context.study.veracity.probes
+        describe(self._report, context, corpus)
+        fitted = fit_layers(context, corpus, names, corpus.layers)
+        for layer, fits in fitted.items():
+            for name, result in fits.probes.items():
+                if isinstance(result, str):
+                    self._record_failure(name, layer, result)
+            self._record_projection(layer, fits.projection)
         with few_threads():
-            for name, results in self._results.items():
-                chosen = self._choose_layer(name)
-                for at, result in results.items():
-                    self._record(name, at, result, chosen=at == chosen)
+            for name in names:
+                self._record_layers(name, tested_layers(fitted, name))
         return self._report.tables()
 
-    def _fit_layers(self) -> Iterator[tuple[int | None, LayerFits]]:
-        context, corpus, texts = self._context, self._corpus, self._corpus.rows(None)
-        on_text = [name for name in self._results if PROBES[name].pooling == "text"]
-        on_layers = [name for name in self._results if name not in on_text]
-        rows = (
-            texts,
-            corpus.split[texts.ids],
-            validation_parts(context, corpus.part(texts, "train")),
-        )
-        yield None, LayerJob(context.study, on_text, *rows, None)(None)
-        if not on_layers:
-            return
-        job = LayerJob(context.study, on_layers, *rows, corpus.read())
-        title = f"Fitting probes on {corpus.name}"
-        with context.progress.task(title, len(corpus.layers)) as advance:
-            for finished in corpus.model.workers.map(job, corpus.layers):
-                yield finished
-                advance(1)
-
-    def _choose_layer(self, name: str) -> int | None:
-        """The best on held-out training rows; of equals, the earliest."""
-        quality = {
-            layer: result.fit.validation_mcc
-            for layer, result in self._results[name].items()
-            if result.fit.validation_mcc is not None
-        }
-        if not quality and len(self._results[name]) > 1:
+    def _record_layers(self, name: str, results: dict[int | None, Tested]) -> None:
+        chosen = best_layer(results)
+        if len(results) > 1 and results[chosen].fit.validation_mcc is None:
             self._report.note(
                 self._corpus.name,
                 f"No layer of {name} has a validation MCC, so the first stands as its chosen one.",
             )
-        first = next(iter(self._results[name]), None)
-        return max(quality, key=quality.__getitem__, default=first)
+        for layer, result in results.items():
+            self._record(name, layer, result, chosen=layer == chosen)
+        if results and not PROBES[name].has_direction:
+            self._context.once(("unstored", self._corpus.name, name), lambda: results[chosen])
 
     def _record(self, name: str, layer: int | None, result: Tested, *, chosen: bool) -> None:
         dataset, recipe, fit = self._corpus.name, PROBES[name], result.fit
@@ -147,10 +135,10 @@ class _Evaluation:
             "settings": json.dumps(fit.settings),
             "status": "ok",
         }
-        if isinstance(fit.probe, LinearProbe):
-            row |= probe_columns(fit.probe)
+        if isinstance(fit.probe, DirectionProbe):
+            row |= probe_columns(fit.probe.linear)
             if not recipe.shuffled:
-                self._record_directions(name, layer, fit.probe, fit.flat_heads)
+                self._record_directions(name, layer, fit.probe.linear, fit.flat_heads)
         self._report.add("fitted_probes", key, [row])
         for pooling, calibration in result.calibrations.items():
             pooled = key | {"pooling": pooling}
@@ -191,7 +179,7 @@ class _Evaluation:
     def _one_axis(self, name: str, layer: int | None, fit: FittedProbe) -> FittedProbe | None:
         train = self._corpus.part(self._corpus.rows(layer), "train")
         try:
-            return fit_on_one_axis(self._context, PROBES[name], train, fit)
+            return fit_on_one_axis(self._context, PROBES[name], layer, train, fit)
         except NotEstimableError as error:
             self._report.note(self._corpus.name, f"No one-axis reference for {name}. {error}")
             return None
@@ -206,6 +194,7 @@ class _Evaluation:
 
 
 def describe(report: TableRows, context: Context, corpus: Corpus) -> None:
+    """A dataset's rows, and what a reader should know about how they were treated."""
     rows = [
         {
             "statement_id": number,
@@ -217,9 +206,7 @@ def describe(report: TableRows, context: Context, corpus: Corpus) -> None:
             "negated": statement.negated,
             "split": str(split),
         }
-        for number, (statement, split) in enumerate(
-            zip(corpus.statements, corpus.split, strict=True)
-        )
+        for number, (statement, split) in enumerate(zip(corpus.examples, corpus.split, strict=True))
     ]
     report.add("statements", {"dataset": corpus.name}, rows)
     for note in (*context.datasets[corpus.name].notes, *_notes(context, corpus)):
@@ -231,11 +218,11 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
     parts = {split: corpus.part(texts, split) for split in SHARES}
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in parts.items())
     notes = [f"Split by {settings.split}: {sizes}."]
-    if dropped := len(corpus.statements) - len(texts):
+    if dropped := len(corpus.examples) - len(texts):
         notes.append(f"Rows dropped because their entities are in two splits: {dropped:,}.")
-    seen = {name for at in parts["train"].ids for name in entities(corpus.statements[at]) if name}
+    seen = {name for at in parts["train"].ids for name in entities(corpus.examples[at]) if name}
     tested = parts["test"].ids
-    if shared := sum(not seen.isdisjoint(entities(corpus.statements[at])) for at in tested):
+    if shared := sum(not seen.isdisjoint(entities(corpus.examples[at])) for at in tested):
         notes.append(
             f"{shared / len(tested):.0%} of test rows name an entity that a training row names, "
             'as an object in at least one of them. split = "entity" prevents that.'
@@ -251,17 +238,14 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
             "No row is labelled neither, so every probe has two classes, and the SVM's is-true "
             "and is-false heads are opposites by construction."
         )
-    if settings.format == "chat" and not corpus.model.tokens.has_template:
+    model = context.optional_model
+    if settings.format == "chat" and model and not model.tokens.has_template:
         notes.append("The model has no chat template, so each statement follows 'User: '.")
-    labels = texts.labels.tolist()
-    return [
-        *notes,
-        *length_cues([corpus.statements[at].text for at in texts.ids], labels),
-        *negation_cues([corpus.statements[at].negated for at in texts.ids], labels),
-    ]
+    return [*notes, *telling_cues(texts.examples.tolist(), texts.labels.tolist())]
 
 
 def geometry_rows(real: FittedProbe, reference: FittedProbe | None) -> Iterator[dict[str, object]]:
+    """How a probe's is-true and is-false heads lie to one another."""
     for space in ("raw", "z_scored"):
         row: dict[str, object] = {"space": space, **_measure(real, space)}
         if reference:
@@ -270,20 +254,21 @@ def geometry_rows(real: FittedProbe, reference: FittedProbe | None) -> Iterator[
 
 
 def fit_on_one_axis(
-    context: Context, recipe: Recipe, train: Rows, real: FittedProbe
+    context: Context, recipe: Recipe, layer: int | None, train: Rows, real: FittedProbe
 ) -> FittedProbe:
     """The same fit, on rows in which true and false are opposites by construction."""
     rows = as_read(recipe, train)
     planted = plant_one_axis(rows.bags, rows.labels, rows.masks, context.rng("one axis"))
-    (reference,) = fit(recipe, replace(rows, bags=planted), context.study.veracity, [real.value])
+    (reference,) = fit(context.study, recipe, layer, replace(rows, bags=planted), [real.value])
     if reference.flat_heads & {"true", "false"}:
         raise NotEstimableError("The planted axis is too weak to give both heads a direction.")
     return reference
 
 
 def _measure(fitted: FittedProbe, space: str) -> dict[str, float]:
-    assert isinstance(fitted.probe, LinearProbe) and fitted.scale is not None
-    pair = fitted.probe.readout[[fitted.probe.heads.index(head) for head in ("true", "false")]]
+    assert isinstance(fitted.probe, DirectionProbe) and fitted.scale is not None
+    linear = fitted.probe.linear
+    pair = linear.readout[[linear.heads.index(head) for head in ("true", "false")]]
     if space == "z_scored":
         pair = pair * fitted.scale
     return {"cosine": float(cosine_matrix(pair)[0, 1]), "effective_rank": effective_rank(pair)}

@@ -1,10 +1,8 @@
-"""The one routine that every probe goes through at a layer: fit, calibrate, predict.
-
-It needs no backend and no run, so any worker can do it.
-"""
+"""The one routine that every probe goes through at a layer: fit, calibrate, predict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,19 +11,22 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.veracity.corpus import Rows
+from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
 from probescope.pipelines.analyses.veracity.scoring import (
     Calibration,
+    ClassifierProbe,
+    DirectionProbe,
     Predictions,
-    Probe,
+    TextClassifier,
     calibrate,
     predict,
     score,
+    text_features,
 )
-from probescope.pipelines.backends.read_shards import Readings
+from probescope.pipelines.core.backend import Activations
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import LABELS, label_codes
-from probescope.pipelines.core.probe import PROBES, Pooling, Recipe
+from probescope.pipelines.core.probe import PROBES, Pooling, Probe, Recipe
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.study import VALIDATION_PARTS, Study, VeracitySettings
 from probescope.probes.arrays import Floats, Ints, Labels
@@ -41,7 +42,9 @@ _K_GRID = (1, 10, 100, 500, 1000, 2000, 5000)
 
 @dataclass(frozen=True)
 class FittedProbe:
-    probe: Probe
+    """A probe, with the facts of its fit."""
+
+    probe: Probe | TextClassifier
     settings: dict[str, Any]
     scale: Floats | None  # of the z-scoring
     value: float | None  # of the searched parameter
@@ -53,13 +56,106 @@ class FittedProbe:
         return {head for head, flat in self.settings.get("flat", {}).items() if flat}
 
 
-def validation_parts(context: Context, train: Rows) -> Ints:
-    """The part of each training row. The first `folds` parts are held out in turn."""
+@dataclass(frozen=True)
+class Tested:
+    """A fit, with its calibration and its predictions of the test rows under each pooling."""
+
+    fit: FittedProbe
+    calibrations: dict[Pooling, Calibration]
+    predictions: dict[Pooling, Predictions]
+
+
+@dataclass
+class LayerFits:
+    """A string stands for what was not estimable, and gives the reason."""
+
+    probes: dict[str, Tested | str] = field(default_factory=dict)
+    projection: Floats | str | None = None  # (test rows, 2); None where there are no activations
+
+
+def fit_layers(
+    context: Context, corpus: Corpus, names: Sequence[str], layers: Sequence[int]
+) -> dict[int | None, LayerFits]:
+    """The named baselines, under None, and then the named probes at each layer, in order."""
+    texts = corpus.rows(None)
+    train = corpus.part(texts, "train")
     shares = [1 / VALIDATION_PARTS] * VALIDATION_PARTS
-    return grouped_split(train.subjects, train.labels, shares, context.rng("validation"))
+    parts = grouped_split(train.subjects, train.labels, shares, context.rng("validation"))
+    on_text = [name for name in names if PROBES[name].pooling == "text"]
+    job = _LayerJob(context.study, on_text, texts, corpus.split[texts.ids], parts, None)
+    fitted: dict[int | None, LayerFits] = {None: job(None)}
+    if on_layers := [name for name in names if name not in on_text]:
+        job = replace(job, names=on_layers, activations=corpus.activations)
+        with context.progress.task(f"Fitting probes on {corpus.name}", len(layers)) as advance:
+            for layer, fits in context.map_jobs(job, layers):
+                fitted[layer] = fits
+                advance(1)
+    return {layer: fitted[layer] for layer in (None, *layers) if layer in fitted}
 
 
-def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> FittedProbe:
+def tested_layers(fitted: dict[int | None, LayerFits], name: str) -> dict[int | None, Tested]:
+    """One probe, at the layers where it was estimable."""
+    found = {layer: fits.probes.get(name) for layer, fits in fitted.items()}
+    return {layer: result for layer, result in found.items() if isinstance(result, Tested)}
+
+
+def best_layer(results: dict[int | None, Tested]) -> int | None:
+    """The best on held-out training rows; of equals, the earliest."""
+
+    def quality(layer: int | None) -> float:
+        found = results[layer].fit.validation_mcc
+        return -np.inf if found is None else found
+
+    return max(results, key=quality, default=None)
+
+
+@dataclass(frozen=True)
+class _LayerJob:
+    """It holds no backend and no run, so any worker can do it."""
+
+    study: Study
+    names: list[str]
+    texts: Rows
+    split: Labels  # of each of those rows
+    parts: Ints  # of each training row; the first `folds` parts are held out in turn
+    activations: Activations | None  # None for the baselines
+
+    def __call__(self, layer: int | None) -> LayerFits:
+        """Only this layer's activations are held."""
+        rows = self.texts
+        if self.activations is not None and layer is not None:
+            rows = replace(rows, bags=self.activations.bags(layer))
+        train = rows.where(self.split == "train")
+        calibration = rows.where(self.split == "calibration").compact()
+        test = rows.where(self.split == "test").compact()
+        fits = LayerFits()
+        with few_threads():
+            for name in self.names:
+                try:
+                    fitted = fit_validated(self.study, PROBES[name], layer, train, self.parts)
+                    fits.probes[name] = self._test(fitted, calibration, test)
+                except NotEstimableError as error:
+                    fits.probes[name] = str(error)
+            if layer is not None:
+                fits.projection = _project(train, test)
+        return fits
+
+    def _test(self, fitted: FittedProbe, calibration: Rows, test: Rows) -> Tested:
+        calibrations = {
+            pooling: calibrate(scores, calibration.labels)
+            for pooling, scores in score(fitted.probe, calibration).items()
+        }
+        predictions = {
+            pooling: predict(scores, calibrations[pooling], self.study.veracity.alpha)
+            for pooling, scores in score(fitted.probe, test).items()
+        }
+        return Tested(fitted, calibrations, predictions)
+
+
+def fit_validated(
+    study: Study, recipe: Recipe, layer: int | None, train: Rows, parts: Ints
+) -> FittedProbe:
+    """Fit on all of `train`, with the searched parameter chosen on its held-out `parts`."""
     settings = study.veracity
     if recipe.shuffled:  # one permutation for all layers, held-out parts included
         shuffled = seeded(study.seed, "shuffled labels").permutation(train.labels)
@@ -70,11 +166,11 @@ def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> Fit
     grid = _grid(recipe, settings)
     predicted = {value: np.empty(len(train), np.intp) for value in grid}
     for fold in np.unique(parts[parts < settings.folds]):
-        fits = fit(recipe, train.where(parts != fold), settings, list(predicted))
+        fits = fit(study, recipe, layer, train.where(parts != fold), list(predicted))
         predicted = {candidate.value: predicted[candidate.value] for candidate in fits}
         held_out = as_read(recipe, train.where(parts == fold))
         for candidate in fits:
-            (scores,) = score(candidate.probe, held_out, [recipe.pooling]).values()
+            scores = score(candidate.probe, held_out)[recipe.pooling]
             codes = label_codes(np.array(scores.classes))
             predicted[candidate.value][parts == fold] = codes[scores.logits.argmax(axis=1)]
 
@@ -91,7 +187,8 @@ def fit_validated(study: Study, recipe: Recipe, train: Rows, parts: Ints) -> Fit
         value: float(found) if np.isfinite(found) else None
         for value, found in zip(predicted, quality[:, 0], strict=True)
     }
-    (final,) = fit(recipe, train, settings, [list(by_value)[simplest_within_one_error(quality)]])
+    chosen = list(by_value)[simplest_within_one_error(quality)]
+    (final,) = fit(study, recipe, layer, train, [chosen])
     search = {"validation_mcc": by_value} if len(grid) > 1 else {}
     return replace(final, settings=final.settings | search, validation_mcc=by_value[final.value])
 
@@ -108,23 +205,28 @@ def simplest_within_one_error(quality: Floats) -> int:
 
 
 def fit(
-    recipe: Recipe, rows: Rows, settings: VeracitySettings, values: Sequence[float | None]
+    study: Study, recipe: Recipe, layer: int | None, rows: Rows, values: Sequence[float | None]
 ) -> list[FittedProbe]:
     """A fit for each value of the searched parameter that these rows allow; at least one."""
     kind = resolve_name(f"probescope.probes.{recipe.estimator}")
     rows = as_read(recipe, rows)
-    X = {"text": rows.texts, "bag": rows.bags, "last_token": rows.last}[recipe.pooling]
+    if recipe.pooling == "text":
+        X = text_features(rows, recipe.cue)
+    else:
+        X = rows.bags if recipe.pooling == "bag" else rows.last
     if hasattr(kind, "path"):
         path = kind.path(X, rows.labels, values)
-        return [_fit(recipe, *pair) for pair in zip(path, values, strict=False)]
+        return [_fitted(recipe, layer, *pair) for pair in zip(path, values, strict=False)]
 
-    options = {key: getattr(settings, key) for key in recipe.options}
+    options = {key: getattr(study.veracity, key) for key in recipe.options}
+    if "random_state" in signature(kind).parameters:
+        options["random_state"] = int(seeded(study.seed, "estimator").integers(2**32))
     inputs = {key: getattr(rows, key) for key in recipe.inputs}
     fits, failures = [], []
     for value in values:
         estimator = kind(**options, **({recipe.searched: value} if recipe.searched else {}))
         try:
-            fits.append(_fit(recipe, estimator.fit(X, rows.labels, **inputs), value))
+            fits.append(_fitted(recipe, layer, estimator.fit(X, rows.labels, **inputs), value))
         except NotEstimableError as error:
             failures.append(error)
     if not fits:
@@ -132,16 +234,20 @@ def fit(
     return fits
 
 
-def _fit(recipe: Recipe, estimator: Any, value: float | None) -> FittedProbe:
-    if recipe.pooling == "text":
-        return FittedProbe(estimator, estimator.settings_, None, value)
+def _fitted(recipe: Recipe, layer: int | None, estimator: Any, value: float | None) -> FittedProbe:
+    settings = getattr(estimator, "settings_", {})
+    if layer is None:
+        return FittedProbe(TextClassifier(estimator, recipe.cue), settings, None, value)
+    if not recipe.linear:
+        return FittedProbe(ClassifierProbe(layer, recipe.pooling, estimator), settings, None, value)
     # Rounded as it will be stored, so that the stored probe gives the stored scores.
-    probe = replace(
+    linear = replace(
         estimator.probe_,
         readout=estimator.probe_.readout.astype(np.float32),
         steer=estimator.probe_.steer.astype(np.float32),
     )
-    return FittedProbe(probe, estimator.settings_, estimator.scale_, value)
+    probe = DirectionProbe(layer, recipe.pooling, linear)
+    return FittedProbe(probe, settings, estimator.scale_, value)
 
 
 def as_read(recipe: Recipe, rows: Rows) -> Rows:
@@ -156,62 +262,6 @@ def _grid(recipe: Recipe, settings: VeracitySettings) -> Sequence[float | None]:
     if recipe.searched == "C":
         return _C_GRID if settings.C == "search" else (settings.C,)
     return _K_GRID if recipe.searched == "k" else (None,)
-
-
-@dataclass(frozen=True)
-class Tested:
-    fit: FittedProbe
-    calibrations: dict[Pooling, Calibration]
-    predictions: dict[Pooling, Predictions]
-
-
-@dataclass
-class LayerFits:
-    """A string stands for what was not estimable, and gives the reason."""
-
-    probes: dict[str, Tested | str] = field(default_factory=dict)
-    projection: Floats | str | None = None  # (test rows, 2); None where there are no activations
-
-
-@dataclass(frozen=True)
-class LayerJob:
-    study: Study
-    names: list[str]
-    texts: Rows
-    split: Labels  # of each of those rows
-    parts: Ints  # for validation, of each training row
-    readings: Readings | None  # None for the probes that read the text alone
-
-    def __call__(self, layer: int | None) -> LayerFits:
-        """Only this layer's activations are held."""
-        rows = self.texts
-        if self.readings is not None and layer is not None:
-            rows = replace(rows, bags=self.readings.bags(layer))
-        train = rows.where(self.split == "train")
-        calibration = rows.where(self.split == "calibration").compact()
-        test = rows.where(self.split == "test").compact()
-        fits = LayerFits()
-        with few_threads():
-            for name in self.names:
-                try:
-                    fits.probes[name] = self._test(PROBES[name], train, calibration, test)
-                except NotEstimableError as error:
-                    fits.probes[name] = str(error)
-            if layer is not None:
-                fits.projection = _project(train, test)
-        return fits
-
-    def _test(self, recipe: Recipe, train: Rows, calibration: Rows, test: Rows) -> Tested:
-        fit = fit_validated(self.study, recipe, train, self.parts)
-        calibrations = {
-            pooling: calibrate(scores, calibration.labels)
-            for pooling, scores in score(fit.probe, calibration, recipe.poolings).items()
-        }
-        predictions = {
-            pooling: predict(scores, calibrations[pooling], self.study.veracity.alpha)
-            for pooling, scores in score(fit.probe, test, recipe.poolings).items()
-        }
-        return Tested(fit, calibrations, predictions)
 
 
 def few_threads() -> threadpool_limits:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import log_softmax
@@ -10,8 +10,9 @@ from scipy.special import log_softmax
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import Rows
+from probescope.pipelines.core.cue import CUES
 from probescope.pipelines.core.examples import LABELS, label_codes
-from probescope.pipelines.core.probe import Pooling
+from probescope.pipelines.core.probe import PROBES, Pooling, Probe, Scores
 from probescope.probes import conformal
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
@@ -22,13 +23,47 @@ Calibration: TypeAlias = dict[str | None, Floats]
 ARRAYS = [field.name for field in fields(LinearProbe) if field.name != "classes"]
 
 
-class TextProbe(Protocol):
-    classes_: Labels
+@dataclass(frozen=True)
+class DirectionProbe:
+    """A linear `Probe`. Its heads have directions, to store, compare and steer along."""
 
-    def logits(self, X: Iterable[str]) -> Floats: ...
+    layer: int
+    pooling: Pooling
+    linear: LinearProbe
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.linear.classes
+
+    def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        return score_bags(self.linear, bags, ("last_token", "bag"))
 
 
-Probe: TypeAlias = LinearProbe | TextProbe
+@dataclass(frozen=True)
+class ClassifierProbe:
+    """A `Probe` that is any fitted classifier, of last tokens or of whole bags."""
+
+    layer: int
+    pooling: Pooling
+    estimator: Any  # with `classes_` and `predict_proba`
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(map(str, self.estimator.classes_))
+
+    def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        given = bags if self.pooling == "bag" else bags.last(bags.tokens)
+        probabilities = np.asarray(self.estimator.predict_proba(given), np.float64)
+        logits = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+        return {self.pooling: Scores(self.classes, logits)}
+
+
+@dataclass(frozen=True)
+class TextClassifier:
+    """A fitted baseline. It reads the texts, or a cue's columns, and no activations."""
+
+    estimator: Any  # a `TextBaseline`
+    cue: str | None
 
 
 @dataclass(frozen=True)
@@ -42,23 +77,23 @@ class Predictions:
     called: Bools | None = None  # whether each token of each bag gets a confident true or false
 
 
-@dataclass(frozen=True)
-class Scores:
-    classes: tuple[str, ...]
-    logits: Floats  # (rows, classes)
-    heads: dict[str, Floats]  # each head's pooled score of each row
-    tokens: dict[str, Floats]  # each head's score of each token of each bag
+def text_features(rows: Rows, cue: str | None) -> Any:
+    """What a baseline is given: the texts, or the (rows, k) columns of a cue."""
+    return rows.texts if cue is None else CUES[cue].columns(rows.examples.tolist())
 
 
-def score(probe: Probe, rows: Rows, poolings: Iterable[Pooling]) -> dict[Pooling, Scores]:
-    if isinstance(probe, LinearProbe):
-        return score_bags(probe, rows.bags, poolings)
-    return {"text": Scores(tuple(probe.classes_.tolist()), probe.logits(rows.texts), {}, {})}
+def score(probe: Probe | TextClassifier, rows: Rows) -> dict[Pooling, Scores]:
+    """Under each pooling that the probe allows."""
+    if not isinstance(probe, TextClassifier):
+        return probe.score(rows.bags)
+    logits = probe.estimator.logits(text_features(rows, probe.cue))
+    return {"text": Scores(tuple(probe.estimator.classes_.tolist()), logits)}
 
 
 def score_bags(
     probe: LinearProbe, bags: Bags, poolings: Iterable[Pooling]
 ) -> dict[Pooling, Scores]:
+    """A bag's score under each head is that of its last token, or of its highest."""
     distinct = probe.scores(bags.tokens)
     tokens = dict(zip(probe.heads, distinct[bags.index].T, strict=True))
     scores = {}
@@ -90,6 +125,7 @@ def check_alpha(alpha: float) -> None:
 
 
 def predict(scores: Scores, calibration: Calibration, alpha: float) -> Predictions:
+    """Probabilities, and conformal sets that miss the label in a share `alpha` of rows."""
     shape = (len(scores.logits), len(LABELS))
     columns = [LABELS.index(label) for label in scores.classes]
     log_probs, p_values = np.full(shape, -np.inf), np.full(shape, np.nan)
@@ -131,8 +167,16 @@ def probe_from_columns(row: dict[str, Any]) -> LinearProbe:
     return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
 
 
+def no_direction(probe: str) -> ProbescopeError:
+    """The error for asking of a probe that is not linear what only a linear one can do."""
+    return ProbescopeError(
+        f"{probe} is not linear, so it has no direction to store, export or colour tokens by. "
+        "Choose a linear probe, such as sawmil."
+    )
+
+
 def find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> dict[str, Any]:
-    """A probe on activations: by default of the first dataset, and at its chosen layer."""
+    """A stored, linear probe: by default of the first dataset, and at its chosen layer."""
     columns = ["dataset", "probe", "layer", "pooling", "chosen", "status", "reason"]
     fits = [fit for fit in run.records("fitted_probes", columns) if fit["layer"] is not None]
     if not fits:
@@ -140,6 +184,8 @@ def find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> di
             f"The run '{run.name}' has no probe on activations. "
             "Make a run with --statements, or let this one go on if it has some."
         )
+    if probe in PROBES and not PROBES[probe].linear:
+        raise no_direction(probe)
     wanted = {"dataset": dataset or fits[0]["dataset"], "probe": probe, "layer": layer}
     for column, value in wanted.items():
         choices = list(dict.fromkeys(fit[column] for fit in fits))

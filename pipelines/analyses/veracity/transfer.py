@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from probescope.pipelines.analyses.veracity.corpus import Corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
-from probescope.pipelines.analyses.veracity.evaluation import TableRows
-from probescope.pipelines.analyses.veracity.fitting import fit
+from probescope.pipelines.analyses.veracity.evaluation import TableRows, unstored_probe
 from probescope.pipelines.analyses.veracity.scoring import (
-    Probe,
+    Calibration,
+    DirectionProbe,
+    TextClassifier,
     load_calibration,
     load_probe,
     predict,
     score,
 )
 from probescope.pipelines.core.context import Context, Tables
-from probescope.pipelines.core.probe import PROBES
+from probescope.pipelines.core.probe import PROBES, Pooling, Probe
 from probescope.pipelines.data.splitting import entities
 from probescope.probes.arrays import Bools
 
+# Probes with their calibrations, by layer and then by name.
+_Chosen: TypeAlias = dict[
+    int | None, dict[str, tuple[Probe | TextClassifier, dict[Pooling, Calibration]]]
+]
+
 
 def transfer(context: Context, corpora: Sequence[Corpus]) -> Tables:
+    """The tables of the transfer stage, for every ordered pair of datasets."""
     report = TableRows()
     probes = {corpus.name: _chosen_probes(context, corpus) for corpus in corpora}
     for source, target in context.progress.track(list(permutations(corpora, 2)), "Transfer"):
@@ -31,26 +38,23 @@ def transfer(context: Context, corpora: Sequence[Corpus]) -> Tables:
     return report.tables()
 
 
-def _chosen_probes(context: Context, source: Corpus) -> dict[int | None, dict[str, Probe]]:
-    """By layer, then by name."""
-    run, probes = context.published, dict[int | None, dict[str, Probe]]()
+def _chosen_probes(context: Context, source: Corpus) -> _Chosen:
+    run, probes = context.published, _Chosen()
     for row in run.records("fitted_probes", ["probe", "layer"], dataset=source.name, chosen=True):
         name, layer = row["probe"], row["layer"]
-        if layer is None:  # a text baseline is not stored, and comes out the same again
-            train = source.part(source.rows(None), "train")
-            probe = fit(PROBES[name], train, context.study.veracity, [None])[0].probe
+        recipe, key = PROBES[name], (source.name, name, layer)
+        if recipe.has_direction:
+            probe = DirectionProbe(layer, recipe.pooling, load_probe(run, *key))
+            calibrations = {each: load_calibration(run, *key, each) for each in recipe.poolings}
+            probes.setdefault(layer, {})[name] = probe, calibrations
         else:
-            probe = load_probe(run, source.name, name, layer)
-        probes.setdefault(layer, {})[name] = probe
+            tested = unstored_probe(context, source, name, layer)
+            probes.setdefault(layer, {})[name] = tested.fit.probe, tested.calibrations
     return probes
 
 
 def _transfer(
-    report: TableRows,
-    context: Context,
-    source: Corpus,
-    target: Corpus,
-    probes: dict[int | None, dict[str, Probe]],
+    report: TableRows, context: Context, source: Corpus, target: Corpus, probes: _Chosen
 ) -> None:
     settings, texts = context.study.veracity, target.rows(None)
     tested = target.split[texts.ids] == "test"
@@ -66,16 +70,15 @@ def _transfer(
     board = Scoreboard(context, texts.where(usable)) if usable.any() else None
     for layer, named in probes.items():
         rows = target.rows(layer).where(usable).compact()
-        for name, probe in named.items():
+        for name, (probe, calibrations) in named.items():
             key = pair | {"probe": name, "layer": layer}
             if board is None:
                 reason = f"Every test row shares its text or an entity with {source.name}."
                 for pooling in PROBES[name].poolings:
                     report.add("probe_estimates", key | {"pooling": pooling}, not_estimable(reason))
                 continue
-            for pooling, scores in score(probe, rows, PROBES[name].poolings).items():
-                calibration = load_calibration(context.published, source.name, name, layer, pooling)
-                predictions = predict(scores, calibration, settings.alpha)
+            for pooling, scores in score(probe, rows).items():
+                predictions = predict(scores, calibrations[pooling], settings.alpha)
                 report.add_predictions(
                     key | {"pooling": pooling}, board, predictions, by_polarity=True
                 )
@@ -85,7 +88,7 @@ def _seen(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
     """Datasets are split apart from each other, so one's test row may be another's training row."""
 
     def names(corpus: Corpus, at: int) -> set[str]:
-        statement = corpus.statements[at]
+        statement = corpus.examples[at]
         subject, thing = entities(statement)
         return {statement.text.casefold(), subject, thing if by_object else ""} - {""}
 

@@ -10,10 +10,9 @@ from probescope.pipelines.analyses.veracity.corpus import Corpus, corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
 from probescope.pipelines.analyses.veracity.evaluation import TableRows
 from probescope.pipelines.analyses.veracity.scoring import Predictions
-from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import LanguageModel, TokenRequest
 from probescope.pipelines.core.context import Context, Tables
-from probescope.pipelines.core.examples import LABELS
+from probescope.pipelines.core.examples import LABELS, Example
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.core.study import Phrasing, Prompt
 from probescope.probes.arrays import Floats
@@ -31,17 +30,18 @@ def planned(context: Context) -> list[tuple[Phrasing, Corpus]]:
                 )
             plan[entry.phrasing, name] = data = corpus(context, name)
             tested = np.flatnonzero(data.split == "test")
-            longest = data.statements[max(tested, key=lambda at: len(data.encoded[at].own))]
-            _reading(context.model, settings.prompts[entry.phrasing], longest.text)
+            longest = data.examples[max(tested, key=lambda at: len(data.masks[at]))]
+            _request(context.model, settings.prompts[entry.phrasing], longest.text)
     return [(phrasing, data) for (phrasing, _), data in plan.items()]
 
 
 def zero_shot(context: Context, plan: Sequence[tuple[Phrasing, Corpus]]) -> Tables:
+    """The tables of the zero-shot stage, for what `planned` gave."""
     report = TableRows()
     for phrasing, data in plan:
         prompt, test = context.study.veracity.prompts[phrasing], data.part(data.rows(None), "test")
-        readings = [_reading(context.model, prompt, text) for text in test.texts]
-        read = context.model.read(readings, [], f"Zero-shot ({phrasing}) on {data.name}")
+        requests = [_request(context.model, prompt, text) for text in test.texts]
+        read = context.model.read(requests, [], f"Zero-shot ({phrasing}) on {data.name}")
         predictions = from_options(np.array(read.log_probs))
         probe = f"zero_shot_{phrasing}"
         key = {"dataset": data.name, "probe": probe, "layer": None, "pooling": "text"}
@@ -64,7 +64,6 @@ def from_options(options: Floats) -> Predictions:
     return Predictions(LABELS, log_probs, outcomes)
 
 
-def _reading(model: CachedModel, prompt: Prompt, text: str) -> TokenRequest:
-    question = model.tokens.open_turn(prompt.text.replace("{statement}", text), prompt.answer_start)
-    before, tokens = model.tokens.options(question, [str(number) for number in prompt.numbers])
-    return TokenRequest(before.ids, score=tuple((len(before.ids) - 1, token) for token in tokens))
+def _request(model: LanguageModel, prompt: Prompt, text: str) -> TokenRequest:
+    question = Example.chat(prompt.text.replace("{statement}", text), prompt.answer_start)
+    return model.tokens.choice(question, [str(number) for number in prompt.numbers])

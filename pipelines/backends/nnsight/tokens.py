@@ -3,17 +3,23 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import date
 from difflib import SequenceMatcher
 from functools import cached_property
 from os.path import commonprefix
-from typing import Any, Literal
+from typing import Any
 
 from jinja2 import TemplateError
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.backend import TokenIds
+from probescope.pipelines.core.backend import (
+    Encoded,
+    EncodedExample,
+    EncodedJudging,
+    TokenIds,
+    TokenRequest,
+)
+from probescope.pipelines.core.examples import ROLES, Example, Format
 
 _PLACEHOLDER, _REPLY = "PLACEHOLDER7f3a", "REPLY7f3a"
 # Some templates print today's date, which would change every activation overnight.
@@ -27,36 +33,6 @@ _THINKING_OFF = {"enable_thinking": False, "thinking": False}
 _OPEN_THOUGHT = re.compile(r"<((?:\w+:)?(?:think|thinking|thought))>\s*\Z")
 
 
-@dataclass(frozen=True)
-class Encoded:
-    ids: TokenIds
-    spans: tuple[tuple[int, int], ...]  # each token's characters in the text
-
-    def covering(self, start: int, end: int) -> range:
-        """The positions of the tokens that overlap the characters `start` to `end - 1`."""
-        inside = [at for at, (a, b) in enumerate(self.spans) if a < end and b > start]
-        return range(inside[0], inside[-1] + 1) if inside else range(0)
-
-
-@dataclass(frozen=True)
-class EncodedStatement(Encoded):
-    """Spans count from the statement's first character, so a template's are negative."""
-
-    own: range  # the statement's tokens, without BOS or template
-    object: range | None
-
-    @property
-    def bag(self) -> range:
-        """Position 0 is an attention sink, with values hundreds of times the others'."""
-        return range(max(self.own.start, 1), self.own.stop)
-
-    @property
-    def mask(self) -> list[bool]:
-        """For each token of the bag, whether the statement's truth can show there."""
-        start = self.object.start if self.object else self.own.stop - 2
-        return [position >= start for position in self.bag]
-
-
 class Tokens:
     def __init__(self, tokenizer: Any, end_ids: Sequence[int], max_length: int | None) -> None:
         self._tokenizer, self._end_ids, self.max_length = tokenizer, end_ids, max_length
@@ -65,43 +41,70 @@ class Tokens:
         # A call reconfigures the Rust tokenizer, which threads cannot share meanwhile.
         self._lock = threading.Lock()
 
-    def statement(
-        self,
-        text: str,
-        object_span: tuple[int, int] | None = None,
-        format: Literal["plain", "chat"] = "plain",
-    ) -> EncodedStatement:
-        """As a user turn, a statement has the ids that the template gives it, up to its last."""
-        place: Callable[[int], int]
-        if format == "chat":
-            whole, place = self._locate((text,), 0)
-            encoded = self.encode(whole if self.has_template else whole[: place(len(text))])
+    def example(self, example: Example) -> EncodedExample:
+        """In a conversation, a span has the ids that the template gives it, up to its last."""
+        text, start = example.text, example.span.start
+        in_message: Callable[[int], int] = int
+        if isinstance(example.content, str):
+            encoded = self._encode(
+                example.content, add_special_tokens=True, split_special_tokens=True
+            )
         else:
-            place = int
-            encoded = self._encode(text, add_special_tokens=True, split_special_tokens=True)
+            whole, in_message = self._locate(_turns(example), example.span.message)
+            end = None if self.has_template else in_message(start + len(text))
+            encoded = self.encode(whole[:end])
+
+        def place(at: int) -> int:
+            return in_message(start + at)
+
         own = encoded.covering(place(0), place(len(text)))
         indent = len(text) - len(text.lstrip())  # which a template may have trimmed
         shift = place(indent) - indent
-        return EncodedStatement(
+        return EncodedExample(
             encoded.ids[: own.stop],
             tuple((a - shift, b - shift) for a, b in encoded.spans[: own.stop]),
             own,
-            encoded.covering(*map(place, object_span)) if object_span else None,
+            encoded.covering(*map(place, example.object_span)) if example.object_span else None,
+        )
+
+    def statement(
+        self, text: str, object_span: tuple[int, int] | None = None, format: Format = "plain"
+    ) -> EncodedExample:
+        """As `example`, of a bare text."""
+        return self.example(Example(text, object_span=object_span).formatted(format))
+
+    def prompt(self, example: Example) -> str:
+        turns = _turns(example)
+        return (
+            self._open_reply(turns) if len(turns) % 2 else self._open_reply(turns[:-1], turns[-1])
         )
 
     def open_turn(self, user: str, answer: str = "") -> str:
         """A user turn, then the assistant's turn as far as `answer`, left open."""
-        return self._open_reply((user,), answer)
+        return self.prompt(Example.chat(user, answer))
 
-    def exchange(self, user: str, answer: str, follow_up: str) -> tuple[str, Callable[[int], int]]:
-        """Three turns and an open reply, and where each character of `answer` has come to lie.
+    def choice(self, example: Example, words: Sequence[str]) -> TokenRequest:
+        before, tokens = self.options(self.prompt(example), words)
+        return TokenRequest.of_next(before.ids, tokens)
 
-        Templates write an earlier reply otherwise than an open one: trimmed, or with no thought.
-        """
-        return self._locate((user, answer, follow_up), 1)
+    def judging(
+        self, example: Example, labels: Sequence[str], letters: Sequence[str] = ()
+    ) -> EncodedJudging:
+        """The answer is rendered as an earlier reply, which a template may trim."""
+        start = example.span.start
+        text, place = self._locate(_turns(example), example.span.message)
+        context, label_ids = self.options(text, labels)
+        own = context.covering(place(start), place(start + len(example.text)))
+        if not own:
+            raise ProbescopeError(
+                f"The chat template leaves nothing of the answer {example.text[:40]!r} to read. "
+                "Remove that answer."
+            )
+        letter_ids = self.options(text[: place(0)], letters)[1] if letters else ()
+        return EncodedJudging(context.ids, own, label_ids, letter_ids)
 
     def encode(self, conversation: str) -> Encoded:
-        """Encode what `open_turn` or `exchange` gave. A template brings its own BOS."""
+        """Encode what `prompt` gave. A template brings its own BOS."""
         return self._encode(conversation, add_special_tokens=not self.has_template)
 
     def encode_prompt(self, conversation: str) -> TokenIds:
@@ -186,6 +189,7 @@ class Tokens:
 
     def _locate(self, turns: Sequence[str], number: int) -> tuple[str, Callable[[int], int]]:
         """The conversation, and the place in it of each character of one turn."""
+        number %= len(turns)
         whole, turn = self._open_reply(turns), turns[number]
         marked = [*turns[:number], _PLACEHOLDER, *turns[number + 1 :]]
         before, after = _around(self._open_reply(marked))
@@ -208,8 +212,7 @@ class Tokens:
         """Alternate user and assistant turns. There is no system turn: some templates refuse it."""
         prompting = len(turns) % 2 == 1
         messages = [
-            {"role": ("user", "assistant")[number % 2], "content": turn}
-            for number, turn in enumerate(turns)
+            {"role": ROLES[number % 2], "content": turn} for number, turn in enumerate(turns)
         ]
         if not self.has_template:
             lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
@@ -242,6 +245,16 @@ class Tokens:
                 f"{self.max_length}. Shorten it."
             )
         return Encoded(tuple(ids), tuple(spans))
+
+
+def _turns(example: Example) -> list[str]:
+    messages = example.messages
+    if any(each.role != ROLES[number % 2] for number, each in enumerate(messages)):
+        raise ProbescopeError(
+            "A conversation must begin with the user, who then takes turns with the assistant. "
+            "Join or drop its other messages."
+        )
+    return [message.content for message in messages]
 
 
 def _around(rendered: str, marker: str = _PLACEHOLDER) -> tuple[str, str]:

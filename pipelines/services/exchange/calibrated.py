@@ -3,48 +3,48 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probescope.db.reader import Run
-from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.veracity.corpus import encode
-from probescope.pipelines.analyses.veracity.scoring import check_alpha, predict, score_bags
-from probescope.pipelines.analyses.veracity.stages import stages
-from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.analyses.veracity.corpus import corpus
+from probescope.pipelines.analyses.veracity.scoring import (
+    TextClassifier,
+    check_alpha,
+    predict,
+)
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import LABELS, OUTCOMES
+from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example, StatementSet
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import suggestion
+from probescope.pipelines.core.study import Study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import statement_table, text_list
 from probescope.pipelines.data.statements import check_text, statement_set
-from probescope.pipelines.provenance import run_info
 from probescope.pipelines.services.exchange.output import new_file
-from probescope.pipelines.services.exchange.probe_file import Metric, ProbeFile, probe_of_run
+from probescope.pipelines.services.exchange.probe_file import (
+    Metric,
+    ProbeFile,
+    make_card,
+    text_digest,
+)
 from probescope.pipelines.study import read_study
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 
-if TYPE_CHECKING:
-    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
-
 _BATCH_TEXTS = 2048  # whose activations are held at once
-_NAME = "texts"
 
 
 class CalibratedProbe:
     """Made by `probescope.fit_probe` or `probescope.load_probe`."""
 
-    def __init__(self, file: ProbeFile, open_model: Callable[[], "Checkpoint"]) -> None:
-        self.file, self.card, self._open_model = file, file.card, open_model
+    def __init__(self, file: ProbeFile, open_backend: Callable[[], Backend]) -> None:
+        self.file, self.card, self._open_backend = file, file.card, open_backend
 
     def __repr__(self) -> str:
         return f"<{self.card.probe} probe at layer {self.layer} of {self.card.model}>"
@@ -85,26 +85,27 @@ class CalibratedProbe:
             draft.write_bytes(self.file.to_bytes())
 
     @cached_property
-    def _checkpoint(self) -> "Checkpoint":
-        checkpoint = self._open_model()
-        if checkpoint.revision != self.card.model_revision:
+    def _backend(self) -> Backend:
+        backend = self._open_backend()
+        if backend.info.model_revision != self.card.model_revision:
             raise ProbescopeError(
-                f"{checkpoint.name} does not have the weights that the probe was fitted on: those "
-                f"of {self.card.model} at revision {self.card.model_revision}. Give that "
+                f"{backend.info.model} does not have the weights that the probe was fitted on: "
+                f"those of {self.card.model} at revision {self.card.model_revision}. Give that "
                 "model, or fit the probe again."
             )
-        return checkpoint
+        return backend
 
     def _read(self, statements: list[str]) -> Bags:
-        model = CachedModel(self._checkpoint, {}, Progress())
-        encoded = [encode(model, text, None, self.card.text_format) for text in statements]
-        readings = [TokenRequest(each.ids, each.bag) for each in encoded]
-        return model.read(readings, [self.layer], "Reading").bags(self.layer)
+        backend = self._backend
+        if isinstance(backend, CachedModel):  # Predicting leaves nothing in a cache.
+            backend = CachedModel(backend.checkpoint, {}, Progress())
+        examples = [Example(text).formatted(self.card.text_format) for text in statements]
+        return backend.activations(examples, [self.layer], "Reading").bags(self.layer)
 
 
 def predictions(file: ProbeFile, bags: Bags, alpha: float) -> pd.DataFrame:
     """A row for each bag. The columns are named as in a run's `statement_scores`."""
-    (scores,) = score_bags(file.linear, bags, [file.card.pooling]).values()
+    scores = file.probe.score(bags)[file.probe.pooling]
     found = predict(scores, file.calibration, alpha)
     assert found.p_values is not None
     known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
@@ -130,31 +131,40 @@ def _statement(text: str, number: int) -> str:
     return statement
 
 
-def fit_from_texts(
-    open_model: Callable[[], "Checkpoint"],
-    columns: Mapping[str, Iterable[Any] | None],
-    probe: str,
-    settings: Mapping[str, Any],
-) -> CalibratedProbe:
-    """`columns` are those of a statement file, and `settings` those of a study."""
+def statements_study(
+    columns: Mapping[str, Iterable[Any] | None], probe: str, settings: Mapping[str, Any]
+) -> tuple[Study, StatementSet]:
+    """A study of one probe and its rows, from a statement file's `columns` and a study's keys."""
     on_activations = [name for name, recipe in PROBES.items() if recipe.pooling != "text"]
     if probe not in on_activations:
         raise ProbescopeError(
             f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
         )
-    with TemporaryDirectory() as folder:
-        veracity = {**settings["veracity"], "probes": [probe]}
-        study = read_study(None, {**settings, "statements": _NAME, "veracity": veracity})
-        dataset = statement_set([statement_table(columns)], study.statements[0], study.seed)
-        checkpoint = open_model()
-        model, run = (
-            CachedModel(checkpoint, DiskCache(), Progress()),
-            Run(Path(folder, "run.duckdb")),
-        )
-        context = Context(study, {dataset.name: dataset}, {}, model, Progress(), run)
-        (stage,) = stages(context)
-        tables = {**stage.compute(), "run_info": run_info(context)}
-        publish(run.path, tables, stage.name, 0, fresh=True)
-        file = probe_of_run(run, None, probe, None)
-        del context, run, stage  # Windows cannot remove the folder while the run is open.
-    return CalibratedProbe(file, lambda: checkpoint)
+    table = statement_table(columns)
+    veracity = {**settings["veracity"], "probes": [probe]}
+    study = read_study(None, {**settings, "statements": "texts", "veracity": veracity})
+    return study, statement_set([table], study.statements[0], study.seed)
+
+
+def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> CalibratedProbe:
+    """Fit the study's one probe as a run does, at its best layer, and keep it in memory."""
+    # scikit-learn takes a second to import, and a loaded probe does without it.
+    from probescope.pipelines.analyses.veracity.estimates import Scoreboard
+    from probescope.pipelines.analyses.veracity.fitting import best_layer, fit_layers, tested_layers
+
+    context = Context(study, {dataset.name: dataset}, {}, backend, Progress())
+    data, (name,) = corpus(context, dataset.name), study.veracity.probes
+    fitted = fit_layers(context, data, [name], data.layers)
+    if not (results := tested_layers(fitted, name)):
+        layer = data.layers[0]
+        reason = fitted[layer].probes[name]
+        raise ProbescopeError(f"{name} was not fitted at layer {layer}. {reason}")
+    best, rows = results[best_layer(results)], data.rows(None)
+    probe = best.fit.probe
+    assert not isinstance(probe, TextClassifier)
+    board = Scoreboard(context, data.part(rows, "test"))
+    metrics = board.estimates(best.predictions[probe.pooling], by_polarity=False)
+    card = make_card(study, backend.info, backend.n_layers, dataset.name, name, probe, metrics)
+    fitted_on = frozenset(map(text_digest, rows.texts[data.split[rows.ids] != "test"]))
+    file = ProbeFile(card, probe, best.calibrations[probe.pooling], fitted_on)
+    return CalibratedProbe(file, lambda: backend)

@@ -3,25 +3,30 @@
 import hashlib
 import json
 import unicodedata
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from safetensors.numpy import save
 
-from probescope.db.reader import Run
+from probescope.db.reader import Run, RunInfo
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.scoring import (
     ARRAYS,
     Calibration,
+    DirectionProbe,
     find_fit,
     load_calibration,
     load_probe,
+    no_direction,
 )
 from probescope.pipelines.backends.cache import Arrays
-from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.core.backend import BackendInfo
+from probescope.pipelines.core.probe import Probe
+from probescope.pipelines.core.study import Study, stored_study
 from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
 from probescope.probes.linear import LinearProbe
 
@@ -67,13 +72,23 @@ class Card(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class ProbeFile:
+    """A calibrated probe and its card. Only a linear one can be written."""
+
     card: Card
-    linear: LinearProbe
+    probe: Probe
     calibration: Calibration
     fitted_on: frozenset[str]  # `text_digest` of each training and calibration text
 
+    @property
+    def linear(self) -> LinearProbe:
+        if not isinstance(self.probe, DirectionProbe):
+            raise no_direction(self.card.probe)
+        return self.probe.linear
+
     def to_bytes(self) -> bytes:
-        arrays = {name: np.ascontiguousarray(getattr(self.linear, name)) for name in ARRAYS}
+        arrays = {
+            name: np.ascontiguousarray(getattr(self.linear, name), np.float64) for name in ARRAYS
+        }
         arrays |= {_calibration_name(head): own for head, own in self.calibration.items()}
         digests = bytes.fromhex("".join(sorted(self.fitted_on)))
         arrays["fitted_on"] = np.frombuffer(digests, np.uint8).reshape(-1, _DIGEST_BYTES)
@@ -121,7 +136,7 @@ def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
     ):
         raise ValueError("The arrays do not make a probe.")
     fitted_on = frozenset(row.tobytes().hex() for row in arrays["fitted_on"])
-    return ProbeFile(card, linear, calibration, fitted_on)
+    return ProbeFile(card, DirectionProbe(card.layer, card.pooling, linear), calibration, fitted_on)
 
 
 def _calibration_name(head: str | None) -> str:
@@ -129,32 +144,48 @@ def _calibration_name(head: str | None) -> str:
 
 
 def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -> ProbeFile:
+    """A run's probe: by default of the first dataset, and at its chosen layer."""
     fit, info = find_fit(run, dataset, probe, layer), run.info
     key = {column: fit[column] for column in ("dataset", "probe", "layer")}
     pooled = key | {"pooling": fit["pooling"]}
-    linear = load_probe(run, **key)
+    fitted = DirectionProbe(fit["layer"], fit["pooling"], load_probe(run, **key))
+    columns = list(Metric.model_fields)
     metrics = run.records(
-        "probe_estimates",
-        list(Metric.model_fields),
-        **pooled,
-        target=fit["dataset"],
-        polarity="all",
+        "probe_estimates", columns, **pooled, target=fit["dataset"], polarity="all"
     )
-    model, is_folder = public_name(str(info.model))
-    card = {
-        "classes": linear.classes,
-        "model": model,
-        "model_is_folder": is_folder,
-        "model_revision": info.model_revision,
-        "n_layers": info.n_layers,
-        "dtype": info.dtype,
-        "text_format": stored_study(run).veracity.format,
-        "alpha": stored_study(run).veracity.alpha,
-        "metrics": metrics,
-    }
-    fitted_on = fitted_digests(run, fit["dataset"])
+    card = make_card(stored_study(run), info, info.n_layers, fit["dataset"], probe, fitted, metrics)
     calibration = load_calibration(run, **pooled)
-    return ProbeFile(Card.model_validate(card | pooled), linear, calibration, fitted_on)
+    return ProbeFile(card, fitted, calibration, fitted_digests(run, fit["dataset"]))
+
+
+def make_card(
+    study: Study,
+    info: BackendInfo | RunInfo,
+    n_layers: int | None,
+    dataset: str,
+    name: str,
+    probe: Probe,
+    metrics: Iterable[Mapping[str, Any]],
+) -> Card:
+    """Describe a probe. `metrics` are its rows of `probe_estimates`, of all polarities together."""
+    model, is_folder = public_name(str(info.model))
+    return Card.model_validate(
+        {
+            "probe": name,
+            "dataset": dataset,
+            "classes": probe.classes,
+            "model": model,
+            "model_is_folder": is_folder,
+            "model_revision": info.model_revision,
+            "n_layers": n_layers,
+            "dtype": info.dtype,
+            "layer": probe.layer,
+            "text_format": study.veracity.format,
+            "pooling": probe.pooling,
+            "alpha": study.veracity.alpha,
+            "metrics": [dict.fromkeys(Metric.model_fields) | dict(row) for row in metrics],
+        }
+    )
 
 
 def fitted_digests(run: Run, source: str) -> frozenset[str]:

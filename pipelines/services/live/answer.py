@@ -65,7 +65,7 @@ def judge_answer(
     judging = stored_study(run).self_judgement.judge_prompt
     asked = conversation(model.tokens, settings, typed, judging)
     layers = sorted({row["layer"] for row in run.records("answer_axes", ["layer"])})
-    readings = model.read([asked.reading(judge=True)], layers, "Judging")
+    readings = model.read([asked.request(judge=True)], layers, "Judging")
     log_odds, mass = label_log_odds(readings.log_probs[0][-len(asked.labels) :])
     return TypedAnswer(
         domain,

@@ -10,10 +10,8 @@ from typing import Literal
 import numpy as np
 
 from probescope.db.reader import Run
-from probescope.pipelines.analyses.veracity.corpus import encode
 from probescope.pipelines.analyses.veracity.scoring import (
     Calibration,
-    Scores,
     check_alpha,
     find_fit,
     predict,
@@ -22,9 +20,8 @@ from probescope.pipelines.analyses.veracity.scoring import (
     token_verdicts,
 )
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.backend import TokenRequest
-from probescope.pipelines.core.examples import LABELS, OUTCOMES
-from probescope.pipelines.core.probe import Pooling
+from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example
+from probescope.pipelines.core.probe import Pooling, Scores
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.services.live.limits import OWN, check_typed
@@ -86,7 +83,7 @@ def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
             row["chosen"],
         )
         for row in run.records("fitted_probes", dataset=dataset, status="ok")
-        if row["layer"] is not None
+        if row["readout"] is not None
     }
     familiarity = None
     for row in run.records("familiarity", dataset=dataset):
@@ -186,8 +183,9 @@ def read_statements(
     for text in texts:
         check_typed("statement", text, OWN.characters)
     texts = [plain_text(text) for text in texts]
-    encoded = [encode(model, text, None, stored.format) for text in texts]
-    readings = model.read([TokenRequest(e.ids, e.bag) for e in encoded], stored.layers, "Reading")
+    examples = [Example(text).formatted(stored.format) for text in texts]
+    encoded = [model.encode(example) for example in examples]
+    readings = model.activations(examples, stored.layers, "Reading")
     by_layer = {layer: readings.bags(layer) for layer in stored.layers}
     probed = []
     for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data import data_checks
 from probescope.pipelines.data.inspection import inspect_data
@@ -96,7 +97,7 @@ def test_the_length_warning_gives_the_auc_and_seldom_comes_by_chance():
     def warnings(shift):
         true = rng.random(60) < 0.5
         lengths = rng.poisson(20 + shift * true)
-        found = data_checks.length_cues(["x" * n for n in lengths], list(map(str, true)))
+        found = data_checks.telling_cues([Example("x" * n) for n in lengths], list(map(str, true)))
         return list(found), roc_auc_score(true, lengths)
 
     (warning,), auc = warnings(8)

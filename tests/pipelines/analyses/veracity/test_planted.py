@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
-from veracity_runs import PlantedModel, make_context, make_statements, run_stages
+from veracity_runs import PlantedBackend, make_context, make_statements, run_stages
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
@@ -26,7 +26,7 @@ READERS = ["sawmil", "svm", "logistic", "mean_difference", "ttpd", "supervised_p
 
 
 def run_on(path, datasets, enlarged=(), **settings):
-    model = PlantedModel(datasets, enlarged)
+    model = PlantedBackend(datasets, enlarged)
     return run_stages(make_context(path / "run.duckdb", model, datasets, **settings))
 
 
@@ -193,7 +193,7 @@ def test_the_entity_split_drops_rows_and_shares_no_name(tmp_path):
 
 
 def test_last_tokens_follow_their_statements(tmp_path):
-    data = corpus(make_context(tmp_path / "a", PlantedModel([THREE]), [THREE]), "three")
+    data = corpus(make_context(tmp_path / "a", PlantedBackend([THREE]), [THREE]), "three")
     labels = pd.Series([s.label for s in THREE.statements])[data.split == "calibration"]
     found = np.array(LABELS)[data.part(data.rows(1), "calibration").last[:, :3].argmax(axis=1)]
     assert (found == labels).mean() > 0.95
@@ -210,7 +210,7 @@ def test_last_tokens_follow_their_statements(tmp_path):
 def test_a_dataset_that_cannot_be_split_is_refused(tmp_path, rows, message):
     datasets = [StatementSet("small", tuple(rows))]
     with pytest.raises(ProbescopeError, match=message):
-        stages(make_context(tmp_path / "a", PlantedModel(datasets), datasets))
+        stages(make_context(tmp_path / "a", PlantedBackend(datasets), datasets))
 
 
 def test_the_stated_number_of_rows_is_enough(tmp_path):
@@ -220,7 +220,7 @@ def test_the_stated_number_of_rows_is_enough(tmp_path):
 
 def test_an_mcc_that_hangs_on_one_row_gets_no_interval(tmp_path):
     dataset = make_statements("one", 120)
-    context = make_context(tmp_path / "a.duckdb", PlantedModel([dataset]), [dataset])
+    context = make_context(tmp_path / "a.duckdb", PlantedBackend([dataset]), [dataset])
     rows = corpus(context, "one").rows(None)
 
     def mcc(called_false):

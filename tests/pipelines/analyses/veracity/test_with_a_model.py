@@ -138,7 +138,7 @@ def test_zero_shot_abstains_when_most_mass_lies_elsewhere():
 
 def test_a_shuffled_file_gives_the_same_scores(model, tmp_path):
     rows = [DATA.statements[at] for at in np.random.default_rng(0).permutation(120)]
-    rows[0] = replace(rows[0], text=rows[0].text + " ")
+    rows[0] = replace(rows[0], content=rows[0].text + " ")
     scores = []
     for name, statements in (("clean", DATA.statements), ("shuffled", rows)):
         write_statements(statements, tmp_path / f"{name}.csv")
@@ -164,7 +164,7 @@ def test_bad_input_is_refused_before_any_forward_pass(
     model, tmp_path, monkeypatch, text, settings, message
 ):
     monkeypatch.delattr(CachedModel, "read")
-    odd = replace(DATA.statements[0], text=text, object_span=None)
+    odd = replace(DATA.statements[0], content=text, object_span=None)
     dataset = replace(DATA, statements=(odd, *DATA.statements))
     with pytest.raises(ProbescopeError, match=message):
         stages(make_context(tmp_path / "run", model, [dataset], **settings))

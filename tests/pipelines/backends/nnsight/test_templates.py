@@ -1,15 +1,17 @@
 """Whatever is asked of a model has the ids that its template gives the whole exchange."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from tiny_models import CHAT_TEMPLATE, make_tokenizer
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.analyses.veracity import zero_shot
 from probescope.pipelines.backends.nnsight.tokens import Tokens
-from probescope.pipelines.core.examples import Domain, Question
+from probescope.pipelines.core.examples import Domain, Example, Message, Question, Span
 from probescope.pipelines.core.study import Prompt
 
 
@@ -102,7 +104,7 @@ def test_sampling(tokens, tokenizer, start, rest):
 @pytest.mark.parametrize("start", ["Option ", ""])
 def test_zero_shot(tokens, tokenizer, start):
     prompt = Prompt(text="Is it? {statement}", answer_start=start, true=1, false=2, neither=(3,))
-    reading = zero_shot._reading(SimpleNamespace(tokens=tokens), prompt, "Ice is cold.")
+    reading = zero_shot._request(SimpleNamespace(tokens=tokens), prompt, "Ice is cold.")
     for number, (_, token) in zip("123", reading.score, strict=True):
         assert tokenizer.decode([token]).strip() == number
         assert_begins((*reading.ids, token), tokenizer, "Is it? Ice is cold.", start + number)
@@ -116,3 +118,12 @@ def test_a_chat_statement(tokens, tokenizer, text):
     assert tokenizer.decode([encoded.ids[at] for at in encoded.own]).strip() == text.strip()
     assert tokenizer.decode([encoded.ids[at] for at in encoded.object]).strip() == "Latvia"
     assert encoded.spans[encoded.object[-1]][1] == start + 6
+
+
+def test_a_span_of_a_longer_conversation(tokens, tokenizer):
+    turns = ("Where?", "Peru", "Sure?", "No, Latvia it is.", "Correct?")
+    encoded = tokens.example(replace(Example.chat(*turns), span=Span(3, 4, 10)))
+    assert_begins(encoded.ids, tokenizer, *turns, "Yes")
+    assert tokenizer.decode([encoded.ids[at] for at in encoded.own]).strip() == "Latvia"
+    with pytest.raises(ProbescopeError, match="begin with the user"):
+        tokens.example(Example((Message("assistant", "Peru"),)))

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from tiny_models import CHAT_TEMPLATE, make_tokenizer
 
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight.tokens import Tokens
+from probescope.pipelines.core.examples import Example, Span
 
 RIGA = "The city of Riga is located in Latvia."
 LATVIA = (RIGA.index("Latvia"), len(RIGA) - 1)
@@ -71,7 +74,7 @@ def test_every_reply_begins_after_an_empty_thought(ending):
     tokens, _ = tokens_for(template=CHAT_TEMPLATE + ending)
     reply = "</s><assistant><think>\n\n</think>\n\n"
     assert tokens.open_turn("Why <think>", "A.") == f"<s><user>Why <think>{reply}A."
-    text, _ = tokens.exchange("Q?", "A.", "Sure?")
+    text = tokens.prompt(Example.chat("Q?", "A.", "Sure?"))
     assert text == f"<s><user>Q?</s><assistant>A.</s><user>Sure?{reply}"
 
 
@@ -80,7 +83,9 @@ def test_every_reply_begins_after_an_empty_thought(ending):
 )
 def test_a_template_that_cannot_hold_the_conversation_is_refused(template):
     with pytest.raises(ProbescopeError, match=r"chat_template\.jinja"):
-        tokens_for(template=template)[0].exchange("Q?", "A.", "Sure?")
+        tokens_for(template=template)[0].example(
+            replace(Example.chat("Q?", "A.", "Sure?"), span=Span(1))
+        )
 
 
 def test_a_text_too_long_for_the_model_is_refused_not_cut():
