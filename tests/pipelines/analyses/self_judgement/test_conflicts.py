@@ -88,6 +88,7 @@ def test_repeated_questions_with_random_labels_give_chance():
     assert window(estimates(leaky), "a", "a").value["meta_sj"] > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [0, 1], ids=["held out", "joint"])
 def test_intervals_cover_the_planted_auc(target):
     covered = []

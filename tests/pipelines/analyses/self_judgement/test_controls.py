@@ -16,6 +16,8 @@ from probescope.pipelines.analyses.self_judgement.transfers import LayerActivati
 from probescope.pipelines.core.study import Control
 from probescope.probes.nulls import rank_p_value
 
+pytestmark = pytest.mark.slow
+
 SOURCE = planted("source", 0, oc=0.3, sj=1, questions=1000)
 
 

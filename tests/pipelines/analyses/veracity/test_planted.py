@@ -19,6 +19,8 @@ from probescope.pipelines.analyses.veracity.summaries import alpha_curve, confus
 from probescope.pipelines.core.examples import StatementSet
 from probescope.pipelines.core.probe import PROBES
 
+pytestmark = pytest.mark.slow
+
 THREE = make_statements("three", 240)
 TWO = make_statements("two", 80, neither=False, first=1000)
 LABELS = ["true", "false", "neither"]

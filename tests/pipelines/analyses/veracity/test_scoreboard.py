@@ -4,6 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from scipy.special import log_expit
 from scipy.stats import norm
 
@@ -27,6 +28,7 @@ def metrics(scores, seed=0):
     return {row["metric"]: row for row in board.estimates(given, by_polarity=False)}
 
 
+@pytest.mark.slow
 def test_an_auc_is_covered_at_chance_and_near_one():
     for gap in (0, 3):
         noise = np.random.default_rng(gap).normal(size=(300, 400))

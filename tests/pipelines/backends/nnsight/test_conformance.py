@@ -28,6 +28,8 @@ from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenR
 from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.core.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[4]
 LONG = (0, *range(5, 64))
 # Texts that begin or contain one another, hold the pad token, or lie at either side of a limit.

@@ -13,6 +13,8 @@ from probescope.pipelines.services import run_model as held
 from probescope.pipelines.services.live.queue import queued
 from probescope.pipelines.services.run_model import is_loaded, live_model, loaded_model
 
+pytestmark = pytest.mark.slow
+
 
 def edited(tiny_run, path, **columns):
     shutil.copy(tiny_run, path)
