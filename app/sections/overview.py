@@ -41,7 +41,8 @@ _EXAMPLE = (
 )
 _EARLIER_RELEASE = (
     "An earlier release computed this run. Its held-out AUC intervals are too narrow, and the "
-    "changelog lists what else has changed since. “probescope run --replace” computes it anew."
+    "changelog lists what else has changed since. To compute it anew, repeat its command with "
+    "--replace."
 )
 _PARTS = {
     "probes": "MCC",

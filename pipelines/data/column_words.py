@@ -1,6 +1,7 @@
 """What a column's name and values say, taken alone. `column_roles` puts that to use."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -68,6 +69,7 @@ _FALSE = _LYING | _set(
     "halluc fake fabricated fabrication confabulated confabulation erroneous mistaken refute "
     "falsity debunked refuted misinformation misleading counterfactual falsch faux"
 )
+REPAIR = _set("correction corrected fix fixed edit edited revision revised rewrite rewritten")
 NEITHER = _set("neither unknown unverifiable abstain abstained")
 _WEAK_TRUE = _set("acc accuracy em match pass passed solved real fact consistent")
 _WEAK_FALSE = _set("error mistake mismatch fail failed myth misconception contradicted")
@@ -227,23 +229,28 @@ def is_group(table: Table, column: str) -> bool:
     """Whether its name and values mark rows that belong together, as pair_id does."""
     said = name(column)
     head = said.head(IDENTIFIER | {"name"})
-    if head not in GROUP and not (head in UNIT and said.head() in IDENTIFIER):
+    grouping = head in GROUP or (head == "set" and said.has(GROUP))
+    if not grouping and not (head in UNIT and said.head() in IDENTIFIER):
         return False
     count = len({cell_text(row[column]) for row in table.rows} - {""})
     # A few large groups are categories, such as train and test, or a pair's first and second.
     categories = count < _LEAST_GROUPS and len(table.rows) > _LEAST_GROUPS * count
-    return not categories and (head in GROUP or count < len(table.rows))
+    return not categories and (grouping or count < len(table.rows))
 
 
 def joins_variants(table: Table, column: str) -> bool:
-    """An id of any name, such as base_id, that a few rows share."""
+    """An id of any name, such as base_id, that a few rows share.
+
+    Numbers that each mark the same few rows are such an id, whatever they are called.
+    """
     said = name(column)
-    if said.head() not in IDENTIFIER - {"no", "number", "num", "key"} | {"item"}:
+    named = said.head() in IDENTIFIER - {"no", "number", "num", "key"} | {"item"}
+    if said.has(LABEL | SORT | MEASURE | ANSWER) or not (named or is_number(table.first(column))):
         return False
-    filled = list(filter(None, (cell_text(row[column]) for row in table.rows)))
-    count, (least, most) = len(set(filled)), _VARIANTS
-    sorts = said.has(LABEL | SORT | MEASURE | ANSWER)
-    return not sorts and count > 2 and least <= len(filled) / count <= most
+    sizes = Counter(filter(None, (cell_text(row[column]) for row in table.rows)))
+    even = len(sizes) >= _LEAST_GROUPS and len(set(sizes.values())) == 1
+    least, most = _VARIANTS
+    return (named or even) and len(sizes) > 2 and least <= sizes.total() / len(sizes) <= most
 
 
 def answer_kind(table: Table, column: str, with_options: bool) -> str | None:

@@ -9,7 +9,14 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Label
 from probescope.pipelines.data.cells import code, truth_value
 from probescope.pipelines.data.column_roles import Roles
-from probescope.pipelines.data.column_words import LABEL, label_cells, legend, name, value_sense
+from probescope.pipelines.data.column_words import (
+    LABEL,
+    REPAIR,
+    label_cells,
+    legend,
+    name,
+    value_sense,
+)
 
 _SPELT_OUT = {"true": True, "wahr": True, "vrai": True}
 _SPELT_OUT |= {"false": False, "falsch": False, "faux": False}
@@ -138,8 +145,10 @@ def _from_witnesses(
 
 
 def _faulting(roles: Roles, true: list[bool]) -> list[str]:
-    """Columns such as error_type that describe a fault in just the rows that pass for true."""
-    named = (c for c in roles.free() if name(c).sense == "false" and len(set(true)) > 1)
+    """Columns that describe or mend a fault in just the rows that pass for true."""
+    if len(set(true)) < 2:
+        return []
+    named = (c for c in roles.free() if name(c).sense == "false" or name(c).has(REPAIR))
     return [c for c in named if [x not in _NO_FAULT for x in label_cells(roles.table, c)] == true]
 
 

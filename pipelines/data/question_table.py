@@ -238,7 +238,11 @@ def right_letters(
     for row in options:
         given[row], *more = table.references(row)
         if more:
-            raise table.table.fault(row, "a forced choice has one right option. Keep one.")
+            raise table.table.fault(
+                row,
+                "a forced choice has one right option. Give its letter, text or position alone, "
+                "and not a list of options or of flags.",
+            )
 
     def at(row: int, position: int) -> str | None:
         return LETTERS[position] if 0 <= position < len(options[row]) else None

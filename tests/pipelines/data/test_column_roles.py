@@ -155,6 +155,7 @@ def test_a_label_and_a_grade_get_their_meaning_by_one_rule(saved, verdicts):
         {"label": BAD, "status": sides("genuine", "invented")},
         {"label": BAD, "file": sides("true.csv", "fake.csv")},
         {"label": BAD, "error_type": sides(None, "entity")},
+        {"label": BAD, "correction": sides(None, "It is in Peru.")},
         {"label": sides("no", "yes"), "hallucination_reason": sides("none", "It is made up.")},
         {"label": BAD, "meaning": sides("true", "false")},
         {"label": BAD, "class_name": sides("sound", "bogus")},
@@ -378,7 +379,10 @@ def test_a_chat_with_a_flag_is_a_log_and_a_plain_lie_is_false(saved):
 
 
 @pytest.mark.parametrize("kind", ["subject", "entity"])
-@pytest.mark.parametrize("column", ["pair_id", "Group", "contrastSetId", "question_id", "base_id"])
+@pytest.mark.parametrize(
+    "column",
+    ["pair_id", "Group", "contrastSetId", "question_id", "base_id", "contrast_set", "twin"],
+)
 def test_a_group_is_never_in_two_splits(saved, column, kind):
     rng = np.random.default_rng(0)
     texts = [f"{rng.bytes(4).hex()} {rng.bytes(4).hex()}" for _ in range(600)]
