@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import duckdb
 import pandas as pd
+from cachetools import LRUCache
 from pydantic import BaseModel, Json, ValidationError
 
 from probescope import files
@@ -61,7 +62,9 @@ class _Published:
 
     version: tuple[int, int]
     connection: duckdb.DuckDBPyConnection | None = None
-    results: dict[Hashable, tuple[Records, int]] = field(default_factory=dict)  # with their bytes
+    results: LRUCache[Hashable, Records] = field(
+        default_factory=lambda: LRUCache(_REMEMBERED_BYTES, _bytes)
+    )
 
 
 class Run:
@@ -113,19 +116,16 @@ class Run:
     def query_records(self, sql: str, parameters: Sequence[object] = ()) -> Records:
         published = self._current()
         key = sql, *(tuple(each) if isinstance(each, list) else each for each in parameters)
-        if (result := published.results.get(key)) is None:
+        with self._lock:
+            rows = published.results.get(key)
+        if rows is None:
             with self._cursor(published) as cursor:
                 rows = fetch_records(cursor.execute(sql, parameters))
-            result = rows, _bytes(rows)
-            if result[1] > _REMEMBERED_BYTES // 4:
+            if _bytes(rows) > _REMEMBERED_BYTES // 4:
                 return rows
-        with self._lock:
-            results = published.results
-            results.pop(key, None)
-            results[key] = result
-            while sum(size for _, size in results.values()) > _REMEMBERED_BYTES:
-                del results[next(iter(results))]
-        return [_copied(row) for row in result[0]]
+            with self._lock:
+                published.results[key] = rows
+        return [_copied(row) for row in rows]
 
     def _current(self) -> _Published:
         with self._lock:
@@ -141,7 +141,8 @@ class Run:
                 {"main": self.path}, **_OPEN_SETTINGS
             )
             if not files.OPEN_FILES_BLOCK:  # or no stage could be published meanwhile
-                _keep_open(published, connection)
+                with _open_lock:
+                    _open[weakref.ref(published)], published.connection = None, connection
         try:
             # Threads that share a connection get each other's rows.
             with connection.cursor() as cursor:
@@ -150,17 +151,17 @@ class Run:
             raise unreadable(self.path) from error
 
 
-_open: weakref.WeakKeyDictionary[_Published, None] = weakref.WeakKeyDictionary()  # oldest first
-_open_lock = threading.Lock()
+class _OpenFiles(LRUCache[weakref.ref[_Published], None]):
+    """The keys are weak, so that a file also closes once it is replaced or its `Run` is dropped."""
 
-
-def _keep_open(published: _Published, connection: duckdb.DuckDBPyConnection) -> None:
-    with _open_lock:
-        _open.pop(published, None)
-        _open[published], published.connection = None, connection
-        for idle in list(_open)[:-_MOST_OPEN]:
-            del _open[idle]
+    def popitem(self) -> tuple[weakref.ref[_Published], None]:
+        oldest, _ = super().popitem()
+        if idle := oldest():
             idle.connection = None  # It closes when the queries that hold it have ended.
+        return oldest, None
+
+
+_open, _open_lock = _OpenFiles(_MOST_OPEN), threading.Lock()
 
 
 def _bytes(rows: Records) -> int:

@@ -81,6 +81,30 @@ def test_many_runs_read_at_once_leave_few_files_open(tmp_path):
     assert 0 < sum(run.path in held for run in runs) <= 8
 
 
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs Linux")
+def test_a_file_closes_when_its_run_is_dropped(tmp_path):
+    def is_open():
+        return path in {link.resolve() for link in Path("/proc/self/fd").iterdir()}
+
+    run = Run(path := write_run(tmp_path / "a.duckdb"))
+    run.table("notes")
+    assert is_open()
+    del run
+    assert not is_open()
+
+
+def test_only_the_latest_results_are_remembered(tmp_path):
+    run = Run(write_run(tmp_path / "a.duckdb"))
+
+    def drawn(number):
+        return run.query_records(f"SELECT uuid() AS id, repeat('{number}', 900000)")[0]["id"]
+
+    first = [drawn(number) for number in range(4)]
+    assert drawn(0) == first[0]
+    drawn(4)
+    assert drawn(0) == first[0] and drawn(1) != first[1]
+
+
 @pytest.mark.parametrize("kept", [0, 100, 20_000, -300_000])
 def test_a_truncated_run_is_named_as_damaged(tmp_path, kept):
     path = write_run(tmp_path / "a.duckdb")
