@@ -11,7 +11,7 @@ from probescope.db.reader import Run
 from probescope.db.results import run_files
 from probescope.errors import ProbescopeError
 from probescope.pipelines import EXAMPLE_RUN
-from probescope.pipelines.core.progress import Status, unfinished_runs
+from probescope.pipelines.core.progress import RunStatus, unfinished_runs
 
 _open = lru_cache(maxsize=256)(Run)  # A run remembers its latest results.
 
@@ -44,7 +44,7 @@ def versions(path: Path) -> dict[str, tuple[int, int]]:
     return found
 
 
-def activity(path: Path) -> list[Status]:
+def activity(path: Path) -> list[RunStatus]:
     """Those of its runs that are running, stopped or failed."""
     if path.is_dir():
         return unfinished_runs(path)

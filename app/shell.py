@@ -31,7 +31,7 @@ from probescope.app.widgets import links
 from probescope.app.widgets.draw import notice
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.progress import Status
+from probescope.pipelines.core.progress import RunStatus
 from probescope.wording import duration, printable
 
 View = Callable[[Run], None]
@@ -195,7 +195,7 @@ def _watch(path: Path, run: Run | None) -> None:
             notice(f"{run.name} is incomplete. Not computed: {titles}.", "warning")
 
 
-def _report(status: Status) -> None:
+def _report(status: RunStatus) -> None:
     if status.state == "running":
         task = f" · {status.task}" if status.task else ""
         left = f" · about {duration(status.seconds_left)} left" if status.seconds_left else ""

@@ -18,7 +18,7 @@ from probescope.pipelines.analyses.steering import stages as steering
 from probescope.pipelines.analyses.veracity import stages as veracity
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.workers import IN_PROCESS, Cluster, ray_workers
-from probescope.pipelines.core.context import Tables
+from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.progress import Listener, Progress, StatusFile
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
@@ -56,25 +56,7 @@ def run_study(
         published: set[str] = set()
         kept: Tables = {}
         if path.exists() and not replace:
-            run = context.published
-            done = {row["stage"]: row["seconds"] is not None for row in run.records("stages")}
-            if run.info.study_hash == study_hash(context):
-                published = set(filter(done.get, done))
-                if len(published) < len(stages):
-                    count = f"{len(published)} of {len(stages)}"
-                    on_resumed(f"Resuming {study.name}: {count} stages are already published.")
-            elif not made_by_earlier_release(context):
-                raise ProbescopeError(
-                    f"{path} holds a different study. Choose another --name, "
-                    "or overwrite it with --replace."
-                )
-            elif all(done.values()):
-                on_resumed(f"An earlier release finished {study.name}. --replace computes it anew.")
-                return path
-            else:
-                # Later stages build on earlier ones, so two releases' methods are never mixed.
-                on_resumed(f"An earlier release began {study.name}. Every stage is computed anew.")
-                kept = {name: run.table(name) for name in AUDIT_TABLES}
+            published, kept = _resume(context, [stage.name for stage in stages], on_resumed)
         for stage in stages:
             if stage.name in published:
                 continue
@@ -97,3 +79,28 @@ def run_study(
             published.add(stage.name)
             on_published(stage.title, seconds)
     return path
+
+
+def _resume(
+    context: Context, planned: list[str], on_resumed: Callable[[str], None]
+) -> tuple[set[str], Tables]:
+    """For a run file that exists: the stages to skip, and the tables to carry into a new file."""
+    run, name = context.published, context.study.name
+    done = {row["stage"]: row["seconds"] is not None for row in run.records("stages")}
+    if run.info.study_hash == study_hash(context):
+        published = set(filter(done.get, done))
+        if len(published) < len(planned):
+            count = f"{len(published)} of {len(planned)}"
+            on_resumed(f"Resuming {name}: {count} stages are already published.")
+        return published, {}
+    if not made_by_earlier_release(context):
+        raise ProbescopeError(
+            f"{run.path} holds a different study. Choose another --name, "
+            "or overwrite it with --replace."
+        )
+    if all(done.values()):
+        on_resumed(f"An earlier release finished {name}. --replace computes it anew.")
+        return set(planned), {}
+    # Later stages build on earlier ones, so two releases' methods are never mixed.
+    on_resumed(f"An earlier release began {name}. Every stage is computed anew.")
+    return set(), {table: run.table(table) for table in AUDIT_TABLES}

@@ -76,12 +76,16 @@ class TokenRequest:
 
 @dataclass(frozen=True)
 class Response:
+    """A sampled reply."""
+
     text: str  # what the model added to the prompt, without the end of its turn
     finished: bool  # False when the token limit cut it off
 
 
 @dataclass(frozen=True)
 class Continuation:
+    """Tokens that may follow a steered prefix."""
+
     ids: TokenIds
     scored: int  # how many of the last ids count toward the log-probability
 
@@ -96,6 +100,8 @@ class SteeringCase:
 
 @dataclass(frozen=True)
 class Steered:
+    """What came of steering some cases."""
+
     baseline: Floats  # (cases, continuations): log-probabilities with no steering
     log_probs: Floats  # (vectors, cases, continuations)
     # (vectors, cases): KL(unsteered || steered) of the distribution that predicts the first
@@ -113,6 +119,8 @@ class TokenResults(Activations, Protocol):
 
 @dataclass(frozen=True)
 class Encoded:
+    """A text as tokens."""
+
     ids: TokenIds
     spans: tuple[tuple[int, int], ...]  # each token's characters in the text
 

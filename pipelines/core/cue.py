@@ -11,6 +11,8 @@ from probescope.probes.arrays import Floats
 
 @dataclass(frozen=True)
 class Cue:
+    """A function from examples to columns. Its key in `CUES` is its name."""
+
     columns: Callable[[Sequence[Example]], Floats]  # gives (examples, k); the first is the main one
     more: str  # what rows with more of it are, as in "true rows are longer than false ones"
 

@@ -23,6 +23,8 @@ LETTERS = "ABCDEFGHIJ"
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a conversation."""
+
     role: str  # such as user, assistant or system
     content: str
 
@@ -92,6 +94,8 @@ class LoggedAnswer:
 
 @dataclass(frozen=True)
 class Question:
+    """A question with its right answers, and any answers that a log gave to it."""
+
     id: str
     text: str
     references: tuple[str, ...]  # for a forced choice, the right letter
@@ -135,4 +139,5 @@ class Domain:
 
 
 def label_codes(labels: Labels, names: tuple[str, ...] = LABELS) -> Ints:
+    """Each label's position in `names`."""
     return np.array([names.index(label) for label in labels], np.intp)

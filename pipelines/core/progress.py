@@ -20,6 +20,8 @@ _SUFFIX = ".status.json"
 
 
 class Progress:
+    """Tells its listeners how far each task has come."""
+
     def __init__(self, *listeners: Listener) -> None:
         self._listeners = listeners
 
@@ -45,7 +47,9 @@ class Progress:
                 advance(1)
 
 
-class Status(BaseModel):
+class RunStatus(BaseModel):
+    """What a run's status file says."""
+
     run: str
     state: Literal["running", "stopped", "failed"] = "running"
     stage: str = "Starting"
@@ -56,12 +60,12 @@ class Status(BaseModel):
     updated: float = 0.0
 
 
-def unfinished_runs(folder: Path) -> list[Status]:
+def unfinished_runs(folder: Path) -> list[RunStatus]:
     """Runs that are working, or that ended early. A finished run leaves no status behind."""
     statuses = []
     for path in sorted(folder.glob(f".*{_SUFFIX}")):
         try:
-            status = Status.model_validate_json(path.read_bytes())
+            status = RunStatus.model_validate_json(path.read_bytes())
         except (FileNotFoundError, ValidationError):
             continue
         if status.state == "running" and time.time() - status.updated > _SILENCE_SECONDS:
@@ -75,13 +79,13 @@ class StatusFile:
 
     def __init__(self, run_path: Path) -> None:
         self._path = run_path.with_name(f".{run_path.stem}{_SUFFIX}")
-        self._status = Status(run=run_path.stem)
+        self._status = RunStatus(run=run_path.stem)
         self._task_started = time.monotonic()
         self._finished = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
     def begin_stage(self, title: str) -> None:
-        self._status = Status(run=self._status.run, stage=title)
+        self._status = RunStatus(run=self._status.run, stage=title)
 
     def listen(self, title: str, done: int, total: int) -> None:
         if not done:
@@ -103,7 +107,7 @@ class StatusFile:
     ) -> None:
         self._finished.set()
         self._heartbeat.join()
-        if error is None or self._status.stage == Status.model_fields["stage"].default:
+        if error is None or self._status.stage == RunStatus.model_fields["stage"].default:
             self._path.unlink(missing_ok=True)  # finished, or refused before it began
             return
         if isinstance(error, Exception):

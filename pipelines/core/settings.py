@@ -43,6 +43,8 @@ def as_entries(given: Any, key: str) -> Any:
 
 
 class Settings(BaseModel):
+    """A frozen section of a study, which refuses a key that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -55,6 +57,8 @@ class Settings(BaseModel):
 
 
 class DataSource(Settings):
+    """What every entry of a study's `statements`, `questions` and `answers` lists has."""
+
     data: str  # a named set, a file, or a Hugging Face dataset's name or folder
     name: str | None = None
     limit: PositiveInt | None = None
@@ -79,6 +83,8 @@ StatementRole = Literal["statement", "label", "subject", "object", "negated", "m
 
 
 class StatementSource(DataSource):
+    """An entry of a study's `statements` list."""
+
     columns: dict[StatementRole, str] | None = (
         None  # the file's name for each role, where it is unusual
     )
@@ -103,6 +109,8 @@ Meaning = Literal["true", "false", "neither", "a", "b", "c", "d", "e", "f", "g",
 
 
 class QuestionSource(DataSource):
+    """An entry of a study's `questions` or `answers` list."""
+
     columns: dict[QuestionRole, str] | None = (
         None  # the file's name for each role, where it is unusual
     )

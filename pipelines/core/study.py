@@ -33,6 +33,8 @@ Phrasing: TypeAlias = Literal["original", "true_false", "shuffled"]
 
 
 class Prompt(Settings):
+    """A zero-shot prompt, and the number of the option that stands for each label."""
+
     text: str  # holds {statement}
     answer_start: str = "Option "  # written for the model, so that its next token is the number
     true: int = Field(ge=0, le=9)
@@ -78,11 +80,15 @@ VALIDATION_PARTS = 5
 
 
 class ZeroShot(Settings):
+    """An entry of `zero_shot`: a phrasing, and the datasets that it is asked of."""
+
     phrasing: Phrasing
     datasets: tuple[str, ...] | None = Field(None, min_length=1)  # else all
 
 
 class VeracitySettings(Settings):
+    """The `[veracity]` section of a study."""
+
     layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)  # else the study's
     format: Format = "plain"
     split: Literal["subject", "entity"] = "subject"
@@ -146,6 +152,8 @@ _ASK_AGAIN = ("xy_labels", "second_draw")  # They cost model time, so a study ha
 
 
 class SelfJudgementSettings(Settings):
+    """The `[self_judgement]` section of a study."""
+
     samples: int = Field(8, ge=2, le=256)
     tau: float = Field(0.7, ge=0.5, lt=1)
     share: float = Field(0.35, gt=0, le=0.5)
@@ -192,6 +200,8 @@ SteeredQuestions = Annotated[NonNegativeInt, AfterValidator(_enough_for_an_inter
 
 
 class SteeringSettings(Settings):
+    """The `[steering]` section of a study."""
+
     directions: tuple[str, ...] = ("sawmil_true",)
     doses: tuple[PositiveFloat, ...] = Field((1.0, 3.0), min_length=1)
     statements: int = Field(100, ge=2)
@@ -209,10 +219,14 @@ class SteeringSettings(Settings):
 
 
 # Every name that can stand for a direction of a run. A probe's own name means its is-true head.
-KNOWN = {alias: name for name in DIRECTION_NAMES for alias in (name, name.removesuffix("_true"))}
+DIRECTION_ALIASES = {
+    alias: name for name in DIRECTION_NAMES for alias in (name, name.removesuffix("_true"))
+}
 
 
 class AuditSettings(Settings):
+    """The `[audit]` section of a study."""
+
     directions: tuple[str, ...] | None = None  # else sawmil_true, given statements and questions
     # Test statements of each dataset whose log-probability and P(Yes) the model is asked for.
     ask: NonNegativeInt = 200
@@ -225,8 +239,8 @@ class AuditSettings(Settings):
     @classmethod
     def _known_directions(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         for name in names or ():
-            require_known(name, KNOWN)
-        return names and tuple(dict.fromkeys(KNOWN[name] for name in names))
+            require_known(name, DIRECTION_ALIASES)
+        return names and tuple(dict.fromkeys(DIRECTION_ALIASES[name] for name in names))
 
     @field_validator("prompt")
     @classmethod
@@ -241,6 +255,8 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
 class Study(Settings):
+    """A whole study file, with its flags applied."""
+
     name: str
     model: str | None = None
     revision: str | None = None

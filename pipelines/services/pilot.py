@@ -29,6 +29,8 @@ _TIMED_VECTORS = 16
 
 @dataclass(frozen=True)
 class ExpectedRows:
+    """How many answers of the whole study should fall in a conflict quadrant."""
+
     rule: str
     quadrant: str
     rows: int
@@ -38,6 +40,8 @@ class ExpectedRows:
 
 @dataclass(frozen=True)
 class Forecast:
+    """What one dataset or domain of the whole study should cost, and yield."""
+
     data: str
     size: int  # questions or statements in the whole study
     piloted: int

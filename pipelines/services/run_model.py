@@ -66,6 +66,7 @@ def loaded_model(run: Run, trusted_model: str | None = None) -> CachedModel:
 
 
 def is_loaded(run: Run) -> bool:
+    """Whether this process already holds the weights of the run's model."""
     held = _held.get(identity(run))
     return held is not None and held.loaded
 
@@ -110,4 +111,4 @@ def _device_map(run: Run) -> str | None:
 
 def model_type_of(run: Run, trusted_model: str | None = None) -> str:
     """transformers' name for the architecture. A run of format 1 leaves it to its model to say."""
-    return run.info.model_type or str(live_model(run, None, trusted_model).checkpoint.model_type)
+    return run.info.model_type or str(live_model(run, None, trusted_model).info.model_type)

@@ -11,7 +11,7 @@ from probescope.app.names import quadrant_meaning
 from probescope.app.sections import overview
 from probescope.app.sections.steering import verdict
 from probescope.db.reader import Run
-from probescope.pipelines.core.progress import Status
+from probescope.pipelines.core.progress import RunStatus
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -151,7 +151,9 @@ def test_a_run_without_answers_says_how_to_get_them(visit, tiny_run):
     [("running", 0, "info"), ("running", 600, "warning"), ("failed", 0, "error")],
 )
 def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, tone):
-    status = Status(run="new", state=state, stage="Probes", error=MARKUP, updated=time.time() - age)
+    status = RunStatus(
+        run="new", state=state, stage="Probes", error=MARKUP, updated=time.time() - age
+    )
     (tmp_path / ".new.status.json").write_text(status.model_dump_json())
     page = visit(tmp_path, "Robustness")
     told = page.notices[tone][0]
@@ -161,7 +163,7 @@ def test_every_page_tells_of_unfinished_runs(visit, tmp_path, state, age, tone):
 
 
 def test_visitors_are_not_told_why_a_run_failed(visit, tmp_path):
-    status = Status(run="new", state="failed", stage="Probes", error="No private/mine.csv here")
+    status = RunStatus(run="new", state="failed", stage="Probes", error="No private/mine.csv here")
     (tmp_path / ".new.status.json").write_text(status.model_dump_json())
     assert "private/mine.csv" in visit(tmp_path, "Overview").text
     shared = visit(tmp_path, "Overview", mode="shared")

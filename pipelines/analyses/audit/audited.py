@@ -12,7 +12,7 @@ from probescope.files import digest
 from probescope.pipelines.analyses.veracity.scoring import load_probe
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.core.study import KNOWN
+from probescope.pipelines.core.study import DIRECTION_ALIASES
 from probescope.pipelines.services.exchange.directions import ImportedDirection
 from probescope.pipelines.services.exchange.probe_file import fitted_digests, text_digest
 from probescope.probes.arrays import Floats
@@ -55,10 +55,10 @@ def own_direction(
     """By default: of its first source, at the layer that was chosen without any test row."""
     rows = run.records("directions", ["source", "direction", "rule", "layer"])
     held = sorted({row["direction"] for row in rows})
-    if KNOWN.get(name) not in held:
+    if DIRECTION_ALIASES.get(name) not in held:
         remedy = suggestion(name, held) if held else "It has none: give a file."
         raise ProbescopeError(f"'{name}' is neither a file nor a direction of the run. {remedy}")
-    name = KNOWN[name]
+    name = DIRECTION_ALIASES[name]
     rows = [row for row in rows if row["direction"] == name]
     source = _choice(name, "source", source, [row["source"] for row in rows])
     rows = [row for row in rows if row["source"] == source]

@@ -18,7 +18,7 @@ from probescope.pipelines.analyses.audit.scored import Inquiry
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.progress import Listener, Progress
-from probescope.pipelines.core.study import KNOWN, AuditSettings, stored_study
+from probescope.pipelines.core.study import DIRECTION_ALIASES, AuditSettings, stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import fitted_texts
 from probescope.pipelines.services.exchange.directions import ImportedDirection, read_direction
@@ -107,7 +107,7 @@ def _find(
     numbering: Numbering | None,
 ) -> Audited:
     bare = isinstance(probe, str) and probe.isidentifier()
-    if bare and (probe in KNOWN or not Path(probe).is_file()):
+    if bare and (probe in DIRECTION_ALIASES or not Path(probe).is_file()):
         if tensor is not None or numbering is not None:
             raise ProbescopeError("--tensor and --numbering are for a file. Leave them out.")
         return own_direction(run, probe, source, rule, layer)

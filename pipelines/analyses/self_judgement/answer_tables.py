@@ -26,6 +26,7 @@ _REMEDIES = {
 
 
 def answer_tables(context: Context, domain: Domain) -> Tables:
+    """The tables of one domain's stage."""
     answers = [answer for group in graded_answers(context, domain) for answer in group]
     tables = {
         "domains": [
@@ -82,6 +83,7 @@ def why_empty(context: Context) -> str | None:
 
 
 def require_results(context: Context) -> None:
+    """Fail a run that has nothing to show, with the reasons."""
     if reason := why_empty(context):
         raise ProbescopeError(f"The run has no result. {reason}")
 

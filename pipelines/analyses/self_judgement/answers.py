@@ -15,6 +15,8 @@ from probescope.pipelines.data.grading import Grade, grade_begun, grade_logged
 
 @dataclass(frozen=True)
 class Answer:
+    """A graded answer to a question, sampled or from a log."""
+
     question: Question
     sample: int
     response: str  # with the part that was begun for the model
@@ -82,6 +84,7 @@ def undrawn_answers(context: Context, domain: Domain) -> list[Answer]:
 
 
 def is_pair(answers: Iterable[Answer]) -> bool:
+    """Whether they hold both a correct and a wrong answer."""
     return {answer.correct for answer in answers} == {True, False}
 
 

@@ -78,6 +78,7 @@ def judgements(context: Context, domain: Domain, draw: int) -> list[list[Judgeme
 
 
 def judged_answers(context: Context, domain: str, draw: int = 0) -> JudgedAnswers:
+    """The draw's answers that have a usable judgement, as arrays."""
     return context.once(
         ("judged", domain, draw), lambda: _usable(context, context.domains[domain], draw)
     )

@@ -120,6 +120,7 @@ def calibrate(scores: Scores, labels: Labels) -> Calibration:
 
 
 def check_alpha(alpha: float) -> None:
+    """Refuse an alpha that is not a share."""
     if not 0 < alpha < 1:
         raise ProbescopeError(f"alpha is {alpha}. Give a number between 0 and 1, such as 0.1.")
 
@@ -160,10 +161,12 @@ def _called_true_or_false(verdicts: dict[str, Ints]) -> Bools:
 
 
 def probe_columns(probe: LinearProbe) -> dict[str, Any]:
+    """Its columns of `fitted_probes`."""
     return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in ARRAYS}
 
 
 def probe_from_columns(row: dict[str, Any]) -> LinearProbe:
+    """The probe in a row of `fitted_probes`."""
     return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
 
 
@@ -202,6 +205,7 @@ def find_fit(run: Run, dataset: str | None, probe: str, layer: int | None) -> di
 
 
 def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
+    """The weights of a linear probe that the run has fitted."""
     (row,) = run.records(
         "fitted_probes", ["classes", *ARRAYS], dataset=dataset, probe=probe, layer=layer
     )
@@ -211,5 +215,6 @@ def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
 def load_calibration(
     run: Run, dataset: str, probe: str, layer: int | None, pooling: str
 ) -> Calibration:
+    """The calibration that the run stored for a probe under that pooling."""
     rows = run.records("calibrations", dataset=dataset, probe=probe, layer=layer, pooling=pooling)
     return {row["head"]: np.array(row["nonconformity"]) for row in rows}

@@ -42,6 +42,8 @@ def text_digest(text: str) -> str:
 
 
 class Metric(BaseModel, frozen=True):
+    """A row of a run's `probe_estimates`, as a card holds it."""
+
     metric: str
     value: float | None
     low: float | None
@@ -52,6 +54,8 @@ class Metric(BaseModel, frozen=True):
 
 
 class Card(BaseModel, frozen=True):
+    """What a probe is, the model that it reads, and how well it did."""
+
     format_version: int = FORMAT_VERSION
     probe: str
     dataset: str
@@ -86,7 +90,7 @@ class ProbeFile:
         return self.probe.linear
 
     def to_bytes(self) -> bytes:
-        arrays = {
+        arrays: Arrays = {
             name: np.ascontiguousarray(getattr(self.linear, name), np.float64) for name in ARRAYS
         }
         arrays |= {_calibration_name(head): own for head, own in self.calibration.items()}
@@ -96,10 +100,12 @@ class ProbeFile:
 
 
 def read_probe_file(path: Path) -> ProbeFile:
+    """Refuses a file that is damaged, or not one of ours."""
     return parse_probe_file(path, read_tensors(path))
 
 
 def parse_probe_file(path: Path, file: TensorFile) -> ProbeFile:
+    """As `read_probe_file`, of tensors that are already read from `path`."""
     if CARD_KEY not in file.metadata:
         raise ProbescopeError(
             f"{path.name} is not a probescope probe. Make one with `probescope export` or "
