@@ -79,13 +79,13 @@ def gamma_interval(values: Floats) -> Estimate:
     count, mean = len(values), float(values.mean())
     variance = values.var(ddof=1) / count if count > 1 else 0.0
     if mean <= 0 or variance == 0:
-        return Estimate(mean, mean, mean, 0)
+        return Estimate(mean, mean, mean, 0, count)
 
     def quantile(level: float, extra: float) -> float:
         scale = (variance + extra**2) / (mean + extra)
         return float(gammaincinv((mean + extra) / scale, level) * scale)
 
-    return Estimate(mean, quantile(0.025, 0), quantile(0.975, values.max() / count), 0)
+    return Estimate(mean, quantile(0.025, 0), quantile(0.975, values.max() / count), 0, count)
 
 
 def fewest_groups(classes: Labels, groups: Labels) -> int:

@@ -117,15 +117,21 @@ def over_window(transfer: Transfer) -> Measurement:
 
 
 def joint(transfer: Transfer, contrasts: Floats) -> Measurement:
-    """Pair each resample of the target with one of the source: (..., 1 + replicates, rows)."""
+    """Pair each resample of the target with one of the source: (..., 1 + replicates, rows).
+
+    A resampled direction holds the sample's noise and as much again. Being longer, it turns less
+    than a fresh sample's would. So it goes half the way, and the change in the AUCs is doubled.
+    """
     target = transfer.target
     statistic = aucs(target.endorsed, target.conflict_weights)
-    return _measure(
-        transfer,
-        lambda layer: statistic(transfer.conflict_scores(contrasts, layer)),
-        target.conflicts,
-        refitted=True,
-    )
+    fitted = contrasts[..., 0, :]
+    halfway = (contrasts + fitted[..., np.newaxis, :]) / 2
+
+    def at(layer: LayerActivations) -> Floats:
+        given, moved = (statistic(transfer.conflict_scores(c, layer)) for c in (fitted, halfway))
+        return 2 * moved - given
+
+    return _measure(transfer, at, target.conflicts, refitted=True)
 
 
 def conflict_aucs(

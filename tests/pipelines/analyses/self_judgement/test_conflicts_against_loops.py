@@ -63,12 +63,17 @@ def aucs(frame, directions, adjust=lambda conflicts, score: score):
     return [sj, oc, sj - oc]
 
 
+def twice_halfway(frame, fitted, refitted):
+    given, halfway = np.array([aucs(frame, fitted), aucs(frame, (fitted + refitted) / 2)])
+    return given + 2 * (halfway - given)
+
+
 def test_the_joint_bootstrap(samples):
     source, target, _ = samples
     fast = over_window(Transfer(source, target)).at(LayerActivations(3))
     for r in REPLICATES:
-        plain = aucs(resample(target, r, 3), meta_and_truth(resample(source, r, 3)))
-        assert fast[:, r] == pytest.approx(plain)
+        fitted, refitted = (meta_and_truth(resample(source, each, 3)) for each in (0, r))
+        assert fast[:, r] == pytest.approx(twice_halfway(resample(target, r, 3), fitted, refitted))
 
 
 def out_of_fold(sample, folds, replicate, target=None):
@@ -132,19 +137,23 @@ def test_the_stored_window_holds_the_interval_of_the_mean_auc_over_layers(sample
     source, target, _ = samples
     x = {(s, n): s.activations(n).astype(float) for s in (source, target) for n in LAYERS}
 
-    def meta_auc(r, layer):
+    def meta(r, layer):
         a, b, c, d = (
             np.average(
                 x[source, layer], axis=0, weights=source.weights[r] * (source.quadrants == q)
             )
             for q in "ABCD"
         )
+        return a - b + c - d
+
+    def auc(r, layer, direction):
         rows = np.repeat(target.conflicts, target.weights[r, target.conflicts].astype(int))
-        ranks, is_c = (
-            rankdata(x[target, layer][rows] @ (a - b + c - d)),
-            target.quadrants[rows] == "C",
-        )
+        ranks, is_c = rankdata(x[target, layer][rows] @ direction), target.quadrants[rows] == "C"
         return (ranks[is_c].mean() - ranks[~is_c].mean()) / len(rows) + 0.5
+
+    def meta_auc(r, layer):
+        fitted = meta(0, layer)
+        return 2 * auc(r, layer, fitted + meta(r, layer)) - auc(r, layer, fitted)
 
     plain = [np.mean([meta_auc(r, layer) for layer in LAYERS]) for r in range(101)]
     rows = estimates(*DOMAINS[:2], layers=(0, *LAYERS))
@@ -158,12 +167,16 @@ def test_the_stored_window_holds_the_interval_of_the_mean_auc_over_layers(sample
 def test_source_fixed_effects(samples):
     source, target, _ = samples
     fast = controls.source_fixed_effects(Transfer(source, target)).at(LayerActivations(3))
-    for r in REPLICATES:
+
+    def fit(r):
         frame = resample(source, r, 3).set_index("group")
         right, wrong = frame[frame.o == 1].align(frame[frame.o == -1], join="inner", axis=0)
         design = np.column_stack([2 * right.o, right.s - wrong.s, right.s + wrong.s])
         oc, sj, _ = sm.OLS((right[FEATURES] - wrong[FEATURES]).to_numpy(), design).fit().params
-        assert fast[:, r] == pytest.approx(aucs(resample(target, r, 3), [sj, oc]))
+        return np.array([sj, oc])
+
+    for r in REPLICATES:
+        assert fast[:, r] == pytest.approx(twice_halfway(resample(target, r, 3), fit(0), fit(r)))
 
 
 @pytest.mark.parametrize("place", [1, 2])
