@@ -156,7 +156,7 @@ def _context(rng: np.random.Generator) -> Any:
     """What the experiments ask of a run. Samples of one draw share their resamples, as in a run."""
     return SimpleNamespace(
         study=SimpleNamespace(replicates=REPLICATES),
-        model=SimpleNamespace(n_layers=DEPTH),
+        backend=SimpleNamespace(n_layers=DEPTH),
         layers=LAYERS,
         progress=Progress(),
         rng=partial(seeded, int(rng.integers(2**31))),

@@ -98,7 +98,8 @@ def test_a_bfloat16_model_stays_finite_and_unchanged(tmp_path, rows):
     assert 1e5 < np.abs(array).max() < np.inf
     # Attention kernels round differently, and bfloat16 moves in steps of 2**-6 near 2.
     np.testing.assert_allclose(array[0], plain["bag"](texts[0]), rtol=2**-7, atol=2**-5)
-    np.testing.assert_array_equal(torch.tensor(array).bfloat16().float(), array)
+    (exact,) = probescope.extract("model", texts[:1], [1], dtype="float32")
+    np.testing.assert_allclose(array, exact, rtol=1e-3, atol=1e-3)
     loaded = probescope.load_probe("probe.safetensors", "model").predict(texts)
     pd.testing.assert_frame_equal(loaded, probe.predict(texts), check_exact=True)
     expected = [plain["apply"](text)["true"][0] for text in texts]
