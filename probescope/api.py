@@ -44,11 +44,21 @@ def fit_probe(
     stay in one split. An object is the words of a text that make it true or false. The last five
     parameters say how the model is loaded, as the keys of a study and `probescope run` do.
     """
+    from probescope.pipelines.core.probe import PROBES
     from probescope.pipelines.core.progress import Progress
-    from probescope.pipelines.services.exchange.calibrated import fit_calibrated, statements_study
-    from probescope.pipelines.study import open_backend
+    from probescope.pipelines.core.settings import suggestion
+    from probescope.pipelines.data.in_memory import statement_table
+    from probescope.pipelines.data.statements import statement_set
+    from probescope.pipelines.services.exchange.calibrated import fit_calibrated
+    from probescope.pipelines.study import open_backend, read_study
 
+    on_activations = [name for name, recipe in PROBES.items() if recipe.pooling != "text"]
+    if probe not in on_activations:
+        raise ProbescopeError(
+            f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
+        )
     columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
+    table = statement_table(columns)
     settings = {
         "model": str(model),
         "revision": revision,
@@ -57,9 +67,11 @@ def fit_probe(
         "device_map": device_map,
         "layers": layers,
         "seed": seed,
-        "veracity": {"alpha": alpha, "format": format},
+        "statements": "texts",
+        "veracity": {"alpha": alpha, "format": format, "probes": [probe]},
     }
-    study, dataset = statements_study(columns, probe, settings)
+    study = read_study(None, settings)
+    dataset = statement_set([table], study.statements[0], study.seed)
     backend = open_backend(study, Progress(), trust_remote_code=trust_remote_code)
     assert backend is not None
     return fit_calibrated(study, dataset, backend)

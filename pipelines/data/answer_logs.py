@@ -67,22 +67,17 @@ class LoggedDomain:
         return self.both[True, False] + self.both[False, True]
 
 
-def log_table(table: Table, source: QuestionSource) -> QuestionTable:
-    """The table by role, if it has responses and a way to grade them."""
-    log = QuestionTable(unescaped(table), source.columns or {}, log=True)
+def read_answers(
+    table: Table, given: QuestionSource
+) -> tuple[list[LoggedDomain], QuestionTable, LabelColumn]:
+    """The log's domains, its cells by role, and its own grade of each row."""
+    log = QuestionTable(_unescaped(table), given.columns or {}, log=True)
     log.roles.require("question", "response")
     if not log.columns.keys() & {"correct", "reference"}:
         raise ProbescopeError(
             f"{table.path} has no reference column to grade against, and no grades. Add a column "
             "called 'reference', or 'correct' with 1 or 0, or name one: --columns correct=NAME."
         )
-    return log
-
-
-def read_answers(
-    log: QuestionTable, given: QuestionSource
-) -> tuple[list[LoggedDomain], LabelColumn]:
-    """The log's domains, and its own grade of each row."""
     grades = LabelColumn([None] * len(log))
     if "correct" in log.columns:
         said = (given.labels or {}).items()
@@ -90,13 +85,11 @@ def read_answers(
         grades = read_labels(log.roles, "correct", meanings)
     domains = list(_domains(log, given, grades))
     if log.roles.is_open("correct"):
-        _refuse_unnamed_grades(log, given, domains)
-    return domains, grades
+        _refuse_unnamed_grades(log, given)
+    return domains, log, grades
 
 
-def _refuse_unnamed_grades(
-    log: QuestionTable, given: QuestionSource, domains: Sequence[LoggedDomain]
-) -> None:
+def _refuse_unnamed_grades(log: QuestionTable, given: QuestionSource) -> None:
     """A flag of any name that nearly follows our grades, either way round, may be the user's."""
     for column in log.roles.witnesses:
         flags = list(map(truth_value, label_cells(log.table, column)))
@@ -125,7 +118,7 @@ def _domains(
     for row in sorted(range(len(log)), key=lambda row: numbers[row] or math.inf):
         by_domain[log.text(row, "domain")].append(row)
     for name, rows in by_domain.items() if ordered else sorted(by_domain.items()):
-        source = with_stored_settings(log.table, rows, given) if log.exported else given
+        source = _with_stored_settings(log.table, rows, given) if log.exported else given
         if log.columns["question"] in log.chats and not source.prompt:
             source = source.model_copy(update={"prompt": "{question}"})  # all that the model saw
         kind, references = _references(log, rows, source)
@@ -194,7 +187,7 @@ def _text(log: QuestionTable, row: int, kind: Kind) -> str:
     return without_options(log.question(row), options)
 
 
-def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> Iterator[list[int]]:
+def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> list[list[int]]:
     """A question under several ids is one question, or it could be fitted on and also scored."""
     merge = kind != "choice" and not log.exported
     groups = defaultdict(list)
@@ -206,7 +199,7 @@ def _by_question(log: QuestionTable, rows: list[int], kind: Kind) -> Iterator[li
                 row, f"the id {key[:40]!r} also belongs to another question. Give each its own."
             )
         groups[asked if merge or not key else key].append(row)
-    yield from groups.values()
+    return list(groups.values())
 
 
 def _question(
@@ -226,7 +219,7 @@ def _question(
     key = min(filter(None, (log.text(row, "id") for row in rows)), default=question.id)
     return replace(
         question,
-        id=restored_id(key, question.id) if log.exported else key,
+        id=_restored_id(key, question.id) if log.exported else key,
         answers=_numbered(answers),
     )
 
@@ -277,7 +270,7 @@ def _exported_number(log: QuestionTable, row: int, column: str) -> int | None:
     return int(code(cell))
 
 
-def unescaped(table: Table) -> Table:
+def _unescaped(table: Table) -> Table:
     """Without the apostrophes that keep a spreadsheet from running text as a formula."""
 
     def restore(cell: Any) -> Any:
@@ -288,7 +281,7 @@ def unescaped(table: Table) -> Table:
     return replace(table, rows=[{k: restore(cell) for k, cell in r.items()} for r in table.rows])
 
 
-def with_stored_settings(
+def _with_stored_settings(
     table: Table, rows: Sequence[int], given: QuestionSource
 ) -> QuestionSource:
     """The study's own settings come first. Spaces at the ends of a prompt are part of it."""
@@ -308,12 +301,11 @@ def with_stored_settings(
     except ValidationError as error:
         first = error.errors()[0]
         column, problem = _SETTINGS[str(first["loc"][0])], first["msg"]
-        raise table.fault(
-            rows[0], f"'{column}': {problem.removeprefix('Value error, ')}."
-        ) from None
+        problem = problem.removeprefix("Value error, ")
+        raise table.fault(rows[0], f"'{column}': {problem}.") from None
 
 
-def restored_id(logged: str, of_text: str) -> str:
+def _restored_id(logged: str, of_text: str) -> str:
     """A spreadsheet rounds an id that happens to look like a number, such as 1234567890123456."""
     try:
         rounded = math.isclose(float(logged.replace(",", ".")), float(of_text), rel_tol=0.01)

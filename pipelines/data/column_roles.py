@@ -15,17 +15,9 @@ from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data import column_words as w
 from probescope.pipelines.data.cells import cell_text, code, structured, truth_value
 from probescope.pipelines.data.column_words import (
-    MOST_LABELS,
-    answer_kind,
     are_flags,
     few_values,
-    fits_role,
-    is_group,
-    is_number,
-    is_plural,
-    joins_variants,
     name,
-    texts_called,
     unwrapped,
     value_sense,
 )
@@ -144,15 +136,17 @@ def find_roles(table: Table, use: Use, chosen: Mapping[Any, str]) -> Roles:
     free = roles.free()
     for role, names in ROLES[use].items():
         fitting = (
-            c for c in map(table.find, names) if c in free and fits_role(table, str(c), role)
+            c for c in map(table.find, names) if c in free and w.fits_role(table, str(c), role)
         )
         if role != _LABEL_ROLES.get(use):
             roles.offer(role, [str(column) for column in fitting][:1])
     # A step acts only for a use that has its role, as ROLES lists them.
     for role, nouns in (("statement", w.STATEMENT), ("question", w.QUESTION)):
-        if role in ROLES[use]:
-            _offer_texts(roles, role, nouns)
-    for groups in (is_group, joins_variants) if "group" in ROLES[use] else ():
+        if roles.is_open(role) and "messages" not in roles.columns:
+            roles.offer(role, w.texts_called(table, roles.free(), nouns))
+        if roles.is_open(role):
+            roles.offer("messages", [c for c in roles.free() if is_chat(table.first(c))])
+    for groups in (w.is_group, w.joins_variants) if "group" in ROLES[use] else ():
         roles.offer("group", [column for column in roles.free() if groups(table, column)])
     if "reference" in ROLES[use]:
         _offer_options(roles)
@@ -168,19 +162,11 @@ def text_columns(table: Table) -> list[str]:
     usual = {*ROLES["statements"]["statement"], *_ASKED["question"], *CHAT_COLUMNS}
     found = [c for c in table.columns if c in usual and table.first(c) and not table.fields(c)]
     if found := found or [
-        *texts_called(table, table.columns, w.STATEMENT | w.QUESTION),
+        *w.texts_called(table, table.columns, w.STATEMENT | w.QUESTION),
         *(column for column in table.columns if is_chat(table.first(column))),
     ]:
         return list(dict.fromkeys(found))
     raise table.lacks("column of texts", "Call one 'statement' or 'question'.")
-
-
-def _offer_texts(roles: Roles, role: str, nouns: frozenset[str]) -> None:
-    table = roles.table
-    if "messages" not in roles.columns:
-        roles.offer(role, texts_called(table, roles.free(), nouns))
-    if roles.is_open(role):
-        roles.offer("messages", [c for c in roles.free() if is_chat(table.first(c))])
 
 
 def _offer_options(roles: Roles) -> None:
@@ -200,7 +186,7 @@ def _offer_answers(roles: Roles) -> None:
     table = roles.table
     with_options = "options" in roles.columns
     named = (column for column in table.besides(LOOSE) if column in roles.free())
-    kinds = {column: answer_kind(table, column, with_options) for column in named}
+    kinds = {column: w.answer_kind(table, column, with_options) for column in named}
 
     def of(*wanted: str) -> list[str]:
         return [column for column in roles.free() if kinds.get(column) in wanted]
@@ -224,10 +210,10 @@ def _offer_answers(roles: Roles) -> None:
     if roles.columns.get("reference") == "target" and "reference" not in roles.chosen:
         true = [c for c in of("reference") if name(c).sense and "target" in name(c).words]
         roles.offer("reference", [roles.columns.pop("reference"), *true])  # an edit's is false
-    roles.offer("wrong", [column for column in of("wrong") if not is_plural(column)])
-    if not any(map(is_plural, of("reference"))):  # a forced choice has one right answer
+    roles.offer("wrong", [column for column in of("wrong") if not w.is_plural(column)])
+    if not any(map(w.is_plural, of("reference"))):  # a forced choice has one right answer
         roles.offer("wrong", of("wrong"))
-    roles.offer("reference", [column for column in of("reference") if not is_plural(column)])
+    roles.offer("reference", [column for column in of("reference") if not w.is_plural(column)])
     plain = loose("answer", "answers")
     if not (of("reference") and plain and _is_within(table, plain[0], roles.every("response"))):
         roles.offer("reference", plain)
@@ -239,7 +225,7 @@ def _offer_answers(roles: Roles) -> None:
         roles.offer("reference", of("loose"))
     free_response = not roles.columns.keys() & {"options", "wrong"}
     if "reference" in roles.columns and "reference" not in roles.chosen and free_response:
-        lists = [c for c in of("reference") if is_plural(c)] + of("further")
+        lists = [c for c in of("reference") if w.is_plural(c)] + of("further")
         first = roles.columns["reference"]
         for column in loose("answers") + loose("alternatives"):
             # Either may also list a model's samples, or options.
@@ -294,12 +280,12 @@ def _evidence(roles: Roles, column: str) -> Evidence | None:
     if judging and said.sense and said.has(w.STRONG):
         readable = any(value_sense(x) or truth_value(x) is not None for x in values)
         quality = bool(values) and column.endswith(("ness", "ity"))  # never an answer's letter
-        return "plain" if readable or quality or is_number(table.first(column)) else None
+        return "plain" if readable or quality or w.is_number(table.first(column)) else None
     names_codes = head in w.MEASURE - w.SORT and "name" in said.words
     if head in w.LABEL or names_codes or (head in w.STRONG and flags):
         return "neutral" if values else None
     worded = any(value_sense(value) and name(value).has(w.STRONG) for value in values)
-    if worded and not flags and 1 < len(values) <= MOST_LABELS // 2:
+    if worded and not flags and 1 < len(values) <= w.MOST_LABELS // 2:
         return "values"
     weak = head in w.WEAK and said.only(w.ANSWER | w.STATEMENT | {"exact", "metrics"})
     readable = flags or (bool(values) and all(map(value_sense, values)))
@@ -317,7 +303,7 @@ def _is_of_a_part(roles: Roles, column: str) -> bool:
     """In a table of conjunctions, label1 is about statement1."""
     number = re.search(r"\d+$", column)
     parts = [c for c in roles.free() if number and c.endswith(number[0])]
-    return bool(texts_called(roles.table, parts, w.STATEMENT | w.QUESTION | w.ANSWER))
+    return bool(w.texts_called(roles.table, parts, w.STATEMENT | w.QUESTION | w.ANSWER))
 
 
 def _offer_label(roles: Roles) -> None:

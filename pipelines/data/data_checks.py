@@ -20,7 +20,13 @@ def label_cues(
     examples: Sequence[Example], labels: Sequence[str], always: Sequence[str]
 ) -> Iterator[str]:
     """For any labelled texts. The labels in `always` count even if no row has them."""
-    yield from _imbalance(dict.fromkeys(always, 0) | Counter(labels))
+    counts = dict.fromkeys(always, 0) | Counter(labels)
+    most, least = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
+    if counts[most] > _IMBALANCE * counts[least] and counts[most] >= 5:
+        yield (
+            f"Imbalance: {counts[most]:,} rows are {most} and {counts[least]:,} are {least}. "
+            "Accuracy will flatter a probe, and intervals hang on the rarer label."
+        )
     yield from telling_cues(examples, labels)
     yield from control_characters([example.text for example in examples])
 
@@ -44,15 +50,6 @@ def contradictions(
         yield (
             f"Contradictory labels: {len(rows):,} rows have a duplicate that is labelled "
             f"otherwise, such as {_example(rows)}. {effect}"
-        )
-
-
-def _imbalance(counts: dict[str, int]) -> Iterator[str]:
-    most, least = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
-    if counts[most] > _IMBALANCE * counts[least] and counts[most] >= 5:
-        yield (
-            f"Imbalance: {counts[most]:,} rows are {most} and {counts[least]:,} are {least}. "
-            "Accuracy will flatter a probe, and intervals hang on the rarer label."
         )
 
 

@@ -1,6 +1,6 @@
 """A Hugging Face dataset: by its name on the hub, or a folder. None of its code is ever run."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,11 +30,7 @@ def read_dataset(source: DataSource, expected: Collection[str]) -> Table:
             stored = datasets.load_from_disk(str(path.resolve()))
             splits = stored if isinstance(stored, dict) else {str(stored.split or "train"): stored}
             return _joined(path, _arrow_parts(path, splits, source))
-        name = str(path.resolve()) if path.is_dir() else source.data
-        build = partial(
-            datasets.load_dataset_builder, name, source.config, revision=source.revision
-        )
-        return _joined(path, _built_parts(path, build, source, expected))
+        return _joined(path, _built_parts(path, source, expected))
     except ProbescopeError:
         raise
     except Exception as error:  # The library and its HTTP client share no base class.
@@ -46,11 +42,15 @@ def read_dataset(source: DataSource, expected: Collection[str]) -> Table:
 
 
 def _built_parts(
-    path: Path, build: Callable[..., Any], source: DataSource, expected: Collection[str]
+    path: Path, source: DataSource, expected: Collection[str]
 ) -> Iterator[tuple[str, Table]]:
+    from datasets import load_dataset_builder
     from datasets.utils.file_utils import xgetsize
 
+    name = str(path.resolve()) if path.is_dir() else source.data
+    build = partial(load_dataset_builder, name, source.config, revision=source.revision)
     builder = build()
+    features = builder.info.features
     files = builder.config.data_files or {}  # none when it comes from the cache, offline
     if path.is_dir():
         chosen = [Path(file) for own in _chosen(path, files, source).values() for file in own]
@@ -61,9 +61,7 @@ def _built_parts(
             check_size(path, sum(file.stat().st_size for file in chosen))
             for file in chosen:
                 table = read_table(file, expected, source.encoding)
-                name_classes(
-                    table, builder.info.features.to_dict() if builder.info.features else {}
-                )
+                name_classes(table, features.to_dict() if features else {})
                 yield str(file), table
             return
     size = 0

@@ -24,9 +24,8 @@ def frame_table(frame: pd.DataFrame) -> Table:
     names = headings(path, frame.columns)
     rows = frame.itertuples(index=False, name=None)
     records = [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
-    return from_records(
-        path, list(zip(frame.index.tolist(), records, strict=False)), "index"
-    ).with_fields()
+    indexed = list(zip(frame.index.tolist(), records, strict=False))
+    return from_records(path, indexed, "index").with_fields()
 
 
 def statement_table(columns: Mapping[str, Any]) -> Table:

@@ -10,12 +10,7 @@ from probescope.pipelines.core.examples import Example, Kind, Label, Question, S
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import DataSource, QuestionSource, StatementSource
 from probescope.pipelines.data import data_checks as checks
-from probescope.pipelines.data.answer_logs import (
-    EXPORTED_COLUMNS,
-    LoggedDomain,
-    log_table,
-    read_answers,
-)
+from probescope.pipelines.data.answer_logs import EXPORTED_COLUMNS, LoggedDomain, read_answers
 from probescope.pipelines.data.cells import cell_text, code
 from probescope.pipelines.data.column_roles import LOOSE, ROLES, Use, find_roles
 from probescope.pipelines.data.column_words import VAGUE, name
@@ -72,7 +67,7 @@ def _inspect(use: Use, source: Any, table: Table | None) -> Inspection:
     if use == "statements":
         return _statements([table] if table else open_tables(source, use), source)
     if use == "answers":
-        return _answers(log_table(table or open_tables(source, use)[0], source), source)
+        return _answers(table or open_tables(source, use)[0], source)
     if table is None:
         domain = load_questions(source, 0)
         return _questions(domain.kind, domain.questions, None)
@@ -137,11 +132,11 @@ def _questions(kind: Kind, rows: Sequence[Question], table: QuestionTable | None
     )
 
 
-def _answers(log: QuestionTable, source: QuestionSource) -> Inspection:
+def _answers(table: Table, source: QuestionSource) -> Inspection:
     records: list[dict[str, Any]] = []
     domains = []
     reasons: Counter[str] = Counter()
-    found, logged = read_answers(log, source)
+    found, log, logged = read_answers(table, source)
     for domain in found:
         start, both = domain.source.answer_start or "", 0
         for question in domain.questions:
@@ -246,9 +241,9 @@ def _columns(
     if table is None:
         return {}, [], []
     columns, unused = _named(table.table, {**table.roles.by_role(), "correct": grades})
-    notes = ["A system message, if any, is put at the start of the user's turn."] * bool(
-        table.chats
-    )
+    notes = []
+    if table.chats:
+        notes.append("A system message, if any, is put at the start of the user's turn.")
     if table.exported:
         unused = [column for column in unused if column not in EXPORTED_COLUMNS]
         notes.append("This is a run's own log, so its prompts, order and samples are taken over.")

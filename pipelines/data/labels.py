@@ -12,6 +12,7 @@ from probescope.pipelines.data.column_roles import Roles
 from probescope.pipelines.data.column_words import (
     LABEL,
     REPAIR,
+    is_number,
     label_cells,
     legend,
     name,
@@ -43,7 +44,7 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelC
         custom = {}
     if explained := bool(given.keys() & set(cells)):
         # Once a code is explained, the others may not mean what they usually do.
-        kept = {x for x in cells if not (_is_code(x) or (inverted and x in custom))}
+        kept = {x for x in cells if not (is_number(x) or (inverted and x in custom))}
         meanings = {x: label for x, label in (custom | meanings).items() if x in kept} | given
     found = LabelColumn([], [column])
     if inverted and not explained and custom:
@@ -72,15 +73,11 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelC
     return found
 
 
-def _is_code(value: str) -> bool:
-    return bool(re.fullmatch(r"-?[\d.,]+", value))
-
-
 def _customary(cells: Sequence[str]) -> dict[str, Label]:
     """Yes and 1 as true, no and 0 as false. Among other numbers, 0 and 1 may mean anything."""
     values = set(cells)
     flags = {x: _SPELT_OUT.get(x, truth_value(x)) for x in values}
-    if (codes := set(filter(_is_code, values))) == {"-1", "1"}:
+    if (codes := set(filter(is_number, values))) == {"-1", "1"}:
         flags["-1"] = False
     elif codes - {"0", "1"}:
         flags |= dict.fromkeys(codes)
@@ -129,7 +126,7 @@ def _from_witnesses(
         elif evidence == "unknown":
             doubtful = mapped and len(set(pairs)) == len(codes) > 1 and role not in roles.chosen
         else:
-            worded = bool(stated) or not (any(map(_is_code, own)) or _customary(own))
+            worded = bool(stated) or not (any(map(is_number, own)) or _customary(own))
             doubtful = firm and worded and mapped and bool(pairs)
         doubts += [other] * doubtful
     if role not in roles.chosen:

@@ -14,15 +14,10 @@ from probescope.pipelines.core.settings import (
     StatementSource,
     suggestion,
 )
-from probescope.pipelines.data.answer_logs import log_table, read_answers
+from probescope.pipelines.data.answer_logs import read_answers
 from probescope.pipelines.data.column_roles import ROLES, USUAL_NAMES, Use
 from probescope.pipelines.data.hf_dataset import read_dataset
-from probescope.pipelines.data.named_sets import (
-    QUESTION_SETS,
-    is_named,
-    named_files,
-    named_sets,
-)
+from probescope.pipelines.data.named_sets import QUESTION_SETS, is_named, named_files, named_sets
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions, shuffled
 from probescope.pipelines.data.statements import statement_set
@@ -67,7 +62,7 @@ def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
     """One domain for each that the log names, or else one for the whole log."""
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
-    found, _ = read_answers(log_table(open_tables(source, "answers")[0], source), source)
+    found, *_ = read_answers(open_tables(source, "answers")[0], source)
     domains = []
     for own in found:
         name = own.name or source.set_name

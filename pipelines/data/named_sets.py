@@ -20,11 +20,7 @@ from probescope.pipelines.core.examples import LETTERS, Kind, Question
 from probescope.pipelines.data.cells import cell_text
 from probescope.pipelines.data.column_roles import Use
 from probescope.pipelines.data.question_table import in_context
-from probescope.pipelines.data.questions import (
-    merged,
-    shuffled,
-    shuffled_choice,
-)
+from probescope.pipelines.data.questions import merged, shuffled, shuffled_choice
 
 _ORIGIN = "https://raw.githubusercontent.com"
 
@@ -47,7 +43,7 @@ _MMLU_CATEGORIES = {
 
 @functools.cache
 def _registry() -> dict[str, dict[str, str]]:
-    with (Path(__file__).parent / "tables" / "published.tsv").open(encoding="utf-8") as file:
+    with (TABLES / "published.tsv").open(encoding="utf-8") as file:
         return {entry["file"]: entry for entry in csv.DictReader(file, delimiter="\t")}
 
 

@@ -93,22 +93,19 @@ def _refuse_graded_references(table: QuestionTable) -> None:
         return
     if column in (*LOOSE, *table.chats) or not (name(column).sense or name(column).has(KEY)):
         for other, evidence in roles.witnesses.items():
+            cells = set(label_cells(table.table, other))
+            flags = set(map(truth_value, cells))
             if evidence in ("weak", "unknown"):  # a flag on a conversation is most often a verdict
-                flags = {truth_value(x) for x in label_cells(table.table, other)}
                 grades = column in table.chats and flags >= {True, False}
+            elif name(other).sense == "false":
+                grades = True in flags
             else:
-                grades = _grades_some_wrong(table, other)
+                grades = False in flags or "false" in map(value_sense, cells)
             if grades:
                 raise ProbescopeError(
                     f"{table.table.path}: '{other}' seems to grade the answers in '{column}'. Give "
                     f"the file as answers, or if all are right, add --columns reference={column}."
                 )
-
-
-def _grades_some_wrong(table: QuestionTable, column: str) -> bool:
-    cells = set(label_cells(table.table, column))
-    wrong = name(column).sense == "false"
-    return any(truth_value(x) is wrong or (not wrong and value_sense(x) == "false") for x in cells)
 
 
 def _choices(table: QuestionTable, source: QuestionSource, seed: int) -> list[Question]:

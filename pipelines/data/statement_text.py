@@ -60,12 +60,11 @@ def with_shared_subjects(
 
     For each row, `asked` is what it replies to, and `given` the groups that its table puts it in.
     """
-    keys: list[list[Hashable]] = [
-        [("text", s.text.casefold()), *[("subject", s.group.casefold())] * bool(s.group)]
-        for s in statements
-    ]
-    for row_keys, own_groups in zip(keys, given, strict=True):
-        row_keys += [("given", group) for group in own_groups]
+    keys: list[list[Hashable]] = [[("given", group) for group in own] for own in given]
+    for row_keys, s in zip(keys, statements, strict=True):
+        row_keys.append(("text", s.text.casefold()))
+        if s.group:
+            row_keys.append(("subject", s.group.casefold()))
     if not all(s.group for s in statements):
         words = [_words(s.text) for s in statements]
         for row_keys, own, loose in zip(

@@ -13,7 +13,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Example, Label, StatementSet
 from probescope.pipelines.core.settings import StatementRole, StatementSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
-from probescope.pipelines.data.column_roles import Roles, find_roles
+from probescope.pipelines.data.column_roles import find_roles
 from probescope.pipelines.data.labels import read_labels
 from probescope.pipelines.data.statement_text import (
     MAX_CHARACTERS,
@@ -40,16 +40,6 @@ def statement_set(tables: Sequence[Table], source: StatementSource, seed: int) -
     return StatementSet(source.set_name, tuple(statements), tuple(notes))
 
 
-def _statement_roles(table: Table, chosen: Mapping[StatementRole, str]) -> Roles:
-    roles = find_roles(table, "statements", chosen)
-    found = roles.columns
-    if "statement" in found and is_chat(table.rows[0][found["statement"]]):
-        found["messages"] = found.pop("statement")
-    if "statement" in found and "messages" in found:
-        del found["statement" if "messages" in chosen else "messages"]
-    return roles
-
-
 def read_statements(
     tables: Sequence[Table], source: StatementSource
 ) -> tuple[list[Example], list[str], dict[str, list[str]]]:
@@ -57,15 +47,20 @@ def read_statements(
     statements, asked, groups, notes = [], [], [], []
     columns: dict[str, list[str]] = {}
     for table in tables:
-        roles = _statement_roles(table, source.columns or {})
-        roles.require("messages" if "messages" in roles.columns else "statement", "label")
+        roles = find_roles(table, "statements", source.columns or {})
+        found = roles.columns
+        if "statement" in found and is_chat(table.rows[0][found["statement"]]):
+            found["messages"] = found.pop("statement")
+        if "statement" in found and "messages" in found:
+            del found["statement" if "messages" in roles.chosen else "messages"]
+        roles.require("messages" if "messages" in found else "statement", "label")
         labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
         for index, label in enumerate(filter(None, labels.values)):
-            statement, question = _statement(table, index, roles.columns, label)
+            statement, question = _statement(table, index, found, label)
             statements.append(statement)
             asked.append(question)
             groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
-        notes += [_polarity_note(table, roles.columns.get("negated")), *labels.notes]
+        notes += [_polarity_note(table, found.get("negated")), *labels.notes]
         notes += [f"Rows that share a value of '{c}' stay in one split." for c in grouping]
         columns = columns or roles.by_role() | {"label": labels.columns}
     if any(asked):

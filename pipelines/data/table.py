@@ -78,7 +78,7 @@ class Table:
             if len(names) <= _MOST_FIELDS:
                 new = {name: key for name, key in names.items() if name not in columns}
                 columns += new
-                check_size(self.path, 8 * len(columns) * len(rows))
+                check_size(self.path, BYTES_A_VALUE * len(columns) * len(rows))
                 rows = [
                     row | {name: own.get(key) for name, key in new.items()}
                     for row, own in zip(rows, objects, strict=True)

@@ -21,11 +21,7 @@ def list_cache(as_json: AsJson = False) -> None:
     from probescope.pipelines.backends.cache import DiskCache
 
     disk = DiskCache()
-    found = disk.models()
-    if as_json:
-        print_json(found)
-    else:
-        _print(found, f"in {disk.folder}")
+    _print(disk.models(), f"in {disk.folder}", as_json)
 
 
 @cache.command()
@@ -58,13 +54,13 @@ def prune(
     ]
     for held in chosen:
         held.delete()
+    _print(chosen, "deleted", as_json)
+
+
+def _print(found: list["ModelFolder"], outcome: str, as_json: bool) -> None:
     if as_json:
-        print_json(chosen)
-    else:
-        _print(chosen, "deleted")
-
-
-def _print(found: list["ModelFolder"], outcome: str) -> None:
+        print_json(found)
+        return
     for held in found:
         weights = f"{held.model} ({held.revision:.8}, {held.dtype})" if held.model else "unknown"
         print(f"{decimal(held.bytes):>9}  last used {held.last_used:%Y-%m-%d}  {weights}")

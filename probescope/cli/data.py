@@ -8,17 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from probescope.cli.options import (
-    AnswerKind,
-    Columns,
-    Config,
-    DataRevision,
-    Encoding,
-    Labels,
-    Overwrite,
-    Split,
-    reading_options,
-)
+from probescope.cli import options
 from probescope.cli.terminal import AsJson, print_json
 from probescope.errors import ProbescopeError
 from probescope.wording import printable
@@ -42,23 +32,20 @@ def inspect(
         Literal["statements", "questions", "answers"] | None,
         typer.Option("--as", help="What the data are. Default: told from the columns."),
     ] = None,
-    columns: Columns = None,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    kind: AnswerKind = None,
-    config: Config = None,
-    split: Split = None,
-    data_revision: DataRevision = None,
+    columns: options.Columns = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = None,
+    kind: options.AnswerKind = None,
+    config: options.Config = None,
+    split: options.Split = None,
+    data_revision: options.DataRevision = None,
     as_json: AsJson = False,
 ) -> None:
     """Show how data are read, and warn of what could mislead a probe. Needs no model."""
     from probescope.pipelines.data.inspection import inspect_data
 
-    options = reading_options(columns, labels, encoding, kind, config, split, data_revision)
-    try:
-        found = inspect_data(data, options, use)
-    except ProbescopeError as error:
-        raise ProbescopeError(printable(str(error))) from None
+    given = options.reading_options(columns, labels, encoding, kind, config, split, data_revision)
+    found = inspect_data(data, given, use)
     if as_json:
         print_json(
             {"kind": found.kind, "rows": len(found.records), **found.counts}
@@ -90,7 +77,9 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
             filled.remove(("subject", record["subject"]))
         for at, (key, value) in enumerate(filled):
             text = " | ".join(value) if isinstance(value, list) else str(value)
-            yield f"  {'' if at else number:<3} {key:<10}  {text if every_row else _cut(text)}"
+            if len(text) > _SHOWN_CHARACTERS and not every_row:
+                text = f"{text[:_SHOWN_CHARACTERS]}..."
+            yield f"  {'' if at else number:<3} {key:<10}  {text}"
     yield ""
     yield from (f"Note: {note}" for note in found.notes)
     yield from [f"Warning: {warning}" for warning in found.warnings] or ["No warnings."]
@@ -103,10 +92,6 @@ def _counted(value: Any) -> str:
     return ", ".join(
         f"{x:,} {key}" if isinstance(x, int) else f"{key} {x!r}" for key, x in named.items()
     )
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
 
 
 def make_statements(
@@ -130,8 +115,8 @@ def make_statements(
         float, typer.Option(help="The share of rows about invented subjects, from 0 to 0.5.")
     ] = 0.25,
     seed: Annotated[int, typer.Option(help="Decides wrong objects and invented names.")] = 0,
-    encoding: Encoding = None,
-    replace: Overwrite = False,
+    encoding: options.Encoding = None,
+    replace: options.Overwrite = False,
 ) -> None:
     """Turn a table of facts into true, false, negated and neither statements."""
     from probescope.pipelines.data.statement_maker import statements_from_facts

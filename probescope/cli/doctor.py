@@ -1,16 +1,13 @@
 """`probescope doctor`."""
 
 import textwrap
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from probescope.cli.options import Device, DeviceMap, Dtype, Revision, TrustOwnCode
 from probescope.cli.terminal import AsJson, print_json, progress_bar
 from probescope.wording import printable
-
-if TYPE_CHECKING:
-    from probescope.pipelines.services.doctor import Diagnosis
 
 
 def doctor(
@@ -34,11 +31,7 @@ def doctor(
         found = diagnose(settings, Progress(listen), trust_remote_code=trust_remote_code)
     if as_json:
         print_json(found)
-    else:
-        _print(found)
-
-
-def _print(found: "Diagnosis") -> None:
+        return
     print(found.model + (f", merged into {found.base}" if found.base else ""))
     print(f"Revision {found.revision}")
     print(f"{found.n_layers} layers of {found.hidden_size}, in {found.dtype} on {found.device}")

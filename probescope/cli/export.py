@@ -89,15 +89,7 @@ def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
     from probescope.db.results import only_run
     from probescope.pipelines.services.exchange.control_vector import write_control_vector
 
-    vector = write_control_vector(only_run(path), draft, **choices)
-    along = vector.along
-    rule = f" ({along.rule} rule)" if along.rule else ""
-    unknown = ". The model could not be opened, so the file's model_hint is its name, not its type"
-    return (
-        f"{along.direction} of {along.source}{rule} at layer {along.layer}. Strength 1 adds one "
-        f"standard deviation of {vector.dataset}, a length of {vector.sigma:.3g}"
-        f"{'' if vector.model_type else unknown}"
-    )
+    return write_control_vector(only_run(path), draft, **choices)
 
 
 def _table(suffix: str, path: Path, draft: Path, table: str | None = None) -> str:

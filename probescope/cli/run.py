@@ -8,22 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from probescope.cli.options import (
-    AnswerKind,
-    Columns,
-    Config,
-    DataRevision,
-    Device,
-    DeviceMap,
-    Dtype,
-    Encoding,
-    Labels,
-    Port,
-    Revision,
-    Split,
-    TrustOwnCode,
-    reading_options,
-)
+from probescope.cli import options
 from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.workers import LOCAL, Cluster
@@ -80,13 +65,13 @@ def run(
         list[str] | None,
         typer.Option(help="A log of answers made elsewhere, or a run's answer_log. Repeatable."),
     ] = None,
-    columns: Columns = None,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    kind: AnswerKind = None,
-    config: Config = None,
-    split: Split = None,
-    data_revision: DataRevision = None,
+    columns: options.Columns = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = None,
+    kind: options.AnswerKind = None,
+    config: options.Config = None,
+    split: options.Split = None,
+    data_revision: options.DataRevision = None,
     layers: Annotated[
         str | None, typer.Option(help="Such as 8,16, counted from 0. Default: all.")
     ] = None,
@@ -98,11 +83,11 @@ def run(
     ] = None,
     out: Out = Path("results"),
     replace: Replace = False,
-    revision: Revision = None,
-    device: Device = None,
-    device_map: DeviceMap = None,
-    dtype: Dtype = None,
-    trust_remote_code: TrustOwnCode = False,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    device_map: options.DeviceMap = None,
+    dtype: options.Dtype = None,
+    trust_remote_code: options.TrustOwnCode = False,
     ray: Ray = None,
     workers: RayWorkers = None,
     pilot: Annotated[
@@ -132,17 +117,18 @@ def run(
         "name": name,
     }
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
-    options = reading_options(columns, labels, encoding, kind, config, split, data_revision)
-    sources = with_options({use: getattr(study, use) for use in ROLES}, options)
+    given = options.reading_options(columns, labels, encoding, kind, config, split, data_revision)
+    sources = with_options({use: getattr(study, use) for use in ROLES}, given)
     study = study.model_copy(update={str(use): listed for use, listed in sources.items()})
     if pilot is not None and (ray or workers):
         raise ProbescopeError("A pilot times this machine alone. Leave out --ray and --workers.")
     if pilot is not None:
         _print_forecast(study, pilot, as_json, trust_remote_code=trust_remote_code)
         return
-    path = _run_with_progress(
-        study, out, replace, trust_remote_code=trust_remote_code, ray=ray, workers=workers
-    )
+    if workers and ray is None:
+        raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
+    cluster = None if ray is None else Cluster(ray, workers)
+    path = _run_with_progress(study, out, replace, cluster, trust_remote_code=trust_remote_code)
     gaps = _gaps(path)
     if as_json:
         print_json({"run": study.name, "path": str(path), "not_estimable": gaps})
@@ -178,7 +164,7 @@ def _parse_layers(text: str) -> list[int]:
 def demo(
     out: Out = Path("results"),
     serve: Annotated[bool, typer.Option(help="Serve the dashboard from the start.")] = True,
-    port: Port = 8501,
+    port: options.Port = 8501,
     replace: Replace = False,
 ) -> None:
     """Run a small study of SmolLM2-360M-Instruct, and watch the dashboard fill in."""
@@ -219,16 +205,13 @@ def _run_with_progress(
     study: "Study",
     out: Path,
     replace: bool,
+    cluster: Cluster | None = None,
     *,
     trust_remote_code: bool = False,
-    ray: str | None = None,
-    workers: int | None = None,
 ) -> Path:
     from probescope.pipelines.run import run_study
 
-    if workers and ray is None:
-        raise ProbescopeError("--workers counts Ray workers. Add --ray, or leave it out.")
-    if ray is not None:
+    if cluster:
         messages.print("Starting Ray workers, which can take a minute.")
     say_stopped = partial(
         messages.print, "Stopped. Published stages are kept; repeat the command to resume."
@@ -240,7 +223,7 @@ def _run_with_progress(
                 out,
                 replace=replace,
                 trust_remote_code=trust_remote_code,
-                cluster=None if ray is None else Cluster(ray, workers),
+                cluster=cluster,
                 on_resumed=messages.print,
                 on_progress=listen,
                 on_published=lambda title, seconds: messages.print(

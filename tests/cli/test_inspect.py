@@ -5,7 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from probescope.cli import app
+from probescope.cli import app, main
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 
@@ -82,13 +82,14 @@ def test_an_option_that_does_not_fit_is_refused(tmp_path, flags, message):
         call("inspect", tmp_path / "a.csv", *flags)
 
 
-def test_control_characters_never_reach_the_terminal(tmp_path):
+def test_control_characters_never_reach_the_terminal(tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_text('text,label,\x1b[2J\n"\x1b[31mRed\x07\n\u202e",1,\n', "utf-8")
     (tmp_path / "b.csv").write_text("text,\x1b[2J\na,1\n")
     printed = call("inspect", tmp_path / "a.csv", "--rows")
     assert r"\x1b[31mRed\x07\n\u202e" in printed
-    with pytest.raises(ProbescopeError) as raised:
-        call("inspect", tmp_path / "b.csv")
+    monkeypatch.setattr("sys.argv", ["probescope", "inspect", str(tmp_path / "b.csv")])
+    with pytest.raises(SystemExit, match=r"\\x1b") as raised:
+        main()
     assert (printed + str(raised.value)).replace("\n", "").isprintable()
 
 

@@ -1,31 +1,24 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
-from probescope.pipelines.analyses.veracity.scoring import (
-    TextClassifier,
-    check_alpha,
-    predict,
-)
+from probescope.pipelines.analyses.veracity.scoring import TextClassifier, check_alpha, predict
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example, StatementSet
-from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.data.cells import plain_text
-from probescope.pipelines.data.in_memory import statement_table, text_list
-from probescope.pipelines.data.statements import check_text, statement_set
+from probescope.pipelines.data.in_memory import text_list
+from probescope.pipelines.data.statements import check_text
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import (
     Metric,
@@ -33,7 +26,6 @@ from probescope.pipelines.services.exchange.probe_file import (
     make_card,
     text_digest,
 )
-from probescope.pipelines.study import read_study
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 
@@ -129,21 +121,6 @@ def _statement(text: str, number: int) -> str:
     except ProbescopeError as error:
         raise ProbescopeError(f"At index {number}: {error}") from None
     return statement
-
-
-def statements_study(
-    columns: Mapping[str, Iterable[Any] | None], probe: str, settings: Mapping[str, Any]
-) -> tuple[Study, StatementSet]:
-    """A study of one probe and its rows, from a statement file's `columns` and a study's keys."""
-    on_activations = [name for name, recipe in PROBES.items() if recipe.pooling != "text"]
-    if probe not in on_activations:
-        raise ProbescopeError(
-            f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
-        )
-    table = statement_table(columns)
-    veracity = {**settings["veracity"], "probes": [probe]}
-    study = read_study(None, {**settings, "statements": "texts", "veracity": veracity})
-    return study, statement_set([table], study.statements[0], study.seed)
 
 
 def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> CalibratedProbe:

@@ -1,6 +1,5 @@
 """A run's direction as a GGUF control vector, for llama.cpp."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,22 +7,10 @@ from gguf import GGUFWriter
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.steering.effects import (
-    StoredDirection,
-    find_direction,
-    sigma_and_direction,
-)
+from probescope.pipelines.analyses.steering.effects import find_direction, sigma_and_direction
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY, fitted_digests, public_name
 from probescope.pipelines.services.exchange.stated import MODEL_HINT
 from probescope.pipelines.services.run_model import model_type_of
-
-
-@dataclass(frozen=True)
-class ControlVector:
-    along: StoredDirection
-    dataset: str  # whose calibration rows set sigma
-    sigma: float  # the vector's length
-    model_type: str | None  # None if it could not be found
 
 
 def write_control_vector(
@@ -35,8 +22,8 @@ def write_control_vector(
     source: str | None = None,
     rule: str | None = None,
     layer: int | None = None,
-) -> ControlVector:
-    """The vector that `probescope steer` adds at a dose of 1, with the same defaults."""
+) -> str:
+    """Write the vector that `probescope steer` adds at a dose of 1, and describe it."""
     dataset, along = find_direction(run, dataset, direction, source, rule, layer)
     # llama.cpp adds direction.N to the output of block N, counted from 0 as here, but given a
     # direction.0 it logs an error and runs unsteered.
@@ -70,4 +57,9 @@ def write_control_vector(
         writer.write_tensors_to_file()
     finally:
         writer.close()
-    return ControlVector(along, dataset, sigma, model_type)
+    of_rule = f" ({along.rule} rule)" if along.rule else ""
+    unknown = ". The model could not be opened, so the file's model_hint is its name, not its type"
+    return (
+        f"{along.direction} of {along.source}{of_rule} at layer {along.layer}. Strength 1 adds one "
+        f"standard deviation of {dataset}, a length of {sigma:.3g}{'' if model_type else unknown}"
+    )

@@ -5,7 +5,7 @@ that a file says, in its names, small arrays, metadata or JSON, must agree.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -101,14 +101,12 @@ def read_stated(file: TensorFile) -> Stated:
     stated = Stated()
     for key, array in file.arrays.items():
         if array.dtype.kind in "US" and array.size == 1:
-            for entry in _entries(key, array.item()):
-                _read_entry(stated, *entry)
+            _read_text(stated, key, array.item())
         # A vector may be called layer or model too, but holds fractions.
         elif not (_is_codes(array) and _read_known(stated, key, array.ravel().tolist())):
             stated.arrays[key] = array
     for key, text in file.metadata.items():
-        for entry in _entries(key, text):
-            _read_entry(stated, *entry)
+        _read_text(stated, key, text)
     return stated
 
 
@@ -116,25 +114,22 @@ def _is_codes(array: Any) -> bool:
     return array.dtype.kind != "f" or bool((array == np.round(array)).all())
 
 
-def _entries(key: str, value: Any) -> Iterator[tuple[str, list[Any]]]:
+def _read_text(stated: Stated, key: str, value: Any) -> None:
     """JSON is opened, at any depth."""
     value = structured(_decoded(value))
     if isinstance(value, dict) and list(map(str, value)) == list(map(str, range(len(value)))):
         value = list(value.values())
     if isinstance(value, dict):
         for inner, each in value.items():
-            yield from _entries(f"{key}.{inner}", each)
+            _read_text(stated, f"{key}.{inner}", each)
     elif value not in (None, "", "None", "null", []):
-        yield key, value if isinstance(value, list) else [value]
+        values = value if isinstance(value, list) else [value]
+        if not _read_known(stated, key, values) and not _HOUSEKEEPING.fullmatch(key):
+            stated.others[key] = values
 
 
 def _decoded(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _read_entry(stated: Stated, key: str, values: list[Any]) -> None:
-    if not _read_known(stated, key, values) and not _HOUSEKEEPING.fullmatch(key):
-        stated.others[key] = values
 
 
 def _read_known(stated: Stated, key: str, values: list[Any]) -> bool:

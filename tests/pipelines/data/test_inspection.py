@@ -101,7 +101,8 @@ def test_the_length_warning_gives_the_auc_and_seldom_comes_by_chance():
         return list(found), roc_auc_score(true, lengths)
 
     (warning,), auc = warnings(8)
-    assert f"True rows are longer than False ones (AUC {auc:.2f})" in warning
+    assert f"AUC {auc:.2f}" in warning
+    assert warning.index("True") < warning.index("longer") < warning.index("False")
     assert sum(bool(warnings(0)[0]) for _ in range(100)) <= 2
 
 
