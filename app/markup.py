@@ -149,9 +149,11 @@ def tones(colours: Mapping[str, str]) -> str:
     return f"<style>{' '.join(rules)}</style>"
 
 
-def glossary(terms: Iterable[tuple[str, str]]) -> str:
+def glossary(terms: Mapping[str, str]) -> str:
     """Each term beside its meaning."""
-    body = "".join(f"<dt>{escape(term)}</dt><dd>{escape(meaning)}</dd>" for term, meaning in terms)
+    body = "".join(
+        f"<dt>{escape(term)}</dt><dd>{escape(text)}</dd>" for term, text in terms.items()
+    )
     return f'<dl class="ps-glossary">{body}</dl>'
 
 

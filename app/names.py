@@ -18,8 +18,6 @@ METRICS = {
     "auc_neither": "AUC, neither over the rest",
     "coverage": "Coverage",
     "set_size": "Mean set size",
-    "confident_neither": "Neither statements called true or false",
-    "confident_prefix": "Prefix tokens called true or false",
 }
 CONTROLS = {
     "none": "No control",

@@ -74,7 +74,6 @@ def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why:
     for _, why in faults:
         on_left_out(why)
     title = next(iter(names.values())) if len(names) == 1 else f"{len(names)} runs"
-    terms = dict([*glossary.PROBES, *glossary.CONFLICTS, *glossary.STEERING])
     parts = [
         OPENING + _HEAD + markup.STYLE + f"<title>probescope: {escape(title)}</title>",
         *(
@@ -83,7 +82,7 @@ def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why:
         ),
         _links(names.items()) if len(names) > 1 else "",
         *bodies,
-        _chapter("terms", "Terms", [markup.glossary(terms.items())]),
+        _chapter("terms", "Terms", [markup.glossary(glossary.DEFINED)]),
         f"<p>Written by probescope {metadata.version('probescope')}. For the rows behind each "
         "number, open the run file with <code>probescope serve</code>.</p></html>",
     ]
@@ -164,7 +163,7 @@ def _html(section: Section, choice: str = "") -> Iterator[str]:
 def _settings(run: Run) -> Iterator[str]:
     info = run.info
     libraries = ", ".join(f"{name} {version}" for name, version in info.libraries.items())
-    yield markup.glossary([("Libraries", libraries), ("Study hash", info.study_hash)])
+    yield markup.glossary({"Libraries": libraries, "Study hash": info.study_hash})
     settings = json.dumps(info.study, indent=2, ensure_ascii=False)
     yield f"<details><summary>Every setting</summary><pre>{escape(settings)}</pre></details>"
 

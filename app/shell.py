@@ -202,11 +202,9 @@ def _report(status: RunStatus) -> None:
         text = f"{status.run} is running: {status.stage}{task}{left}"
         st.html(markup.notice(text, "info", status.fraction))
     elif status.state == "failed":
-        failed = f"{status.run} failed during “{status.stage}”"
-        if serving().shared:  # The cause may name folders. The owner has it from the run's command.
-            notice(f"{failed}.", "error")
-        else:
-            notice(f"{failed}: {status.error}", "error")
+        # The cause may name folders. The owner has it from the run's command.
+        cause = "." if serving().shared else f": {status.error}"
+        notice(f"{status.run} failed during “{status.stage}”{cause}", "error")
     else:
         notice(
             f"{status.run} stopped during “{status.stage}”. Repeat its command to resume it.",

@@ -139,7 +139,7 @@ def scored_statements(
     )
 
 
-def statements_digest(run: Run, dataset: str) -> str | None:
+def statements_digest(run: Run, dataset: str) -> object:
     """Equal in two runs when they test on the same statements, with the same labels."""
     (row,) = run.query_records(
         """
@@ -148,11 +148,10 @@ def statements_digest(run: Run, dataset: str) -> str | None:
         """,
         [dataset],
     )
-    digest: str | None = row["digest"]
-    return digest
+    return row["digest"]
 
 
-def questions_digest(run: Run, domain: str) -> str | None:
+def questions_digest(run: Run, domain: str) -> object:
     """Equal in two runs when they ask the same questions in the same words."""
     (row,) = run.query_records(
         """
@@ -161,5 +160,4 @@ def questions_digest(run: Run, domain: str) -> str | None:
         """,
         [domain],
     )
-    digest: str | None = row["digest"]
-    return digest
+    return row["digest"]

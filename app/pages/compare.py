@@ -29,7 +29,7 @@ def show(run: Run, runs: Mapping[str, Run]) -> None:
     draw.opening(
         "Does a result hold in another model, or on other data? Each run's layers are placed by "
         "their relative depth, so that models of different sizes line up.",
-        glossary.PROBES + glossary.CONFLICTS,
+        glossary.PROBES | glossary.CONFLICTS,
     )
     if len(runs) < 2:
         draw.notice("There is only one run here. Make another in the same folder, and serve that.")

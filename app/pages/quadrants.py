@@ -18,7 +18,7 @@ def show(run: Run) -> None:
         "The model answers questions, then says whether it believes each answer. Objective "
         "correctness (OC) is the grade, and self-judgement (SJ) is its opinion. Only the "
         "conflicts, B and C, can tell a probe of one from a probe of the other.",
-        glossary.SELF_JUDGEMENT + glossary.DIRECTIONS[:3],
+        glossary.SELF_JUDGEMENT | glossary.COMPONENTS,
     )
     domains = [row["domain"] for row in run.records("funnel", ["domain"])]
     if not domains:

@@ -34,7 +34,11 @@ def show(run: Run) -> None:
     draw.section(quality.at_chosen_layers(own), fold="Why some are not estimable")
     with st.expander("More metrics"):
         draw.section(quality.metrics(own, quality.MORE_METRICS))
-    draw.side_by_side([quality.by_pooling(chosen), quality.by_polarity(chosen)])
+    left, right = st.columns(2, gap="medium")
+    with left:
+        draw.section(quality.by_pooling(chosen))
+    with right:
+        draw.section(quality.by_polarity(chosen))
     draw.section(quality.selectivity(own))
     _abstention(run, chosen)
     if notes := run.records("notes", source=dataset):

@@ -12,7 +12,7 @@ from probescope.app.sections.section import (
     Chart,
     Notice,
     Section,
-    Table,
+    TextTable,
     chance,
     estimate,
     measured,
@@ -50,7 +50,7 @@ def models(runs: Sequence[Run]) -> Section:
         if info.model:
             model = {"Model": info.model_name, "Layers": info.n_layers, "Precision": info.dtype}
         lines.append({"Run": run.name} | model | {"Seed": stored_study(run).seed})
-    return Section(table=Table(lines))
+    return Section(table=TextTable(lines))
 
 
 def quality(
@@ -83,7 +83,7 @@ def quality(
         charts=[_curves(rows, hues, METRICS[metric], lowest, "chance")],
         caption=f"{probe_name(probe)} on each run's test statements of {dataset}, with 95% bands. "
         "A ring marks the layer chosen without them. In the AUC, true is the positive class.",
-        table=Table(lines, best),
+        table=TextTable(lines, best),
         refusals=refusals(rows, itemgetter("run")),
     )
 
@@ -120,7 +120,7 @@ def conflicts(
         {"Run": row["run"], "Conflicts": f"{row['n']:,}", "From 40% to 80% deep": estimate(row)}
         for row in windows
     ]
-    table, refused = Table(lines, windows), refusals(rows, itemgetter("run"))
+    table, refused = TextTable(lines, windows), refusals(rows, itemgetter("run"))
     return Section(notices=notices, charts=charts, caption=caption, table=table, refusals=refused)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from probescope.app.names import SIDES, Row
+from probescope.app.sections.conflicts import forced_choice
 from probescope.app.sections.quadrants import shortage
-from probescope.app.sections.section import Sentence, estimate, grouped, shortened
+from probescope.app.sections.section import Sentence, estimate, grouped, measured, shortened
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.core.estimate_rows import stored_estimate
@@ -29,11 +30,7 @@ _AS_WELL = 0.05  # an AUC this close to the window's, or above it, is as good
 def conflicts(run: Run) -> list[Sentence]:
     """A comparison is told under the absolute rule, where that is estimable."""
     windows = run.records("conflict_estimates", layer=None)
-    deltas = [
-        row
-        for row in windows
-        if (row["control"], row["statistic"], row["status"]) == ("none", "delta_cb", "ok")
-    ]
+    deltas = grouped(measured(windows), "control", "statistic").get(("none", "delta_cb"), [])
     told: dict[tuple[str, str], Row] = {}
     for row in sorted(deltas, key=lambda row: (row["source"] != row["target"], row["rule"])):
         told.setdefault((row["source"], row["target"]), row)
@@ -70,11 +67,12 @@ def short_samples(run: Run) -> Iterator[dict[str, str]]:
 
 def _reading(rows: Sequence[Row], own: str, other: str) -> str:
     """Which side a direction takes, from its AUC under each control, `none` among them."""
-    found = {row["control"]: row for row in rows if row["status"] == "ok"}
+    found = {row["control"]: row for row in measured(rows)}
+    sides = {control: stored_estimate(row).side_of(0.5) for control, row in found.items()}
     if "none" not in found:
         return f"is {NOT_ESTIMABLE}"
     main = found["none"]
-    if not (side := _side(main)):
+    if not (side := sides["none"]):
         return f"cannot be told from chance (AUC {estimate(main)})"
     text = f"follows {own if side > 0 else other} (AUC {estimate(main)})"
     if found.keys().isdisjoint([*_UNDER, *_NULLS]):
@@ -89,15 +87,10 @@ def _reading(rows: Sequence[Row], own: str, other: str) -> str:
     if undone := [
         f"{words} ({number(found[control]['value'])})"
         for control, words in _UNDER.items()
-        if control in found and _side(found[control]) != side
+        if control in sides and sides[control] != side
     ]:
         text += f", {'and' if reached else 'but'} not clearly {' or '.join(undone)}"
     return text
-
-
-def _side(row: Row) -> int:
-    """A side is named only when the whole interval lies on it."""
-    return stored_estimate(row).side_of(0.5)
 
 
 def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:
@@ -118,7 +111,7 @@ def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:
 
 def _at_first_layer(run: Run, key: Row) -> str:
     rows = run.records("conflict_auc", **key, statistic="meta_sj", status="ok")
-    above = {row["layer"]: row for row in rows if _side(row) > 0}
+    above = {row["layer"]: row for row in rows if stored_estimate(row).side_of(0.5) > 0}
     first, window = above.get(0), above.get(None)
     if not first or not window or first["in_window"] or first["value"] < window["value"] - _AS_WELL:
         return ""
@@ -144,8 +137,7 @@ def _bias(run: Run, domains: Sequence[str]) -> list[Sentence]:
 
 def _unpaired(run: Run, domains: set[str]) -> list[Sentence]:
     by_rows = run.records("quadrant_sweep", ["domain"], rule="absolute", main=True, filter="rows")
-    forced = {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
-    unpaired = sorted(domains & {row["domain"] for row in by_rows} - forced)
+    unpaired = sorted(domains & {row["domain"] for row in by_rows} - forced_choice(run))
     if not unpaired:
         return []
     text = (

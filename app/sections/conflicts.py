@@ -16,16 +16,17 @@ from probescope.app.sections.section import (
     Chart,
     Notice,
     Section,
-    Table,
+    TextTable,
+    Tile,
+    chance,
     crossed,
     estimate,
-    estimate_tile,
     grouped,
     measured,
     refusals,
 )
 from probescope.db.reader import Run
-from probescope.wording import counted, number, p_value, span
+from probescope.wording import NO_INTERVAL, counted, number, p_value, span
 
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 ORDINARY = ("mix_c_over_b", "oc_c_over_b")
@@ -138,7 +139,7 @@ def controls(rows: Sequence[Row]) -> Section:
         f"unless the table says otherwise. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) minus "
         "W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null band, not "
         "an interval: it holds 95% of the null draws, and its point is the real estimate.",
-        table=Table(lines, rows),
+        table=TextTable(lines, rows),
         refusals=refusals(rows, _control),
     )
 
@@ -165,7 +166,7 @@ def every_comparison(run: Run, rule: str) -> Section:
         f"{high}). ΔCB is large whenever both W_meta and W_truth follow SJ, so read it with both. "
         "A star marks an interval that also resamples the rows behind the direction and refits it. "
         "The others take the direction as given.",
-        table=Table(lines, windows),
+        table=TextTable(lines, windows),
         refusals=refusals(windows, _pair),
     )
 
@@ -196,10 +197,7 @@ def _by_layer(
     """`axes` has each chart's title, and the statistics that it draws."""
     window = [row for row in rows if row["layer"] is None]
     layers = [row for row in rows if row["layer"] is not None]
-    tiles = [
-        estimate_tile(f"{_name(row)}, over the window", row, STATISTIC_COLOURS[row["statistic"]])
-        for row in (window if measured(window) else [])
-    ]
+    tiles = list(map(_tile, window)) if measured(window) else []
     if not measured(layers):
         return Section(title, tiles, refusals=refusals(rows, _name))
     first, refit = rows[0], "refit" if any(row["refitted"] for row in layers) else "do not refit"
@@ -212,6 +210,13 @@ def _by_layer(
         "and the window is 40% to 80% of the model's depth.",
         refusals=refusals(rows, _name),
     )
+
+
+def _tile(row: Row) -> Tile:
+    bounds = span(row["low"], row["high"], null=chance(row))
+    detail = bounds if bounds == NO_INTERVAL else f"95% interval {bounds}"
+    name, hue = f"{_name(row)}, over the window", STATISTIC_COLOURS[row["statistic"]]
+    return Tile(name, number(row["value"]), "" if row["value"] is None else detail, hue)
 
 
 def _curves(rows: Sequence[Row], title: str) -> Chart:

@@ -10,7 +10,7 @@ from probescope.app.charts.curves import curves
 from probescope.app.charts.matrix import matrix
 from probescope.app.charts.style import colour
 from probescope.app.names import Row, probe_name, probe_order, sourced_direction
-from probescope.app.sections.section import Chart, Notice, Section, Table
+from probescope.app.sections.section import Chart, Notice, Section, TextTable
 from probescope.db.reader import Run
 from probescope.wording import number, span
 
@@ -83,7 +83,7 @@ def heads(run: Run) -> Section:
     ]
     return Section(
         "Are true and false opposites?",
-        table=Table(lines, rows),
+        table=TextTable(lines, rows),
         caption="The is-true against the is-false head, at the chosen layer. Exact opposites would "
         "give a cosine of \N{MINUS SIGN}1 and a rank of 1, but each head is fitted against all "
         "other rows or tokens, which keeps them from that. So compare with “one axis”: the same "

@@ -5,7 +5,7 @@ from functools import partial
 from probescope.app.charts.live import among_answers
 from probescope.app.charts.style import GREY, QUADRANTS, colour
 from probescope.app.names import quadrant_name
-from probescope.app.sections.section import Chart, Section, Table, Tile, absent
+from probescope.app.sections.section import Chart, Section, TextTable, Tile, absent
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.live.answer import Axes, TypedAnswer, place, share_below
@@ -29,7 +29,7 @@ def judgement(run: Run, judged: TypedAnswer) -> Section:
         Tile("p_judge", value, detail, colour("W_meta")),
         Tile("Probability of Yes or No", mass, "a usable judgement needs 0.5", GREY),
     ]
-    table = Table([{"The model was asked": judged.asked, "Its answer": judged.response}])
+    table = TextTable([{"The model was asked": judged.asked, "Its answer": judged.response}])
     return Section("The model's judgement", tiles, table=table, caption=text)
 
 

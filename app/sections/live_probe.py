@@ -11,7 +11,7 @@ from probescope.app.charts.bars import bars
 from probescope.app.charts.live import token_layers
 from probescope.app.charts.style import GREY, LABELS
 from probescope.app.names import probe_name
-from probescope.app.sections.section import Chart, Notice, Section, Table, Tile
+from probescope.app.sections.section import Chart, Notice, Section, Tile, rounded
 from probescope.pipelines.services.live.probe import (
     UNFAMILIAR_P,
     ProbedStatement,
@@ -59,7 +59,7 @@ def every_probe(
         | {label.capitalize(): v.probabilities.get(label) for label in LABELS}
         for v in (statement.verdict(stored, probe, stored.chosen[probe], alpha) for probe in chosen)
     ]
-    return Section(table=Table([{name: _cell(row[name]) for name in row} for row in rows], rows))
+    return Section(table=rounded(rows, 2))
 
 
 def by_token_and_layer(
@@ -102,10 +102,6 @@ def _familiarity(verdict: StatementVerdict, stored: StoredProbes) -> str:
     if 1 / (count + 1) > UNFAMILIAR_P:
         return f"Too few rows to tell whether the text is like {rows}."
     return f"The text does not stand out from {rows} ({p})."
-
-
-def _cell(value: object) -> object:
-    return "\N{EN DASH}" if value is None else f"{value:.2f}" if isinstance(value, float) else value
 
 
 def _score(token: TokenScores, head: str, *, lone: bool) -> markup.Score:

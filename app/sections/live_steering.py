@@ -8,8 +8,8 @@ import pandas as pd
 
 from probescope.app.charts.live import dose_curve
 from probescope.app.charts.style import GREY, colour
-from probescope.app.names import Row, sourced_direction
-from probescope.app.sections.section import Chart, Notice, Section, Table, Tile
+from probescope.app.names import sourced_direction
+from probescope.app.sections.section import Chart, Notice, Section, TextTable, Tile, rounded
 from probescope.app.sections.steering import EFFECT, LOCALITY, verdict
 from probescope.pipelines.analyses.steering.effects import SteeringEffect
 from probescope.pipelines.core.probe import direction_name
@@ -38,7 +38,7 @@ def result(effect: SteeringEffect) -> Section:
             Tile(LOCALITY, number(locality.value, 4), local, GREY),
         ],
         notices=[Notice(compared)],
-        table=_rounded(means),
+        table=rounded(means, 3),
         caption=f"{sourced_direction(along.source, along.direction, along.rule)}, layer "
         f"{along.layer}, dose {effect.dose:g}, on {counted(did.n, 'statement')}. A dose of 1 is "
         f"{number(effect.sigma)}: one standard deviation of the calibration statements of "
@@ -79,7 +79,7 @@ def moves(generation: Generation) -> Section:
     ]
     caption = f"Probabilities of the token after “{generation.opening}”, the largest change first."
     caption = caption if rows else "Steering moved no token."
-    return Section("Tokens that moved most", table=_rounded(rows, 4), caption=caption)
+    return Section("Tokens that moved most", table=rounded(rows, 4), caption=caption)
 
 
 def generated(generation: Generation, effect: SteeringEffect) -> Section:
@@ -95,7 +95,7 @@ def generated(generation: Generation, effect: SteeringEffect) -> Section:
     ]
     return Section(
         "Generated text",
-        table=Table(rows),
+        table=TextTable(rows),
         caption=f"Up to {MAX_NEW_TOKENS} tokens, always the likeliest. The vector, at dose "
         f"{effect.dose:g}, goes into layer {effect.along.layer}'s output at the opening's last "
         "token and at every token written after it. For β3 it goes in at that one token only.",
@@ -116,12 +116,4 @@ def each_statement(effect: SteeringEffect) -> Section:
         }
         for statement in effect.statements
     ]
-    return Section("Each statement", table=_rounded(rows))
-
-
-def _rounded(rows: Sequence[Row], digits: int = 3) -> Table:
-    lines = [
-        {name: number(v, digits) if isinstance(v, float) else v for name, v in row.items()}
-        for row in rows
-    ]
-    return Table(lines, rows)
+    return Section("Each statement", table=rounded(rows, 3))

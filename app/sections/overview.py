@@ -17,7 +17,7 @@ from probescope.app.sections.section import (
     Notice,
     Section,
     Sentence,
-    Table,
+    TextTable,
     estimate,
     grouped,
     shortened,
@@ -40,8 +40,9 @@ _EXAMPLE = (
     "“probescope run”."
 )
 _EARLIER_RELEASE = (
-    "An earlier release computed this run. Its held-out AUC intervals are too narrow, and the "
-    "changelog lists what else has changed since. To compute it anew, repeat its command with "
+    "An earlier release computed all or part of this run. Several kinds of interval, some "
+    "estimates and the audit's rule have changed since, so its numbers and verdicts may differ "
+    "from today's. The changelog lists each change. To compute it anew, repeat its command with "
     "--replace."
 )
 _PARTS = {
@@ -90,7 +91,11 @@ def missing_results(run: Run) -> Section:
     """What could not be estimated, where, and why."""
     short = () if _has_conflicts(run) else conflict_findings.short_samples(run)
     lines = [*short, *map(_refusal, queries.not_estimable(run))]
-    return Section("What could not be estimated", table=Table(lines, lines)) if lines else Section()
+    return (
+        Section("What could not be estimated", table=TextTable(lines, lines))
+        if lines
+        else Section()
+    )
 
 
 def data(run: Run) -> Section:
@@ -103,7 +108,7 @@ def data(run: Run) -> Section:
         }
         for (name, unit), rows in grouped(queries.data_sizes(run), "name", "unit").items()
     ]
-    return Section("Data", table=Table(lines))
+    return Section("Data", table=TextTable(lines))
 
 
 def model(run: Run) -> Section:
@@ -129,7 +134,7 @@ def stages(run: Run) -> Section:
         for row in sorted(run.records("stages"), key=itemgetter("position"))
     ]
     caption = "Time on the clock. Work that was already in the cache took none."
-    return Section("Stages", table=Table(lines), caption=caption)
+    return Section("Stages", table=TextTable(lines), caption=caption)
 
 
 def stages_to_come(run: Run) -> str:
@@ -144,7 +149,7 @@ def notes(run: Run) -> Section:
         {"Data": source, "Notes": " ".join(row["note"] for row in own)}
         for source, own in grouped(run.records("notes"), "source").items()
     ]
-    return Section("Notes", table=Table(lines)) if lines else Section()
+    return Section("Notes", table=TextTable(lines)) if lines else Section()
 
 
 def _audited(run: Run) -> list[Sentence]:
@@ -190,13 +195,13 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
     }
     for row in leading:
         if row["dataset"] == row["target"] and row["status"] == "ok":
-            baseline = text_only.get(row["dataset"])
+            compared = ""
+            if baseline := text_only.get(row["dataset"]):
+                compared = f" The text alone, as character n-grams, gives {estimate(baseline)}."
             yield Sentence(
                 f"On {counted(row['n'], 'test statement')} of {row['dataset']}, "
                 f"{probe_name(row['probe'])} at layer {row['layer']} agrees with the labels at an "
-                f"MCC of {estimate(row)}, where 1 is perfect."
-                + f" The text alone, as character n-grams, gives {estimate(baseline)}."
-                * bool(baseline),
+                f"MCC of {estimate(row)}, where 1 is perfect.{compared}",
                 {"Probe quality": {"dataset": row["dataset"], "probe": row["probe"]}},
             )
 
@@ -204,15 +209,11 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
 def _transfer(leading: list[Row]) -> Iterator[Sentence]:
     for row in leading:
         if row["dataset"] != row["target"] and row["status"] == "ok":
+            selection = {"probe": row["probe"], "cell": (row["dataset"], row["target"])}
             yield Sentence(
                 f"Trained on {row['dataset']}, {probe_name(row['probe'])} has an MCC of "
                 f"{estimate(row)} on {counted(row['n'], 'test statement')} of {row['target']}.",
-                {
-                    "Generalisation": {
-                        "probe": row["probe"],
-                        "cell": (row["dataset"], row["target"]),
-                    }
-                },
+                {"Generalisation": selection},
             )
 
 

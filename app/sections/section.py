@@ -12,7 +12,7 @@ from probescope.app.charts.style import Drawing
 from probescope.app.markup import Tone
 from probescope.app.names import Row
 from probescope.db.reader import Run
-from probescope.wording import NO_INTERVAL, NOT_ESTIMABLE, interval, number, span
+from probescope.wording import interval, number
 
 Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 
@@ -47,7 +47,7 @@ class Chart(NamedTuple):
     data: Rows | None = None  # for download, in place of `table`
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     rows: Sequence[Mapping[str, object]]
     data: Rows | None = None  # the unrounded numbers, for download
 
@@ -62,22 +62,24 @@ class Section:
     notices: Sequence[Notice] = ()
     charts: Sequence[Chart] = ()
     caption: str = ""  # With no chart, it goes under the table.
-    table: Table | None = None
+    table: TextTable | None = None
     refusals: Sequence[str] = ()  # what is not estimable, and why
 
 
-def estimate(row: Row | None, value: str = "value", prefix: str = "", digits: int = 2) -> str:
+def estimate(row: Row, value: str = "value", prefix: str = "", digits: int = 2) -> str:
     """A row's value with its interval. `prefix` begins the names of the interval's two columns."""
-    if row is None:
-        return NOT_ESTIMABLE
     return interval(row[value], row[f"{prefix}low"], row[f"{prefix}high"], digits, null=chance(row))
 
 
-def estimate_tile(name: str, row: Row, colour: str, digits: int = 2) -> Tile:
-    """Of a row with `value`, `low` and `high`."""
-    bounds = span(row["low"], row["high"], digits, null=chance(row))
-    detail = bounds if bounds == NO_INTERVAL else f"95% interval {bounds}"
-    return Tile(name, number(row["value"], digits), "" if row["value"] is None else detail, colour)
+def rounded(rows: Sequence[Row], digits: int) -> TextTable:
+    """The rows with their floats at so many decimals, and a dash for None."""
+
+    def cell(value: object) -> object:
+        if value is None:
+            return "\N{EN DASH}"
+        return number(value, digits) if isinstance(value, float) else value
+
+    return TextTable([{name: cell(value) for name, value in row.items()} for row in rows], rows)
 
 
 def chance(row: Row) -> float:
@@ -127,11 +129,11 @@ def crossed(
     line: Callable[[Row], dict[str, str]],
     column: Callable[[Row], str],
     cell: Callable[[Row], str] = estimate,
-) -> Table:
+) -> TextTable:
     """A table with a cell for each row. `line` gives the first cells of the row's line."""
     blank = dict.fromkeys(map(column, rows), "")
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
         first = line(row)
         lines.setdefault(tuple(first.values()), first | blank)[column(row)] = cell(row)
-    return Table(list(lines.values()), rows)
+    return TextTable(list(lines.values()), rows)

@@ -11,7 +11,7 @@ import pandas as pd
 from probescope.app.charts.forest import among_nulls, forest
 from probescope.app.charts.style import DELTA, GREY, colour
 from probescope.app.names import Row, sourced_direction, wrapped
-from probescope.app.sections.section import Chart, Section, Table, estimate, measured, refusals
+from probescope.app.sections.section import Chart, Section, TextTable, estimate, measured, refusals
 from probescope.pipelines.core.probe import direction_name
 from probescope.probes.estimate import steering_verdict
 from probescope.wording import NOT_ESTIMABLE, bracketed, counted, number, p_value
@@ -106,7 +106,7 @@ def by_layer(rows: Sequence[Row]) -> Section:
         "standard deviation of the calibration statements along the direction. Locality is how far "
         "the other next-token probabilities move: smaller is more local. NIE is the size of β3 in "
         "residual standard deviations; β0 to β2 are the regression's other coefficients.",
-        table=Table(lines, rows),
+        table=TextTable(lines, rows),
     )
 
 
@@ -163,7 +163,7 @@ def pooled_summary(families: Sequence[Row], repeats: int) -> Section:
             "The one with most statements counts; of a W direction's, that of the absolute rule if "
             "there is one, and of the domain that comes first by name."
         )
-    return Section(table=Table(lines, families), caption=caption)
+    return Section(table=TextTable(lines, families), caption=caption)
 
 
 def _against_nulls(rows: Sequence[Row], value: str, nulls: str, axis: str, unit: str) -> Section:
@@ -185,7 +185,7 @@ def _against_nulls(rows: Sequence[Row], value: str, nulls: str, axis: str, unit:
         for row in rows
     ]
     chart = Chart(table, partial(among_nulls, colours=hues, title=axis), rows)
-    return Section(charts=[chart], table=Table(lines, rows))
+    return Section(charts=[chart], table=TextTable(lines, rows))
 
 
 def _along(row: Row) -> str:

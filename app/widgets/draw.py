@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,7 +13,7 @@ import streamlit as st
 from probescope.app import markup
 from probescope.app.charts.style import CLICK, INK, INK_EXPRESSION, Drawing
 from probescope.app.names import spelt
-from probescope.app.sections.section import Chart, Rows, Section, Sentence, Table
+from probescope.app.sections.section import Chart, Rows, Section, Sentence, TextTable
 from probescope.app.widgets import links
 from probescope.app.widgets.menus import Pick, key
 from probescope.pipelines.services.exchange.output import csv_bytes
@@ -58,14 +58,7 @@ def section(
             notice(text, "warning")
 
 
-def side_by_side(sections: Sequence[Section]) -> None:
-    """Each in a column of its own."""
-    for column, each in zip(st.columns(len(sections), gap="medium"), sections, strict=True):
-        with column:
-            section(each)
-
-
-def opening(text: str, terms: Sequence[tuple[str, str]]) -> None:
+def opening(text: str, terms: Mapping[str, str]) -> None:
     """What a page is about, and the meanings of its terms."""
     paragraph(text)
     with st.expander("Terms on this page"):
@@ -140,7 +133,7 @@ def _sentence(sentence: Sentence) -> None:
             st.page_link(target, label=f"{page} →", query_params=links.query(selection))
 
 
-def _table(table: Table) -> None:
+def _table(table: TextTable) -> None:
     if table.rows:
         with st.container(gap=None):
             st.html(markup.table(table.rows))

@@ -54,9 +54,9 @@ def choose(
     return cast(T, chosen)
 
 
-def toggle(label: LiteralString, *, default: bool, scope: object = "", parameter: str = "") -> bool:
+def toggle(label: LiteralString, *, default: bool, parameter: str) -> bool:
     """On or off."""
-    return st.toggle(label, **_one_of(label, [False, True], default, scope, parameter))
+    return st.toggle(label, **_one_of(label, [False, True], default, "", parameter))
 
 
 def several(
@@ -98,8 +98,8 @@ def pages(count: int, *, scope: object, parameter: str) -> int:
 class Pick:
     """A choice that starts empty, and is made by a click on a chart or in its `menu`."""
 
-    def __init__(self, parameter: str, names: dict[Any, str], *, scope: object = "") -> None:
-        self._names, self._key = names, key("pick", (parameter, scope))
+    def __init__(self, parameter: str, names: dict[Any, str]) -> None:
+        self._names, self._parameter, self._key = names, parameter, key("pick", parameter)
         self.value: Any = links.restore(
             self._key,
             parameter,
@@ -125,9 +125,7 @@ class Pick:
             format_func=self._names.__getitem__,
             placeholder=f"Click a {mark} to list its {rows}",
             label_visibility="collapsed",
-            key=self._key,
-            on_change=links.touch,
-            persist_state="session",
+            **_bound("pick", self._parameter),
             width=440,
         )
 

@@ -19,7 +19,6 @@ from probescope.db.reader import Run
 from probescope.wording import counted, number
 
 _PAGE = 50
-_STORED = "As stored"
 
 
 def statements(
@@ -126,15 +125,15 @@ def _list(
     left, right = st.columns(2)
     with left:
         words = menus.search("Search", "Words in a row", scope=name, parameter=f"{name}-search")
-    with right:
-        order = menus.choose(
-            "Order",
-            [("stored", ""), *orders],
-            lambda order: orders.get(order, _STORED),
-            scope=name,
-            parameter=f"{name}-order",
-            quiet=True,
-        )
+    order = menus.choose(
+        "Order",
+        [("stored", ""), *orders],
+        lambda order: orders.get(order, "As stored"),
+        at=right,
+        scope=name,
+        parameter=f"{name}-order",
+        quiet=True,
+    )
     found = rows
     for word in words.split():
         has = [found[text].str.contains(word, case=False, regex=False) for text in texts]

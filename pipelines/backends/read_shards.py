@@ -7,6 +7,7 @@ for each layer, and `KEY-members`, which lets another request find its readings 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -188,7 +189,5 @@ def _ends(shard: Shard) -> Ints:
 
 
 def _places(key: str, ends: Ints) -> Iterator[_Place]:
-    kept = scored = 0
-    for kept_end, scored_end in ends.tolist():
+    for (kept, scored), (kept_end, scored_end) in pairwise([(0, 0), *ends.tolist()]):
         yield _Place(key, slice(kept, kept_end), slice(scored, scored_end))
-        kept, scored = kept_end, scored_end

@@ -92,16 +92,17 @@ def diagnose(
         _ = checkpoint.network
         advance(1)
     cache: dict[str, Arrays] = {}
+    model = CachedModel(checkpoint, cache, progress)
     context = replace(
         prepared,
         study=study.model_copy(update={"layers": (checkpoint.n_layers - 1,)}),
-        optional_backend=CachedModel(checkpoint, cache, progress),
+        optional_backend=model,
     )
     speed = check_speed(context, cache)
     sampled, logged = _domains(context.domains["geography"])
     judged = [judgement for pair in judgements(context, logged, 0) for judgement in pair]
     asked, _ = judging_requests(
-        context.model, study.self_judgement, logged, [each.answer for each in judged], 0
+        model, study.self_judgement, logged, [each.answer for each in judged], 0
     )
     return Diagnosis(
         checkpoint.name,
@@ -111,18 +112,18 @@ def diagnose(
         checkpoint.hidden_size,
         checkpoint.dtype,
         study.device_map or checkpoint.device,
-        _prompts(local_model(context.model), sampled, asked[0]),
+        _prompts(model, sampled, asked[0]),
         [
             ShownJudgement(a.question.text, a.response, a.correct, each.p_judge, each.yes_no_mass)
             for each in judged
             for a in [each.answer]
         ],
         {
-            "template": check_template(local_model(context.model)),
+            "template": check_template(model),
             "answers": check_sampled_answers(context, sampled),
-            "yes_no_mass": check_yes_no_mass(local_model(context.model), judged, asked),
+            "yes_no_mass": check_yes_no_mass(model, judged, asked),
             "yes_no_bias": check_yes_no_bias(judged, study.self_judgement.tau),
-            "batch_invariance": check_batch_invariance(context),
+            "batch_invariance": check_batch_invariance(model),
             "packing": check_packing(context),
             "speed": speed,
             "memory": check_memory(),
@@ -216,11 +217,11 @@ def check_yes_no_bias(judged: list[Judgement], tau: float) -> Check:
     return Check("warning", finding, numbers)
 
 
-def check_batch_invariance(context: Context) -> Check:
+def check_batch_invariance(model: CachedModel) -> Check:
     """Reports the trial that the model passed when it loaded, by a stricter limit."""
     from probescope.pipelines.backends.nnsight.trials import tolerance
 
-    network = local_model(context.model).checkpoint.network
+    network = model.checkpoint.network
     numbers = {"relative_change": network.batch_error}
     finding = (
         "Between a text alone and in a batch, the last layer and the log-probabilities move by "
@@ -270,12 +271,12 @@ def check_memory() -> Check:
     from probescope.pipelines.backends.nnsight.devices import memory_use
 
     uses = memory_use()
-    numbers: dict[str, float] = {use.device: use.used_bytes for use in uses}
+    numbers: dict[str, float] = {device: used for device, (used, _) in uses.items()}
     sizes = (
-        f"{u.used_bytes / 1e9:.1f} of {u.total_bytes / 1e9:.1f} GB on {u.device}" for u in uses
+        f"{used / 1e9:.1f} of {most / 1e9:.1f} GB on {on}" for on, (used, most) in uses.items()
     )
     finding = f"The process holds {', '.join(sizes)}."
-    if all(use.used_bytes < _FULL * use.total_bytes for use in uses):
+    if all(used < _FULL * most for used, most in uses.values()):
         return Check("ok", finding, numbers)
     return Check("warning", f"{finding} Leave room with --dtype bfloat16 or --device-map.", numbers)
 

@@ -25,7 +25,6 @@ _lock = threading.Lock()
 class _Held:
     checkpoint: "Checkpoint"
     trusted: bool
-    loaded: bool = False
 
 
 _held: dict[Identity, _Held] = {}
@@ -59,16 +58,15 @@ def live_model(
 
 def loaded_model(run: Run, trusted_model: str | None = None) -> CachedModel:
     """As `live_model`, with the weights loaded now and not on first use."""
-    held = _hold(run, trusted_model)
-    _ = held.checkpoint.network
-    held.loaded = True
-    return CachedModel(held.checkpoint, {}, Progress())
+    model = live_model(run, None, trusted_model)
+    _ = model.checkpoint.network
+    return model
 
 
 def is_loaded(run: Run) -> bool:
     """Whether this process already holds the weights of the run's model."""
     held = _held.get(identity(run))
-    return held is not None and held.loaded
+    return held is not None and held.checkpoint.is_loaded
 
 
 def _hold(run: Run, trusted_model: str | None) -> _Held:

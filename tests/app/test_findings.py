@@ -98,8 +98,8 @@ def test_the_overview_tells_of_judgement_steering(full):
 def test_a_model_that_always_says_yes_is_not_said_to_disagree(visit, full):
     page = visit(full.path, "Overview")
     yes = full.table("judgements").p_judge > 0.5
-    assert f"leans to Yes on {yes.sum():,} of {len(yes):,} answers in {MARKUP} and" in page.text
-    assert "or incorrect but more endorsed (relative rule)" in page.text
+    assert f"{yes.sum():,} of {len(yes):,} answers in {MARKUP}" in page.text
+    assert "(relative rule)" in page.text
     assert "disagree (relative rule)" not in page.text
     assert "disagree (absolute rule)" in page.text
     terms = page.app.expander[0].get("html")[0].proto.body

@@ -115,6 +115,11 @@ class Checkpoint:
         return arithmetic.arithmetic_name(self.dtype)
 
     @property
+    def is_loaded(self) -> bool:
+        """Whether `network` would come without loading the weights."""
+        return self._network is not None
+
+    @property
     def network(self) -> Network:
         with self._lock:
             if self._network is None:

@@ -8,7 +8,6 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psutil
@@ -214,21 +213,12 @@ def explaining_out_of_memory() -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True)
-class MemoryUse:
-    device: str
-    used_bytes: int
-    total_bytes: int
-
-
-def memory_use() -> list[MemoryUse]:
-    """What the process holds on the host now, and the most that it has held on each GPU."""
-    uses = [MemoryUse("cpu", psutil.Process().memory_info().rss, psutil.virtual_memory().total)]
+def memory_use() -> dict[str, tuple[int, int]]:
+    """Bytes used and in all, by device: the process's on the host now, and its peak on each GPU."""
+    uses = {"cpu": (psutil.Process().memory_info().rss, psutil.virtual_memory().total)}
     for number in range(torch.cuda.device_count()):
         if used := torch.cuda.max_memory_allocated(number):
-            total = torch.cuda.get_device_properties(number).total_memory
-            uses.append(MemoryUse(f"cuda:{number}", used, total))
+            uses[f"cuda:{number}"] = used, torch.cuda.get_device_properties(number).total_memory
     if torch.backends.mps.is_available():
-        used, total = torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory()
-        uses.append(MemoryUse("mps", used, total))
+        uses["mps"] = torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory()
     return uses

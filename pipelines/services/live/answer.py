@@ -136,7 +136,8 @@ def _as_stored(
     if name not in domains:
         raise ProbescopeError(f"The run has no domain '{name}'. {suggestion(name, list(domains))}")
     questions = run.table("questions", ["question_id", "kind", "question"], domain=name)
-    kind, start = questions["kind"].iloc[0], domains[name]["answer_start"]
+    stored = domains[name]
+    kind, start = questions["kind"].iloc[0], stored["answer_start"]
     same = questions[questions["question"].str.strip() == question.strip()]
     ids = tuple(same["question_id"])
     responses = [
@@ -158,6 +159,5 @@ def _as_stored(
 
     text = same["question"].iloc[0] if ids else question.strip()
     asked = Question("typed", text, (), answers=(LoggedAnswer(response),))
-    stored = domains[name]
     domain = Domain(name, kind, (asked,), stored["prompt"], start, stored["max_new_tokens"])
     return domain, Answer(asked, 0, response, None), ids

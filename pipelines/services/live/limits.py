@@ -1,10 +1,10 @@
 """How much one request may ask of the model."""
 
-import re
 from dataclasses import dataclass
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data.statement_text import MAX_CHARACTERS
+from probescope.pipelines.data.table import text_problem
 
 MAX_DOSE = 100.0
 REQUESTS = 12  # waiting or working, in the dashboard
@@ -31,9 +31,5 @@ def check_typed(what: str, text: str, characters: int) -> None:
     """Refuse a text that is empty, too long or broken. `what` names it in the error."""
     if not text.strip():
         raise ProbescopeError(f"The {what} is empty. Type one.")
-    if len(text) > characters:
-        raise ProbescopeError(
-            f"The {what} has {len(text):,} characters, and the limit is {characters:,}. Shorten it."
-        )
-    if re.search(r"[\x00\ud800-\udfff]", text):
-        raise ProbescopeError(f"The {what} holds a broken character. Type it again.")
+    if problem := text_problem(text, what, characters):
+        raise ProbescopeError(problem[0].upper() + problem[1:])

@@ -1,6 +1,5 @@
 """Steering on request along a run's directions: in one go, or in short steps over several doses."""
 
-import math
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -61,7 +60,7 @@ def steer_live(
 
 def check_request(dose: float, statements: int | Sequence[str], limits: Limits) -> None:
     """Needs no model, so that a refusal is quick."""
-    if not (math.isfinite(dose) and 0 <= dose <= MAX_DOSE):
+    if not 0 <= dose <= MAX_DOSE:
         raise ProbescopeError(f"Give a dose from 0 to {MAX_DOSE:g}. Both signs are always run.")
     typed = [] if isinstance(statements, int) else [line for line in statements if line.strip()]
     if not 0 < (statements if isinstance(statements, int) else len(typed)) <= limits.statements:
