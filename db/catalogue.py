@@ -102,7 +102,7 @@ def copy_migrated(
 def _expose(connection: duckdb.DuckDBPyConnection, schema: str, path: Path) -> set[str]:
     tables, views = _schema()
     stored = _tables(connection, f"{schema}_file")
-    version = _format(connection, f"{schema}_file", stored, path)
+    version = _format(connection, schema, stored, path)
     queries = {}
     for name, columns in tables.items():
         # A table, or a column that may be NULL, is empty in a run made before it was added.
@@ -137,13 +137,11 @@ def _fits(found: _Column | None, expected: _Column) -> bool:
     return found in (expected, expected._replace(required=True))
 
 
-def _format(
-    connection: duckdb.DuckDBPyConnection, database: str, stored: _Tables, path: Path
-) -> int:
+def _format(connection: duckdb.DuckDBPyConnection, schema: str, stored: _Tables, path: Path) -> int:
     expected = _schema()[0]["run_info"]["format_version"]
     if stored.get("run_info", {}).get("format_version") != expected:
         raise unreadable(path)
-    rows = connection.execute(f"SELECT format_version FROM {database}.main.run_info LIMIT 2")
+    rows = connection.execute(f"SELECT format_version FROM {schema}_file.main.run_info LIMIT 2")
     if len(versions := rows.fetchall()) != 1 or (version := int(versions[0][0])) < 1:
         raise unreadable(path)
     if version > FORMAT_VERSION:

@@ -23,18 +23,15 @@ AUDIT_TABLES = ("audits", "audit_verdicts", "audit_estimates")
 def exclusive(path: Path) -> Iterator[None]:
     """Be the only process that computes the stages of the run at `path`."""
     check_writable(path)
-    lock = FileLock(_beside(path, "lock"), timeout=0)
     try:
-        lock.acquire()
+        held = FileLock(_beside(path, "lock"), timeout=0).acquire()
     except Timeout:
         raise ProbescopeError(
             f"The run '{path.stem}' is in progress in another process. "
             "Wait for it, or choose another --name."
         ) from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -8,11 +8,9 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
@@ -29,15 +27,10 @@ from probescope.pipelines.core.settings import (
     as_entries,
     suggestion,
 )
-from probescope.pipelines.core.study import (
-    DATA_KEYS,
-    Study,
-)
+from probescope.pipelines.core.study import DATA_KEYS, Study
 from probescope.pipelines.data.loading import load_answer_log, load_questions, load_statements
 from probescope.pipelines.data.named_sets import is_named
 
-if TYPE_CHECKING:
-    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 Source = TypeVar("Source", StatementSource, QuestionSource)
 
 
@@ -126,7 +119,16 @@ def open_backend(
     """The source of activations that the study names, if any. No weights are loaded yet."""
     if study.model is None:
         return None
-    checkpoint = _open(study, study.model, workers, trust_remote_code)
+    find = partial(open_checkpoint, trust_remote_code=trust_remote_code)
+    placed = partial(find, device=study.device, dtype=study.dtype, device_map=study.device_map)
+    if workers is IN_PROCESS:
+        checkpoint = placed(study.model, study.revision)
+    else:
+        # The workers may have GPUs that this process lacks, so one settles device and dtype.
+        checkpoint = find(study.model, study.revision, "cpu")
+        settled, revision = attrgetter("device", "dtype"), checkpoint.revision
+        ((_, found),) = workers.map(lambda path: settled(placed(path, revision)), [checkpoint.name])
+        checkpoint.device, checkpoint.dtype = found
     model = CachedModel(checkpoint, DiskCache(), progress, workers)
     check_layers(model, study.layers or ())
     return model
@@ -149,20 +151,6 @@ def _domains(study: Study) -> list[Domain]:
     return domains + [domain for domain in added if domain.name not in asked]
 
 
-def _open(study: Study, name: str, workers: Workers, trust_remote_code: bool) -> "Checkpoint":
-    find = partial(open_checkpoint, trust_remote_code=trust_remote_code)
-    placed = partial(find, device=study.device, dtype=study.dtype, device_map=study.device_map)
-    if workers is IN_PROCESS:
-        return placed(name, study.revision)
-    # The workers may have GPUs that this process lacks, so one of them settles device and dtype.
-    checkpoint = find(name, study.revision, "cpu")
-    settled, revision = attrgetter("device", "dtype"), checkpoint.revision
-    ((_, placement),) = workers.map(lambda path: settled(placed(path, revision)), [checkpoint.name])
-    checkpoint.device, checkpoint.dtype = placement
-    return checkpoint
-
-
 def _capped(source: Source, limit: int | None) -> Source:
-    return source.model_copy(
-        update={"limit": min(filter(None, (limit, source.limit)), default=None)}
-    )
+    least = min(filter(None, (limit, source.limit)), default=None)
+    return source.model_copy(update={"limit": least})

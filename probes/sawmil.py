@@ -14,11 +14,7 @@ from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.bags import Bags
 from probescope.probes.compiled import compiled
-from probescope.probes.estimator import (
-    FLOAT_ROWS,
-    ProbeEstimator,
-    require_positive,
-)
+from probescope.probes.estimator import FLOAT_ROWS, ProbeEstimator, require_positive
 from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler

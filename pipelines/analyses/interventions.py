@@ -22,9 +22,7 @@ from probescope.probes.bootstrap import group_weights
 from probescope.probes.did import DifferenceInDifferences
 from probescope.probes.estimate import Estimate
 from probescope.probes.intervals import t_interval
-from probescope.probes.nulls import (
-    band_in_size,
-)
+from probescope.probes.nulls import band_in_size
 
 _WORD = re.compile(r"\w(?:\S*\w)?")
 

@@ -3,9 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -99,12 +98,7 @@ class StatusFile:
         self._heartbeat.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self._finished.set()
         self._heartbeat.join()
         if error is None or self._status.stage == RunStatus.model_fields["stage"].default:
@@ -123,8 +117,6 @@ class StatusFile:
     def _write(self) -> None:
         self._status.updated = time.time()
         draft = self._path.with_suffix(".draft")
-        try:
+        with suppress(OSError):  # A full disk is reported by the stage that needs it.
             draft.write_text(self._status.model_dump_json(), encoding="utf-8")
             draft.replace(self._path)
-        except OSError:
-            return  # A full disk is reported by the stage that needs it.

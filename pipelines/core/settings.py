@@ -85,9 +85,7 @@ StatementRole = Literal["statement", "label", "subject", "object", "negated", "m
 class StatementSource(DataSource):
     """An entry of a study's `statements` list."""
 
-    columns: dict[StatementRole, str] | None = (
-        None  # the file's name for each role, where it is unusual
-    )
+    columns: dict[StatementRole, str] | None = None  # the file's own name for a role
     labels: dict[str, Label] | None = None  # what each value in the label column means
 
 
@@ -111,9 +109,7 @@ Meaning = Literal["true", "false", "neither", "a", "b", "c", "d", "e", "f", "g",
 class QuestionSource(DataSource):
     """An entry of a study's `questions` or `answers` list."""
 
-    columns: dict[QuestionRole, str] | None = (
-        None  # the file's name for each role, where it is unusual
-    )
+    columns: dict[QuestionRole, str] | None = None  # the file's own name for a role
     labels: dict[str, Meaning] | None = None  # what a grade means, or which option a code names
     kind: Kind | None = None  # else told from the references
     prompt: str | None = None

@@ -1,6 +1,6 @@
 """A domain's graded answers, and those that are drawn from them for the analyses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
     def make() -> list[list[Answer]]:
         if domain.logged:
             can_judge = context.optional_model is not None
-            return [_logged(domain, question, can_judge) for question in domain.questions]
+            return [list(_logged(domain, question, can_judge)) for question in domain.questions]
         if domain.kind == "choice":
             return [_letters(question) for question in domain.questions]
         questions = _piloted(context, domain) if domain.pilot_model else domain.questions
@@ -157,20 +157,16 @@ def _letters(question: Question) -> list[Answer]:
     ]
 
 
-def _logged(domain: Domain, question: Question, can_judge: bool) -> list[Answer]:
-    answers = []
+def _logged(domain: Domain, question: Question, can_judge: bool) -> Iterator[Answer]:
     for number, logged in enumerate(question.answers):
         graded = grade_logged(domain.kind, logged, question, domain.answer_start)
         sample = number if logged.sample is None else logged.sample
-        answers.append(
-            Answer(
-                question,
-                LETTERS.index(logged.response) if domain.kind == "choice" else sample,
-                logged.response,
-                graded.correct,
-                graded.reason,
-                None if logged.judge_again and can_judge else logged.p_judge,
-                logged.pair,
-            )
+        yield Answer(
+            question,
+            LETTERS.index(logged.response) if domain.kind == "choice" else sample,
+            logged.response,
+            graded.correct,
+            graded.reason,
+            None if logged.judge_again and can_judge else logged.p_judge,
+            logged.pair,
         )
-    return answers

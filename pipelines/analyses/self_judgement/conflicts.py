@@ -23,7 +23,7 @@ from probescope.pipelines.analyses.self_judgement.transfers import (
 )
 from probescope.pipelines.core.context import Context, Tables
 from probescope.probes.arrays import Floats
-from probescope.probes.contrasts import DIRECTIONS, mean_contrasts
+from probescope.probes.contrasts import DIRECTIONS
 from probescope.probes.nulls import unit
 
 Row: TypeAlias = dict[str, Any]
@@ -63,8 +63,8 @@ def _directions(sample: Sample, layer: LayerActivations) -> Iterator[Row]:
     names = [name for name, cells in DIRECTIONS.items() if not sample.why_too_few(cells)]
     if sample.answers.kind == "choice" or not names:
         return
-    contrasts = mean_contrasts(names, sample.quadrants, np.ones((1, len(sample.rows))))[:, 0]
-    for name, vector in zip(names, contrasts @ layer[sample].deviations, strict=True):
+    vectors = sample.contrasts(names) @ layer[sample].deviations
+    for name, vector in zip(names, vectors, strict=True):
         if 0 < np.linalg.norm(vector) < np.inf:
             yield {
                 "source": sample.domain,

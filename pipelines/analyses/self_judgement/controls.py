@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.self_judgement.experiments import (
+    COMPONENT_STATISTICS,
     Experiment,
     Measurement,
     aucs,
@@ -62,6 +63,7 @@ FIXED_EFFECT_STATISTICS = (
     "meta_sj_minus_oc",
     "truth_sj_minus_oc",
 )
+_STATISTICS = {"target_fixed_effects": FIXED_EFFECT_STATISTICS}
 
 
 def control_tables(context: Context) -> Tables:
@@ -79,7 +81,14 @@ def _passes(context: Context, rule: Rule) -> Iterator[tuple[str, list[Experiment
     """Experiments that use the same rows go through the layers together."""
     controls = context.study.self_judgement.controls
     samples = main_samples(context, rule)
-    yield "Controls", list(_on_main_sample(transfers(samples, samples), controls))
+    pairs = transfers(samples, samples)
+    on_main_sample = [
+        Experiment(pair, control, prepare, _STATISTICS.get(control, COMPONENT_STATISTICS))
+        for control, prepare in _ON_MAIN_SAMPLE.items()
+        for pair in pairs
+        if control in controls and _applies(control, pair)
+    ]
+    yield "Controls", on_main_sample
     if "xy_labels" in controls:
         pairs = transfers(samples, [_relabelled(sample) for sample in samples])
         yield "X/Y labels", [Experiment(pair, "xy_labels", over_target) for pair in pairs]
@@ -89,15 +98,6 @@ def _passes(context: Context, rule: Rule) -> Iterator[tuple[str, list[Experiment
             yield f"Threshold {threshold}", _again("threshold_sweep", swept)
     if "second_draw" in controls:
         yield "Second draw", _again("second_draw", main_samples(context, rule, draw=1))
-
-
-def _on_main_sample(pairs: list[Transfer], controls: tuple[Control, ...]) -> Iterator[Experiment]:
-    for control, prepare in _ON_MAIN_SAMPLE.items():
-        for pair in pairs if control in controls else ():
-            if control == "target_fixed_effects":
-                yield Experiment(pair, control, prepare, FIXED_EFFECT_STATISTICS)
-            elif _applies(control, pair):
-                yield Experiment(pair, control, prepare)
 
 
 def _applies(control: Control, transfer: Transfer) -> bool:
@@ -113,7 +113,7 @@ def _again(control: Control, samples: list[Sample]) -> list[Experiment]:
 
 def _swept(sample: Sample, threshold: float) -> Sample:
     letters = single_row_sample(sample.answers, sample.rule, threshold)
-    return Sample(sample.context, sample.answers, letters, sample.rule, threshold)
+    return replace(sample, letters=letters, threshold=threshold)
 
 
 def _relabelled(sample: Sample) -> Sample:
@@ -124,7 +124,7 @@ def _relabelled(sample: Sample) -> Sample:
         log_odds = np.full(len(answers.correct), np.nan)
     asked_again = replace(answers, log_odds=log_odds, p_judge=expit(log_odds))
     letters = main_sample(asked_again, sample.rule, settings)
-    return Sample(sample.context, asked_again, letters, sample.rule, sample.threshold)
+    return replace(sample, answers=asked_again, letters=letters)
 
 
 def source_fixed_effects(transfer: Transfer) -> Measurement:
@@ -150,9 +150,8 @@ def target_fixed_effects(transfer: Transfer) -> Measurement:
     groups = fewest_groups(target.quadrants[paired], target.questions[paired])
 
     def effects(weights: Floats) -> Callable[[Floats], Floats]:
-        return partial(
-            target_effects, within_questions(target.quadrants, target.questions, weights)
-        )
+        regression = within_questions(target.quadrants, target.questions, weights)
+        return partial(target_effects, regression)
 
     return Measurement(
         transfer.resampled(transfer.means(), np.arange(len(target.rows)), effects),
@@ -201,8 +200,8 @@ def shuffled_labels(transfer: Transfer) -> Measurement:
     if transfer.held_out:
         return _held_out_shuffle(transfer)
     source = transfer.source
-    contrasts = mean_contrasts(COMPONENTS, source.quadrants, np.ones((1, len(source.rows))))[:, 0]
-    shuffled = contrasts.take(_shuffles(transfer, np.zeros(len(source.rows), np.int64)), axis=1)
+    one_block = np.zeros(len(source.rows), np.int64)
+    shuffled = source.contrasts().take(_shuffles(transfer, one_block), axis=1)
     return _ranked(transfer, lambda layer: transfer.conflict_scores(shuffled, layer))
 
 

@@ -19,11 +19,7 @@ from probescope.pipelines.analyses.self_judgement.transfers import (
     Transfer,
 )
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.estimate_rows import (
-    NULL_CONTROL,
-    RESAMPLED,
-    estimate_row,
-)
+from probescope.pipelines.core.estimate_rows import NULL_CONTROL, RESAMPLED, estimate_row
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
 from probescope.probes.estimate import Estimate
@@ -45,7 +41,7 @@ _MAX_THREADS = 8  # each holds one experiment's resampled scores
 class Measurement:
     """How to compute some statistics at a layer, and how to give them intervals."""
 
-    at: AtLayer  # gives (statistics, 1 + replicates); the first column is the run_experiments
+    at: AtLayer  # gives (statistics, 1 + replicates); the first column is the estimate
     intervals: Callable[[Floats], list[Estimate]]  # of that, or of its mean over layers
     n: int
     refitted: bool | None = None  # None when the replicates are null draws
@@ -113,7 +109,7 @@ def over_window(transfer: Transfer) -> Measurement:
     if not transfer.joint:
         return over_target(transfer)
     transfer.require(COMPONENTS)
-    return joint(transfer, transfer.source.resampled_contrasts(COMPONENTS))
+    return joint(transfer, transfer.source.resampled_contrasts)
 
 
 def joint(transfer: Transfer, contrasts: Floats) -> Measurement:
@@ -123,7 +119,7 @@ def joint(transfer: Transfer, contrasts: Floats) -> Measurement:
     than a fresh sample's would. So it goes half the way, and the change in the AUCs is doubled.
     """
     target = transfer.target
-    statistic = aucs(target.endorsed, target.conflict_weights)
+    statistic = aucs(target.endorsed, target.weights.take(target.conflicts, axis=1))
     fitted = contrasts[..., 0, :]
     halfway = (contrasts + fitted[..., np.newaxis, :]) / 2
 
@@ -184,17 +180,16 @@ def run_experiments(
             outcomes += _refused(experiment, error)
 
     totals: list[Any] = [0.0] * len(ready)
-    layers = context.layers if any(experiment.curve for experiment, _ in ready) else window
+    curves = [place for place, (experiment, _) in enumerate(ready) if experiment.curve]
+    layers = context.layers if curves else window
     for number in context.progress.track(layers if ready else [], title):
         in_window = number in window
-        due = [
-            place for place, (experiment, _) in enumerate(ready) if experiment.curve or in_window
-        ]
+        due = range(len(ready)) if in_window else curves
         measured = _at_layer(LayerActivations(number), [ready[place] for place in due])
         for place, values in zip(due, measured, strict=True):
             if in_window:
                 totals[place] = totals[place] + values
-            if ready[place][0].curve:
+            if place in curves:
                 outcomes += _measured(*ready[place], values, number, in_window)
 
     for (experiment, measure), total in zip(ready, totals, strict=True):

@@ -1,5 +1,6 @@
 """Does moving an answer's last token along W_meta or W_truth move the model's Yes or No?"""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -20,7 +21,6 @@ from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.estimate_rows import STEERED_JUDGEMENTS, estimate_row
 from probescope.pipelines.core.examples import Domain
 from probescope.probes.arrays import Bools
-from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.estimate import Estimate
 from probescope.probes.nulls import null_directions, unit
 from probescope.probes.quadrants import LEFT_OUT
@@ -69,8 +69,7 @@ def _effects(
     steered, source = _hold_out(context, sample)
     layer, answers = steered_layer(context), sample.answers
     activations = source.activations(layer).astype(np.float64)
-    contrasts = mean_contrasts(COMPONENTS, source.quadrants, np.ones((1, len(activations))))[:, 0]
-    fitted = unit(contrasts @ (activations - activations.mean(axis=0)))
+    fitted = unit(source.contrasts() @ (activations - activations.mean(axis=0)))
     directions = dict(zip(COMPONENTS, fitted, strict=True))
     sigmas = {name: dose_sigma(activations, along) for name, along in directions.items()}
     nulls = null_directions(activations, context.study.steering.nulls, sample.rng("steering nulls"))
@@ -99,8 +98,7 @@ def _hold_out(context: Context, sample: Sample) -> tuple[Bools, Sample]:
     if len(chosen) < 2:
         raise NotEstimableError("One question gives no interval. Raise `judgements` to 2 or more.")
     steered = np.isin(answers.question_id, chosen) & (sample.letters != LEFT_OUT)
-    letters = np.where(steered, LEFT_OUT, sample.letters)
-    source = Sample(context, answers, letters, sample.rule, sample.threshold)
+    source = replace(sample, letters=np.where(steered, LEFT_OUT, sample.letters))
     if reason := source.why_too_few("ABCD"):
         raise NotEstimableError(f"With the {len(chosen)} steered questions held out: {reason}")
     return steered, source

@@ -1,7 +1,8 @@
 """Asking the model whether its answers are correct, and reading it at each answer's last token."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
@@ -140,25 +141,20 @@ def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
         log_prob=column("log_prob"),
         n_tokens=np.array([row.n_tokens or 0 for row in rows], np.int64),
         rendered_length=np.array([row.rendered_length or 0 for row in rows], np.int64),
-        activations=_activations(context, domain, rows),
+        activations=partial(_activations, context, domain, rows),
         pair=np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
     )
 
 
-def _activations(
-    context: Context, domain: Domain, rows: Sequence[Judgement]
-) -> Callable[[int], Floats]:
-    def at(layer: int) -> Floats:
-        gathered = np.empty((len(rows), context.model.hidden_size), np.float32)
-        draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
-        for draw in np.unique(draws).tolist():
-            readings = _judged(context, domain, draw)[1]
-            assert readings is not None
-            bags = readings.bags(layer)
-            gathered[draws == draw] = bags.tokens[bags.index[numbers[draws == draw]]]
-        return gathered
-
-    return at
+def _activations(context: Context, domain: Domain, rows: list[Judgement], layer: int) -> Floats:
+    gathered = np.empty((len(rows), context.model.hidden_size), np.float32)
+    draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
+    for draw in np.unique(draws).tolist():
+        readings = _judged(context, domain, draw)[1]
+        assert readings is not None
+        bags = readings.bags(layer)
+        gathered[draws == draw] = bags.tokens[bags.index[numbers[draws == draw]]]
+    return gathered
 
 
 def _judged(
@@ -198,22 +194,20 @@ def _ask(
 
 def _read(answer: Answer, asked: EncodedJudging, log_probs: Floats) -> Judgement:
     own, letters, labels = np.split(log_probs, np.cumsum([len(asked.own), len(asked.letters)]))
-    if answer.p_judge is not None:
-        judgement = _from_log(answer)
-    else:
-        log_odds, mass = label_log_odds(labels)
-        judgement = Judgement(answer, yes_no_mass=mass)
-        if log_odds is None:
-            reason = "The model put under half its probability on Yes and No."
-            judgement = replace(judgement, reason=reason)
-        else:
-            judgement = replace(judgement, log_odds=log_odds, p_judge=float(expit(log_odds)))
     return replace(
-        judgement,
+        _from_labels(answer, labels) if answer.p_judge is None else _from_log(answer),
         log_prob=float(letters[answer.sample] - logsumexp(letters) if len(letters) else own.mean()),
         n_tokens=len(asked.own),
         rendered_length=asked.own.stop,
     )
+
+
+def _from_labels(answer: Answer, log_probs: Floats) -> Judgement:
+    log_odds, mass = label_log_odds(log_probs)
+    if log_odds is None:
+        reason = "The model put under half its probability on Yes and No."
+        return Judgement(answer, yes_no_mass=mass, reason=reason)
+    return Judgement(answer, log_odds, float(expit(log_odds)), mass)
 
 
 def _from_log(answer: Answer) -> Judgement:

@@ -88,16 +88,9 @@ def single_row_sample(answers: JudgedAnswers, rule: Rule, threshold: float) -> L
 def quadrant_tables(answers: JudgedAnswers, settings: SelfJudgementSettings) -> Tables:
     """The cells' counts at every threshold, and each answer's cell in the main sample."""
     sweep = [row for rule in RULES for row in _sweep(answers, rule, settings)]
+    keys = {"domain": answers.domain, "question_id": answers.question_id, "sample": answers.sample}
     rows = pd.concat(
-        pd.DataFrame(
-            {
-                "domain": answers.domain,
-                "rule": rule,
-                "question_id": answers.question_id,
-                "sample": answers.sample,
-                "quadrant": main_sample(answers, rule, settings),
-            }
-        )
+        pd.DataFrame(keys | {"rule": rule, "quadrant": main_sample(answers, rule, settings)})
         for rule in RULES
     )
     return {
@@ -141,10 +134,7 @@ def _cuts(
     if rule == "absolute":
         return lower_bound(threshold), threshold
     rejected, endorsed = answers.p_judge[judgements < 0], answers.p_judge[judgements > 0]
-    return (
-        float(rejected.max()) if len(rejected) else None,
-        float(endorsed.min()) if len(endorsed) else None,
-    )
+    return max(rejected.tolist(), default=None), min(endorsed.tolist(), default=None)
 
 
 def _judgements(answers: JudgedAnswers, rule: Rule, threshold: float) -> Ints:

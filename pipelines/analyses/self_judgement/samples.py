@@ -1,6 +1,7 @@
 """The rows of a domain that an analysis uses, and whether there are enough of them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,28 +27,25 @@ MIN_ROWS = 10
 COMPONENTS = ("W_meta", "W_truth")
 
 
+@dataclass(eq=False)
 class Sample:
     """The answers that have a letter in `letters`. Its other arrays run over these rows alone."""
 
-    def __init__(
-        self,
-        context: Context,
-        answers: JudgedAnswers,
-        letters: Labels,
-        rule: Rule,
-        threshold: float,
-        draw: int = 0,
-    ) -> None:
-        self.context, self.answers, self.letters = context, answers, letters
-        self.rule, self.threshold, self.draw = rule, threshold, draw
-        self.domain = answers.domain
-        self.rows = np.flatnonzero(letters != LEFT_OUT)
-        self.quadrants = letters[self.rows]
-        self.questions = np.unique(answers.question_id[self.rows], return_inverse=True)[1]
+    context: Context
+    answers: JudgedAnswers
+    letters: Labels
+    rule: Rule
+    threshold: float
+    draw: int = 0
+
+    def __post_init__(self) -> None:
+        self.domain = self.answers.domain
+        self.rows = np.flatnonzero(self.letters != LEFT_OUT)
+        self.quadrants = self.letters[self.rows]
+        self.questions = np.unique(self.answers.question_id[self.rows], return_inverse=True)[1]
         self.conflicts = np.flatnonzero(in_cells(self.quadrants, "BC"))
         self.endorsed = self.quadrants[self.conflicts] == "C"  # for each conflict
         self.with_siblings = np.bincount(self.questions)[self.questions] > 1
-        self._contrasts: dict[tuple[str, ...], Floats] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of this sample's own."""
@@ -62,17 +60,14 @@ class Sample:
         """The question bootstrap. Every layer and control shares it; no two domains do."""
         return group_weights(self.questions, self.context.study.replicates, self.rng("bootstrap"))
 
-    @cached_property
-    def conflict_weights(self) -> Floats:
-        """(1 + replicates, conflicts)."""
-        return self.weights.take(self.conflicts, axis=1)
+    def contrasts(self, directions: Sequence[str] = COMPONENTS) -> Floats:
+        """(directions, rows): the directions, fitted on all the rows."""
+        return mean_contrasts(directions, self.quadrants, np.ones((1, len(self.rows))))[:, 0]
 
-    def resampled_contrasts(self, directions: Sequence[str]) -> Floats:
-        """(directions, 1 + replicates, rows): the directions refitted in each resample."""
-        key = tuple(directions)
-        if key not in self._contrasts:
-            self._contrasts[key] = mean_contrasts(directions, self.quadrants, self.weights)
-        return self._contrasts[key]
+    @cached_property
+    def resampled_contrasts(self) -> Floats:
+        """(components, 1 + replicates, rows): the components refitted in each resample."""
+        return mean_contrasts(COMPONENTS, self.quadrants, self.weights)
 
     @cached_property
     def answer_folds(self) -> Ints:

@@ -39,9 +39,8 @@ class LayerActivations:
 
 
 AtLayer: TypeAlias = Callable[[LayerActivations], Floats]
-FitContrasts: TypeAlias = Callable[
-    [Floats], Floats
-]  # weightings -> (directions, weightings, source rows)
+# weightings -> (directions, weightings, source rows)
+FitContrasts: TypeAlias = Callable[[Floats], Floats]
 # weightings -> what turns (directions, [weightings,] rows) scores into (statistics, weightings)
 Statistic: TypeAlias = Callable[[Floats], Callable[[Floats], Floats]]
 
@@ -76,7 +75,7 @@ class Transfer:
     def _deals(self) -> Ints:
         """(deals, answers): folds of all the source's answers. A run stores the first deal."""
         source, rng = self.source, self.source.rng("more folds")
-        questions = np.unique(source.answers.question_id, return_inverse=True)[1]
+        questions = source.answers.question_numbers
         more = [question_folds(questions, source.letters, rng) for _ in range(DEALS - 1)]
         return np.array([source.answer_folds, *more])
 

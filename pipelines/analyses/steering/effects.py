@@ -9,15 +9,12 @@ import pandas as pd
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.interventions import (
-    SteeringTarget,
-    steered_cells,
-)
+from probescope.pipelines.analyses.interventions import SteeringTarget, steered_cells
 from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
-from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
+from probescope.probes.did import DifferenceInDifferences, difference_in_differences
 from probescope.probes.estimate import SPECIFIC_P, Estimate, steering_verdict
 from probescope.probes.intervals import gamma_interval
 from probescope.probes.nulls import band_in_size
@@ -36,7 +33,7 @@ class StoredDirection:
 
 @dataclass(frozen=True)
 class SteeredStatement:
-    """One statement's changes in log-probability, against no steering."""
+    """One statement's changes in log-probability against no steering, in the order of `CELLS`."""
 
     statement_id: int | None
     text: str
@@ -105,15 +102,13 @@ def ranked_directions(run: Run, dataset: str) -> list[list[StoredDirection]]:
 
 def steerable(run: Run) -> pd.DataFrame:
     """Every choice. Within a direction, the best layer comes first."""
-    return pd.DataFrame(
-        [
-            (dataset, along.source, along.direction, along.rule, along.layer)
-            for dataset in _datasets(run)
-            for layers in ranked_directions(run, dataset)
-            for along in layers
-        ],
-        columns=["dataset", "source", "direction", "rule", "layer"],
-    )
+    rows = [
+        {"dataset": dataset, **vars(along)}
+        for dataset in _datasets(run)
+        for layers in ranked_directions(run, dataset)
+        for along in layers
+    ]
+    return pd.DataFrame(rows, columns=["dataset", "source", "direction", "rule", "layer"])
 
 
 def find_direction(
@@ -216,14 +211,8 @@ def effect_of(
 ) -> SteeringEffect:
     """From one vector's part of what `steered_cells` gives."""
     statements = tuple(
-        SteeredStatement(
-            target.statement_id,
-            target.text,
-            target.object,
-            **dict(zip(CELLS, row, strict=True)),
-            locality_kl=kl,
-        )
-        for target, row, kl in zip(targets, cells.tolist(), divergence.tolist(), strict=True)
+        SteeredStatement(target.statement_id, target.text, target.object, *row)
+        for target, row in zip(targets, np.column_stack([cells, divergence]).tolist(), strict=True)
     )
     locality = gamma_interval(divergence)
     did = difference_in_differences(cells)

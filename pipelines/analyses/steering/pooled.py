@@ -1,7 +1,7 @@
 """Steering effects pooled over every model and dataset in a set of runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,7 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
     # Two runs of one model on one dataset are not independent evidence, and nor are the W
     # directions of its several domains and rules.
     table = pd.DataFrame(rows).sort_values(["n", "rule", "source"], ascending=[False, True, True])
-    table = table.drop_duplicates(_CONFIGURATION).sort_index()
-    table = with_signed_nie(table)
+    table = with_signed_nie(table.drop_duplicates(_CONFIGURATION).sort_index())
     families = table.groupby(["direction", "dose"])
     table["significant"] = families["p_value"].transform(lambda p: benjamini_hochberg(p.to_numpy()))
     table["specific"] = table["null_p_value"] <= SPECIFIC_P
@@ -96,12 +95,8 @@ def _summarise(family: pd.DataFrame) -> dict[str, Any]:
     summary: dict[str, Any] = {"n": len(family)}
     for name in ("nie", "signed_nie"):
         pooled = pooled_nie(family, name)
-        summary |= {
-            name: pooled.value,
-            f"{name}_low": pooled.low,
-            f"{name}_high": pooled.high,
-            f"{name}_tau2": pooled.tau2,
-        }
+        parts = asdict(pooled)
+        summary |= {name: parts.pop("value")} | {f"{name}_{key}": parts[key] for key in parts}
     passes = {
         "success": family["significant"],
         "positive": family["significant"] & (family["beta3"] > 0),
@@ -109,13 +104,8 @@ def _summarise(family: pd.DataFrame) -> dict[str, Any]:
     }
     for name, passed in passes.items():
         count = int(passed.sum())
-        low, high = clopper_pearson(count, len(family))
-        summary |= {
-            name: count,
-            f"{name}_rate": count / len(family),
-            f"{name}_low": low,
-            f"{name}_high": high,
-        }
+        summary[name], summary[f"{name}_rate"] = count, count / len(family)
+        summary[f"{name}_low"], summary[f"{name}_high"] = clopper_pearson(count, len(family))
     # Each null draw goes through the same correction across configurations as the direction did.
     draws = min(map(len, family["null_t_test_p"]))
     null_p = np.array([values[:draws] for values in family["null_t_test_p"]])

@@ -8,10 +8,7 @@ from typing import Any
 import pandas as pd
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.interventions import (
-    held_out_targets,
-    statement_effect,
-)
+from probescope.pipelines.analyses.interventions import held_out_targets, statement_effect
 from probescope.pipelines.analyses.steering.effects import (
     SteeringEffect,
     StoredDirection,
@@ -20,10 +17,7 @@ from probescope.pipelines.analyses.steering.effects import (
     ranked_directions,
 )
 from probescope.pipelines.core.context import Context, Stage, Tables
-from probescope.pipelines.core.estimate_rows import (
-    STEERED_STATEMENTS,
-    estimate_row,
-)
+from probescope.pipelines.core.estimate_rows import STEERED_STATEMENTS, estimate_row
 from probescope.probes.estimate import Estimate
 
 

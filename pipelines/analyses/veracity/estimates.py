@@ -90,10 +90,10 @@ class Scoreboard:
                 yield from not_estimable(f"No test row is {polarity}.", polarity)
                 continue
             weights = self._weights if subset.all() else self._weights * subset
-            for name, metric in self._measure(predictions, weights):
-                yield estimate_row(
-                    {"polarity": polarity, "metric": name}, self._estimate(metric, subset)
-                )
+            for measure in (self._agreement, self._sets, self._ranking, self._selectivity):
+                for name, metric in measure(predictions, weights):
+                    keys = {"polarity": polarity, "metric": name}
+                    yield estimate_row(keys, self._estimate(metric, subset))
 
     def _estimate(self, metric: _Metric, subset: Bools) -> Estimate:
         used = metric.rows & subset
@@ -142,12 +142,6 @@ class Scoreboard:
 
     def _percentiles(self, statistics: Floats) -> Callable[[Bools], Estimate]:
         return lambda used: percentile_interval(statistics, self._groups(used))
-
-    def _measure(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
-        yield from self._agreement(given, weights)
-        yield from self._sets(given, weights)
-        yield from self._ranking(given, weights)
-        yield from self._selectivity(given, weights)
 
     def _agreement(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         every, accepted = np.ones(len(self.rows), bool), given.outcomes != ABSTAIN

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import NotEstimableError
-from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
+from probescope.pipelines.analyses.veracity.corpus import Corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_estimable
 from probescope.pipelines.analyses.veracity.fitting import (
     FittedProbe,
@@ -23,19 +23,13 @@ from probescope.pipelines.analyses.veracity.fitting import (
     fit_layers,
     tested_layers,
 )
-from probescope.pipelines.analyses.veracity.scoring import (
-    DirectionProbe,
-    Predictions,
-    probe_columns,
-)
+from probescope.pipelines.analyses.veracity.scoring import ARRAYS, DirectionProbe, Predictions
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES, Recipe
 from probescope.pipelines.data.data_checks import telling_cues
 from probescope.pipelines.data.splitting import SHARES, entities
-from probescope.probes.arrays import Floats
 from probescope.probes.geometry import cosine_matrix, effective_rank, plant_one_axis
-from probescope.probes.linear import LinearProbe
 
 
 class TableRows:
@@ -77,11 +71,6 @@ class TableRows:
         }
 
 
-def evaluate(context: Context, corpus: Corpus) -> Tables:
-    """The tables of one dataset's stage."""
-    return _Evaluation(context, corpus).tables()
-
-
 def unstored_probe(context: Context, corpus: Corpus, name: str, layer: int | None) -> Tested:
     """A chosen probe that has no direction. It is not stored, so a resumed run fits it again."""
 
@@ -92,125 +81,114 @@ def unstored_probe(context: Context, corpus: Corpus, name: str, layer: int | Non
     return context.once(("unstored", corpus.name, name), refit)
 
 
-class _Evaluation:
-    def __init__(self, context: Context, corpus: Corpus) -> None:
-        self._context, self._corpus, self._report = context, corpus, TableRows()
-        self._test = corpus.part(corpus.rows(None), "test")
-        self._board = Scoreboard(context, self._test)
+def evaluate(context: Context, corpus: Corpus) -> Tables:
+    """The tables of one dataset's stage."""
+    report, dataset, names = TableRows(), corpus.name, context.study.veracity.probes
+    board = Scoreboard(context, corpus.part(corpus.rows(None), "test"))
+    report.add("statements", {"dataset": dataset}, _statement_rows(corpus))
+    for note in (*context.datasets[dataset].notes, *_notes(context, corpus)):
+        report.note(dataset, note)
+    fitted = fit_layers(context, corpus, names, corpus.layers)
+    for layer, fits in fitted.items():
+        key = {"dataset": dataset, "layer": layer}
+        for name, result in fits.probes.items():
+            if isinstance(result, str):
+                _record_failure(report, key | {"probe": name}, result)
+        if isinstance(fits.projection, str):
+            report.note(dataset, f"No projection at layer {layer}. {fits.projection}")
+        elif fits.projection is not None:
+            x, y = fits.projection.T
+            points = {"statement_id": board.rows.ids, "x": x, "y": y}
+            report.add_columns("statement_projections", key | points)
+    with few_threads():
+        for name in names:
+            if results := tested_layers(fitted, name):
+                _record_layers(report, context, corpus, board, name, results)
+    return report.tables()
 
-    def tables(self) -> Tables:
-        context, corpus, names = self._context, self._corpus, self._context.study.veracity.probes
-        describe(self._report, context, corpus)
-        fitted = fit_layers(context, corpus, names, corpus.layers)
-        for layer, fits in fitted.items():
-            for name, result in fits.probes.items():
-                if isinstance(result, str):
-                    self._record_failure(name, layer, result)
-            self._record_projection(layer, fits.projection)
-        with few_threads():
-            for name in names:
-                self._record_layers(name, tested_layers(fitted, name))
-        return self._report.tables()
 
-    def _record_layers(self, name: str, results: dict[int | None, Tested]) -> None:
-        chosen = best_layer(results)
-        if len(results) > 1 and results[chosen].fit.validation_mcc is None:
-            self._report.note(
-                self._corpus.name,
-                f"No layer of {name} has a validation MCC, so the first stands as its chosen one.",
-            )
-        for layer, result in results.items():
-            self._record(name, layer, result, chosen=layer == chosen)
-        if results and not PROBES[name].has_direction:
-            self._context.once(("unstored", self._corpus.name, name), lambda: results[chosen])
+def _record_layers(
+    report: TableRows,
+    context: Context,
+    corpus: Corpus,
+    board: Scoreboard,
+    name: str,
+    results: dict[int | None, Tested],
+) -> None:
+    chosen, recipe = best_layer(results), PROBES[name]
+    if len(results) > 1 and results[chosen].fit.validation_mcc is None:
+        note = f"No layer of {name} has a validation MCC, so the first stands as its chosen one."
+        report.note(corpus.name, note)
+    for layer, result in results.items():
+        key = {"dataset": corpus.name, "probe": name, "layer": layer}
+        _record(report, board, key, result, chosen=layer == chosen)
+        if recipe.one_against_rest and not result.fit.flat_heads & {"true", "false"}:
+            geometry = key | {"space": ["raw", "z_scored"]} | _geometry(result.fit)
+            if layer == chosen:
+                try:
+                    reference = _on_one_axis(context, corpus, recipe, layer, result.fit)
+                    geometry |= _geometry(reference, "one_axis_")
+                except NotEstimableError as error:
+                    report.note(corpus.name, f"No one-axis reference for {name}. {error}")
+            report.add_columns("head_geometry", geometry)
+    if not recipe.has_direction:
+        context.once(("unstored", corpus.name, name), lambda: results[chosen])
 
-    def _record(self, name: str, layer: int | None, result: Tested, *, chosen: bool) -> None:
-        dataset, recipe, fit = self._corpus.name, PROBES[name], result.fit
-        key = {"dataset": dataset, "probe": name, "layer": layer}
-        row = {
-            "pooling": recipe.pooling,
-            "validation_mcc": fit.validation_mcc,
-            "chosen": chosen,
-            "classes": list(result.predictions[recipe.pooling].classes),
-            "settings": json.dumps(fit.settings),
-            "status": "ok",
-        }
-        if isinstance(fit.probe, DirectionProbe):
-            row |= probe_columns(fit.probe.linear)
-            if not recipe.shuffled:
-                self._record_directions(name, layer, fit.probe.linear, fit.flat_heads)
-        self._report.add("fitted_probes", key, [row])
-        for pooling, calibration in result.calibrations.items():
-            pooled = key | {"pooling": pooling}
-            heads = [{"head": head, "nonconformity": own} for head, own in calibration.items()]
-            self._report.add("calibrations", pooled, heads)
-            self._report.add_predictions(
-                pooled | {"target": dataset},
-                self._board,
-                result.predictions[pooling],
-                by_polarity=chosen,
-            )
-        if recipe.one_against_rest and not fit.flat_heads & {"true", "false"}:
-            reference = self._one_axis(name, layer, fit) if chosen else None
-            self._report.add("head_geometry", key, geometry_rows(fit, reference))
 
-    def _record_directions(
-        self, name: str, layer: int | None, probe: LinearProbe, flat: set[str]
-    ) -> None:
-        dataset = self._corpus.name
-        for head, readout, steer in zip(probe.heads, probe.readout, probe.steer, strict=True):
-            direction = PROBES[name].direction_name(name, head)
-            if head in flat:
+def _record(
+    report: TableRows, board: Scoreboard, key: dict[str, Any], result: Tested, *, chosen: bool
+) -> None:
+    dataset, layer, recipe, fit = key["dataset"], key["layer"], PROBES[key["probe"]], result.fit
+    row = {
+        "pooling": recipe.pooling,
+        "validation_mcc": fit.validation_mcc,
+        "chosen": chosen,
+        "classes": list(result.predictions[recipe.pooling].classes),
+        "settings": json.dumps(fit.settings),
+        "status": "ok",
+    }
+    if isinstance(fit.probe, DirectionProbe):
+        linear = fit.probe.linear
+        row |= {name: list(getattr(linear, name)) for name in ARRAYS}
+        heads = zip(linear.heads, linear.readout, linear.steer, strict=True)
+        for head, readout, steer in () if recipe.shuffled else heads:
+            direction = recipe.direction_name(key["probe"], head)
+            if head in fit.flat_heads:
                 note = f"{direction} has no direction at layer {layer}: its weights may be zero."
-                self._report.note(dataset, note)
+                report.note(dataset, note)
             else:
-                row = {"direction": direction, "readout": readout, "steer": steer}
-                self._report.add("directions", {"source": dataset, "layer": layer}, [row])
-
-    def _record_failure(self, name: str, layer: int | None, reason: str) -> None:
-        dataset, recipe = self._corpus.name, PROBES[name]
-        key = {"dataset": dataset, "probe": name, "layer": layer}
-        row = {"pooling": recipe.pooling, "chosen": False, "status": "not_estimable"}
-        self._report.add("fitted_probes", key, [row | {"reason": reason}])
-        for pooling in recipe.poolings:
-            pooled = key | {"target": dataset, "pooling": pooling}
-            self._report.add("probe_estimates", pooled, not_estimable(reason))
-
-    def _one_axis(self, name: str, layer: int | None, fit: FittedProbe) -> FittedProbe | None:
-        train = self._corpus.part(self._corpus.rows(layer), "train")
-        try:
-            return fit_on_one_axis(self._context, PROBES[name], layer, train, fit)
-        except NotEstimableError as error:
-            self._report.note(self._corpus.name, f"No one-axis reference for {name}. {error}")
-            return None
-
-    def _record_projection(self, layer: int | None, projection: Floats | str | None) -> None:
-        if isinstance(projection, str):
-            self._report.note(self._corpus.name, f"No projection at layer {layer}. {projection}")
-        elif projection is not None:
-            key = {"dataset": self._corpus.name, "layer": layer, "statement_id": self._test.ids}
-            x, y = projection.T
-            self._report.add_columns("statement_projections", key | {"x": x, "y": y})
+                vectors = {"direction": direction, "readout": readout, "steer": steer}
+                report.add("directions", {"source": dataset, "layer": layer}, [vectors])
+    report.add("fitted_probes", key, [row])
+    for pooling, calibration in result.calibrations.items():
+        pooled, given = key | {"pooling": pooling}, result.predictions[pooling]
+        by_head = [{"head": head, "nonconformity": own} for head, own in calibration.items()]
+        report.add("calibrations", pooled, by_head)
+        report.add_predictions(pooled | {"target": dataset}, board, given, by_polarity=chosen)
 
 
-def describe(report: TableRows, context: Context, corpus: Corpus) -> None:
-    """A dataset's rows, and what a reader should know about how they were treated."""
-    rows = [
-        {
+def _record_failure(report: TableRows, key: dict[str, Any], reason: str) -> None:
+    recipe = PROBES[key["probe"]]
+    row = {"pooling": recipe.pooling, "chosen": False, "status": "not_estimable", "reason": reason}
+    report.add("fitted_probes", key, [row])
+    for pooling in recipe.poolings:
+        pooled = key | {"target": key["dataset"], "pooling": pooling}
+        report.add("probe_estimates", pooled, not_estimable(reason))
+
+
+def _statement_rows(corpus: Corpus) -> Iterator[dict[str, Any]]:
+    for number, (statement, split) in enumerate(zip(corpus.examples, corpus.split, strict=True)):
+        start, end = statement.object_span or (None, None)
+        yield {
             "statement_id": number,
             "text": statement.text,
             "label": statement.label,
             "subject": statement.group,
-            "object_start": statement.object_span and statement.object_span[0],
-            "object_end": statement.object_span and statement.object_span[1],
+            "object_start": start,
+            "object_end": end,
             "negated": statement.negated,
             "split": str(split),
         }
-        for number, (statement, split) in enumerate(zip(corpus.examples, corpus.split, strict=True))
-    ]
-    report.add("statements", {"dataset": corpus.name}, rows)
-    for note in (*context.datasets[corpus.name].notes, *_notes(context, corpus)):
-        report.note(corpus.name, note)
 
 
 def _notes(context: Context, corpus: Corpus) -> list[str]:
@@ -244,20 +222,11 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
     return [*notes, *telling_cues(texts.examples.tolist(), texts.labels.tolist())]
 
 
-def geometry_rows(real: FittedProbe, reference: FittedProbe | None) -> Iterator[dict[str, object]]:
-    """How a probe's is-true and is-false heads lie to one another."""
-    for space in ("raw", "z_scored"):
-        row: dict[str, object] = {"space": space, **_measure(real, space)}
-        if reference:
-            row |= {f"one_axis_{key}": value for key, value in _measure(reference, space).items()}
-        yield row
-
-
-def fit_on_one_axis(
-    context: Context, recipe: Recipe, layer: int | None, train: Rows, real: FittedProbe
+def _on_one_axis(
+    context: Context, corpus: Corpus, recipe: Recipe, layer: int | None, real: FittedProbe
 ) -> FittedProbe:
     """The same fit, on rows in which true and false are opposites by construction."""
-    rows = as_read(recipe, train)
+    rows = as_read(recipe, corpus.part(corpus.rows(layer), "train"))
     planted = plant_one_axis(rows.bags, rows.labels, rows.masks, context.rng("one axis"))
     (reference,) = fit(context.study, recipe, layer, replace(rows, bags=planted), [real.value])
     if reference.flat_heads & {"true", "false"}:
@@ -265,10 +234,13 @@ def fit_on_one_axis(
     return reference
 
 
-def _measure(fitted: FittedProbe, space: str) -> dict[str, float]:
+def _geometry(fitted: FittedProbe, prefix: str = "") -> dict[str, list[float]]:
+    """How a probe's is-true and is-false heads lie to one another, raw and then z-scored."""
     assert isinstance(fitted.probe, DirectionProbe) and fitted.scale is not None
     linear = fitted.probe.linear
-    pair = linear.readout[[linear.heads.index(head) for head in ("true", "false")]]
-    if space == "z_scored":
-        pair = pair * fitted.scale
-    return {"cosine": float(cosine_matrix(pair)[0, 1]), "effective_rank": effective_rank(pair)}
+    raw = linear.readout[[linear.heads.index(head) for head in ("true", "false")]]
+    pairs = raw, raw * fitted.scale
+    return {
+        f"{prefix}cosine": [float(cosine_matrix(pair)[0, 1]) for pair in pairs],
+        f"{prefix}effective_rank": [effective_rank(pair) for pair in pairs],
+    }

@@ -101,12 +101,9 @@ def tested_layers(fitted: dict[int | None, LayerFits], name: str) -> dict[int | 
 
 def best_layer(results: dict[int | None, Tested]) -> int | None:
     """The best on held-out training rows; of equals, the earliest."""
-
-    def quality(layer: int | None) -> float:
-        found = results[layer].fit.validation_mcc
-        return -np.inf if found is None else found
-
-    return max(results, key=quality, default=None)
+    mccs = {layer: result.fit.validation_mcc for layer, result in results.items()}
+    known = {layer: found for layer, found in mccs.items() if found is not None}
+    return max(known, key=known.__getitem__, default=next(iter(results), None))
 
 
 @dataclass(frozen=True)
@@ -133,23 +130,20 @@ class _LayerJob:
             for name in self.names:
                 try:
                     fitted = fit_validated(self.study, PROBES[name], layer, train, self.parts)
-                    fits.probes[name] = self._test(fitted, calibration, test)
+                    fits.probes[name] = _tested(fitted, calibration, test, self.study.veracity)
                 except NotEstimableError as error:
                     fits.probes[name] = str(error)
             if layer is not None:
                 fits.projection = _project(train, test)
         return fits
 
-    def _test(self, fitted: FittedProbe, calibration: Rows, test: Rows) -> Tested:
-        calibrations = {
-            pooling: calibrate(scores, calibration.labels)
-            for pooling, scores in score(fitted.probe, calibration).items()
-        }
-        predictions = {
-            pooling: predict(scores, calibrations[pooling], self.study.veracity.alpha)
-            for pooling, scores in score(fitted.probe, test).items()
-        }
-        return Tested(fitted, calibrations, predictions)
+
+def _tested(fit: FittedProbe, calibration: Rows, test: Rows, settings: VeracitySettings) -> Tested:
+    tested, calibrated = Tested(fit, {}, {}), score(fit.probe, calibration)
+    for pooling, scores in score(fit.probe, test).items():
+        own = tested.calibrations[pooling] = calibrate(calibrated[pooling], calibration.labels)
+        tested.predictions[pooling] = predict(scores, own, settings.alpha)
+    return tested
 
 
 def fit_validated(

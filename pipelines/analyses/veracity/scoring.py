@@ -136,8 +136,10 @@ def predict(scores: Scores, calibration: Calibration, alpha: float) -> Predictio
     )
     outcomes = conformal.outcomes(conformal.prediction_sets(p_values, alpha))
     called = None
-    if scores.tokens:
-        called = _called_true_or_false(token_verdicts(scores, calibration, alpha))
+    if said := token_verdicts(scores, calibration, alpha):
+        # A lone is-true head has no other way to say false than to say no.
+        false = said["false"] == 1 if "false" in said else said["true"] == 0
+        called = (said["true"] == 1) | false
     return Predictions(scores.classes, log_probs, outcomes, p_values, called)
 
 
@@ -151,18 +153,6 @@ def token_verdicts(scores: Scores, calibration: Calibration, alpha: float) -> di
         )
         for head, values in scores.tokens.items()
     }
-
-
-def _called_true_or_false(verdicts: dict[str, Ints]) -> Bools:
-    # A lone is-true head has no other way to say false than to say no.
-    false = verdicts["false"] == 1 if "false" in verdicts else verdicts["true"] == 0
-    called: Bools = (verdicts["true"] == 1) | false
-    return called
-
-
-def probe_columns(probe: LinearProbe) -> dict[str, Any]:
-    """Its columns of `fitted_probes`."""
-    return {"classes": list(probe.classes)} | {name: list(getattr(probe, name)) for name in ARRAYS}
 
 
 def probe_from_columns(row: dict[str, Any]) -> LinearProbe:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -66,12 +66,11 @@ def _transfer(
             f"rows, whose text or {settings.split} is in its training or calibration rows.",
         )
     usable = tested & ~seen
-    pair: dict[str, Any] = {"dataset": source.name, "target": target.name}
     board = Scoreboard(context, texts.where(usable)) if usable.any() else None
     for layer, named in probes.items():
         rows = target.rows(layer).where(usable).compact()
         for name, (probe, calibrations) in named.items():
-            key = pair | {"probe": name, "layer": layer}
+            key = {"dataset": source.name, "target": target.name, "probe": name, "layer": layer}
             if board is None:
                 reason = f"Every test row shares its text or an entity with {source.name}."
                 for pooling in PROBES[name].poolings:
