@@ -39,11 +39,20 @@ def difference_in_differences(cells: Floats) -> DifferenceInDifferences:
     """`cells` is (statements, 4), with its columns in the order of `CELLS`."""
     n = len(cells)
     means = cells.mean(axis=0)
-    _, correct_minus, random_plus, random_minus = means.tolist()
+    correct_plus, correct_minus, random_plus, random_minus = means.tolist()
     differences = cells @ np.array([1.0, -1.0, -1.0, 1.0])
     beta3 = float(differences.mean())
-    betas = random_minus, correct_minus - random_minus, random_plus - random_minus, beta3
-    point = DifferenceInDifferences(n, *means.tolist(), *betas)
+    point = DifferenceInDifferences(
+        n,
+        correct_plus,
+        correct_minus,
+        random_plus,
+        random_minus,
+        beta0=random_minus,
+        beta1=correct_minus - random_minus,
+        beta2=random_plus - random_minus,
+        beta3=beta3,
+    )
     if np.ptp(differences) == 0:
         return point
     # The last factor is the usual small-sample correction, (N - 1) / (N - K).

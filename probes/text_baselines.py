@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -14,12 +13,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from probescope.errors import NotEstimableError
-from probescope.probes.arrays import Floats, Labels
+from probescope.probes.arrays import Floats
 
 _MAX_ITERATIONS = 2000
 
 
-class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class TextBaseline(BaseEstimator):  # type: ignore[misc]
     """Class-balanced logistic regression on features of each text."""
 
     def __init__(self, C: float = 10.0) -> None:
@@ -42,17 +41,6 @@ class TextBaseline(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "pipeline_")
         scores: Floats = self.pipeline_.decision_function(X)
         return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
-
-    def predict_proba(self, X: Iterable[Any]) -> Floats:
-        """(texts, classes)."""
-        probabilities: Floats = softmax(self.logits(X), axis=1)
-        return probabilities
-
-    def predict(self, X: Iterable[Any]) -> Labels:
-        """The likeliest class of each text."""
-        likeliest = self.logits(X).argmax(axis=1)
-        labels: Labels = self.classes_[likeliest]
-        return labels
 
     def _features(self) -> Any:
         raise NotImplementedError

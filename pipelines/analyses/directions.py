@@ -15,7 +15,7 @@ import pandas as pd
 from probescope.pipelines.analyses.self_judgement.answer_tables import require_results
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample, main_samples
-from probescope.pipelines.analyses.veracity.corpus import Rows, corpus
+from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.core.context import Context, Stage, Tables
 from probescope.probes.arrays import Floats
 from probescope.probes.contrasts import mean_contrasts
@@ -79,7 +79,8 @@ def _layer_tables(
         if (data.name, None) in origins:
             nulls[data.name, None] = _nulls(context, (data.name, None), training.last)
         if layer == min(data.layers, key=lambda n: distance_from_middle(n, n_layers)):
-            yield "familiarity", _familiarity(data.name, training, calibration)
+            fitted = Familiarity.fit(training.bags, calibration.bags)
+            yield "familiarity", pd.DataFrame([{"dataset": data.name, **vars(fitted)}])
 
     for source, rule in origins:
         if rule is not None:
@@ -119,11 +120,6 @@ def _cosines(
         null_low=low.ravel(),
         null_high=high.ravel(),
     )
-
-
-def _familiarity(dataset: str, training: Rows, calibration: Rows) -> pd.DataFrame:
-    fitted = Familiarity.fit(training.bags, calibration.bags)
-    return pd.DataFrame([{"dataset": dataset, **vars(fitted)}])
 
 
 def _axis_layers(layers: Sequence[int], n_layers: int) -> set[int]:

@@ -13,7 +13,8 @@ def test_each_baseline_reads_its_own_cue(classes):
     sized = [text[: 4 + 2 * label] for text, label in zip(noise, labels, strict=True)]
 
     def accuracy(probe, texts):
-        return probe.fit(texts[:200], labels[:200]).score(texts[200:], labels[200:])
+        logits = probe.fit(texts[:200], labels[:200]).logits(texts[200:])
+        return np.mean(logits.argmax(axis=1) == labels[200:])
 
     assert accuracy(CharNgrams(), spelt) > 0.9
     assert accuracy(CueBaseline(), [[len(text)] for text in sized]) == 1

@@ -168,9 +168,8 @@ def residualised(transfer: Transfer, *, letters: bool = False) -> Measurement:
     answers, rows = target.answers, target.rows[target.conflicts]
     columns = [answers.log_prob[rows], answers.n_tokens[rows]]
     if letters:
-        columns += [
-            answers.sample[rows] == letter for letter in np.unique(answers.sample[rows])[1:]
-        ]
+        chosen = answers.sample[rows]
+        columns += [chosen == letter for letter in np.unique(chosen)[1:]]
     covariates = np.column_stack(columns).astype(np.float64)
     if not np.isfinite(covariates).all():
         raise NotEstimableError(

@@ -14,7 +14,7 @@ from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
-from probescope.probes.did import DifferenceInDifferences, difference_in_differences
+from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
 from probescope.probes.estimate import SPECIFIC_P, Estimate, steering_verdict
 from probescope.probes.intervals import gamma_interval
 from probescope.probes.nulls import band_in_size
@@ -33,7 +33,7 @@ class StoredDirection:
 
 @dataclass(frozen=True)
 class SteeredStatement:
-    """One statement's changes in log-probability against no steering, in the order of `CELLS`."""
+    """One statement's changes in log-probability, against no steering."""
 
     statement_id: int | None
     text: str
@@ -211,8 +211,14 @@ def effect_of(
 ) -> SteeringEffect:
     """From one vector's part of what `steered_cells` gives."""
     statements = tuple(
-        SteeredStatement(target.statement_id, target.text, target.object, *row)
-        for target, row in zip(targets, np.column_stack([cells, divergence]).tolist(), strict=True)
+        SteeredStatement(
+            target.statement_id,
+            target.text,
+            target.object,
+            **dict(zip(CELLS, row, strict=True)),
+            locality_kl=kl,
+        )
+        for target, row, kl in zip(targets, cells.tolist(), divergence.tolist(), strict=True)
     )
     locality = gamma_interval(divergence)
     did = difference_in_differences(cells)

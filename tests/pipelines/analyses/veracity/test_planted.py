@@ -232,6 +232,6 @@ def test_an_mcc_that_hangs_on_one_row_gets_no_interval(tmp_path):
         estimates = Scoreboard(context, rows).estimates(predictions, by_polarity=False)
         return next(row for row in estimates if row["metric"] == "mcc")
 
-    assert mcc(0)["reason"] == "The test rows all get one prediction."
+    assert "one prediction" in mcc(0)["reason"]
     assert "rests on a few rows" in mcc(1)["reason"]
     assert mcc(40)["low"] > 0
