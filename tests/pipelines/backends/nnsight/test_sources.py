@@ -153,7 +153,8 @@ def test_the_revision_follows_every_file_that_is_read_and_no_other(folder, tiny_
     if sharded:
         (folder / "model.safetensors").unlink()
         tiny_llama[1].save_pretrained(folder, max_shard_size="100KB")
-    read, opened = list(folder.iterdir()), Checkpoint(str(folder))
+    read = [path for path in folder.iterdir() if path.suffix != ".csv"]  # other tests write those
+    opened = Checkpoint(str(folder))
     add(folder, *STRAYS)
     assert Checkpoint(str(folder)).revision == opened.revision
     assert_same_model(opened, tiny_llama[1])
