@@ -7,16 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from probescope.probes.attention import AttentionPooled as AttentionPooled
+    from probescope.probes.ccs import CCS as CCS
     from probescope.probes.last_token_logistic import LastTokenLogistic as LastTokenLogistic
     from probescope.probes.mean_difference import MeanDifference as MeanDifference
+    from probescope.probes.mean_logistic import MeanLogistic as MeanLogistic
     from probescope.probes.sawmil import SawMIL as SawMIL
     from probescope.probes.supervised_pca import SupervisedPCA as SupervisedPCA
     from probescope.probes.svm import MulticlassSVM as MulticlassSVM
     from probescope.probes.ttpd import TTPD as TTPD
 
 _MODULES = {
+    "AttentionPooled": "attention",
+    "CCS": "ccs",
     "LastTokenLogistic": "last_token_logistic",
     "MeanDifference": "mean_difference",
+    "MeanLogistic": "mean_logistic",
     "MulticlassSVM": "svm",
     "SawMIL": "sawmil",
     "SupervisedPCA": "supervised_pca",

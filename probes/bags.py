@@ -82,6 +82,20 @@ class Bags:
             raise NotEstimableError("The masks are not boolean; give True or False for each token.")
         return flat.astype(bool)
 
+    def softmax(self, logits: Floats) -> Floats:
+        """A weight for each entry of `index`, from a logit for each distinct token.
+
+        A bag's weights add up to 1.
+        """
+        weights = np.exp(logits[self.index] - np.repeat(self.maximum(logits), self.lengths))
+        totals: Floats = np.add.reduceat(weights, self.offsets[:-1])
+        return weights / np.repeat(totals, self.lengths)
+
+    def weighted_sum(self, per_token: Floats, weights: Floats) -> Floats:
+        """Each bag's sum of the rows of `per_token`, with a weight for each entry of `index`."""
+        sums: Floats = np.add.reduceat(per_token[self.index] * weights[:, None], self.offsets[:-1])
+        return sums
+
     def last(self, per_token: Floats) -> Floats:
         """Each bag's last row of `per_token`, which has a row for each distinct token."""
         return per_token[self.index[self.offsets[1:] - 1]]
@@ -90,6 +104,12 @@ class Bags:
         """Each bag's column-wise maximum of `per_token`."""
         maxima: Floats = np.maximum.reduceat(per_token[self.index], self.offsets[:-1])
         return maxima
+
+    def mean(self, per_token: Floats) -> Floats:
+        """Each bag's column-wise mean of `per_token`."""
+        sums = np.add.reduceat(per_token[self.index], self.offsets[:-1], dtype=np.float64)
+        means: Floats = (sums.T / self.lengths).T
+        return means
 
     def members(self, bags: Ints) -> Ints:
         """Where the tokens of the numbered bags lie in `index`, and so in a flat mask."""

@@ -1,15 +1,18 @@
 """What the probes share as scikit-learn classifiers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Ints, Labels
+from probescope.probes.bags import Bags
+from probescope.probes.compiled import compiled
 from probescope.probes.linear import LinearProbe
 from probescope.probes.nulls import unit
 from probescope.probes.scaler import Scaler
@@ -92,6 +95,44 @@ class BinaryProbeEstimator(ProbeEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+class BagEstimator(ProbeEstimator):
+    """A probe of whole bags: a list of (tokens, hidden size) arrays, or `Bags`.
+
+    The rows of a single (rows, hidden size) array are taken as bags of one token each.
+    """
+
+    def _training_bags(self, X: Any, y: ArrayLike) -> tuple[Bags, Ints]:
+        bags = self._bags(X, reset=True)
+        labels = column_or_1d(y, warn=True)
+        check_consistent_length(bags.lengths, labels)
+        return bags, self._encode(labels)
+
+    def _bags(self, X: Any, reset: bool) -> Bags:
+        if not isinstance(X, Bags):
+            items = X if isinstance(X, Sequence) else np.atleast_1d(np.asarray(X))
+            if not any(np.asarray(item).ndim == 2 for item in items):
+                return Bags.singletons(validate_data(self, X, reset=reset, **FLOAT_ROWS))
+            X = Bags.merge(list(items))
+        return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)
+
+
+def bag_means(bags: Bags) -> Floats:
+    """(bags, hidden size), in float64, with no copy of the tokens."""
+    return _bag_means(bags.tokens, bags.index, bags.offsets)
+
+
+@compiled
+def _bag_means(tokens: Floats, index: Ints, offsets: Ints) -> Floats:
+    means = np.zeros((len(offsets) - 1, tokens.shape[1]))
+    for bag in range(len(means)):
+        members = index[offsets[bag] : offsets[bag + 1]]
+        share = 1 / len(members)
+        for token in members:
+            for j in range(tokens.shape[1]):
+                means[bag, j] += share * tokens[token, j]
+    return means
 
 
 def require_directions(weights: Floats) -> None:

@@ -33,13 +33,7 @@ class LinearProbe:
 
     def scores(self, tokens: Floats) -> Floats:
         """(rows, hidden size) -> (rows, heads)."""
-        # In float32, a massive activation would cancel against the intercept and leave noise.
-        readout = self.readout.T.astype(np.float64)
-        scores = np.empty((len(tokens), len(self.readout)))
-        for start in range(0, len(tokens), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            scores[block] = tokens[block] @ readout
-        return scores + self.intercept
+        return project(tokens, self.readout) + self.intercept
 
     def logits(self, scores: Floats) -> Floats:
         """(rows, heads), of a last token or of a bag's maxima -> (rows, classes)."""
@@ -49,3 +43,14 @@ class LinearProbe:
         """The softmax of `logits`."""
         probabilities: Floats = softmax(self.logits(scores), axis=1)
         return probabilities
+
+
+def project(tokens: Floats, vectors: Floats) -> Floats:
+    """(rows, hidden size) on (k, hidden size) -> (rows, k)."""
+    # In float32, a massive activation would cancel against the intercept and leave noise.
+    columns = vectors.T.astype(np.float64)
+    products = np.empty((len(tokens), len(vectors)))
+    for start in range(0, len(tokens), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        products[block] = tokens[block] @ columns
+    return products

@@ -8,13 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.bags import Bags
-from probescope.probes.compiled import compiled
-from probescope.probes.estimator import FLOAT_ROWS, ProbeEstimator, require_positive
+from probescope.probes.estimator import BagEstimator, bag_means, require_positive
 from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
@@ -38,7 +36,7 @@ class Head:
         return self.bag_fit.flat or self.fit.flat
 
 
-class SawMIL(ProbeEstimator):
+class SawMIL(BagEstimator):
     """A head for each class, then a class-balanced softmax over the heads' maxima in a bag.
 
     A head is fitted to bags, used to pick the tokens that carry the class, and refitted to tokens.
@@ -66,10 +64,7 @@ class SawMIL(ProbeEstimator):
         require_positive("C", self.C)
         if self.eta is not None and not 0 < self.eta <= 1:
             raise NotEstimableError(f"eta is {self.eta}; give a share above 0 and up to 1.")
-        bags = self._bags(X, reset=True)
-        labels = column_or_1d(y, warn=True)
-        check_consistent_length(bags.lengths, labels)
-        codes = self._encode(labels)
+        bags, codes = self._training_bags(X, y)
         mask = bags.flat_mask(masks)
         scaler = Scaler.fit(bags.tokens, bags.repeats)
         solver = bag_solver(bags, scaler)
@@ -94,18 +89,10 @@ class SawMIL(ProbeEstimator):
         bags = self._bags(X, reset=False)
         return bags.maximum(self.probe_.scores(bags.tokens))
 
-    def _bags(self, X: Any, reset: bool) -> Bags:
-        if not isinstance(X, Bags):
-            items = X if isinstance(X, Sequence) else np.atleast_1d(np.asarray(X))
-            if not any(np.asarray(item).ndim == 2 for item in items):
-                return Bags.singletons(validate_data(self, X, reset=reset, **FLOAT_ROWS))
-            X = Bags.merge(list(items))
-        return Bags(validate_data(self, X.tokens, reset=reset, **FLOAT_ROWS), X.index, X.offsets)
-
 
 def bag_solver(bags: Bags, scaler: Scaler, tolerance: float = TOLERANCE) -> HingeSolver:
     """Its points are the distinct tokens, and then each bag's mean."""
-    means = _bag_means(bags.tokens, bags.index, bags.offsets)
+    means = bag_means(bags)
     return HingeSolver(bags.tokens, scaler, means, tolerance)
 
 
@@ -157,15 +144,3 @@ def token_rows(bags: Bags, picked: Bools, C: float) -> HingeRows:
         margin=np.ones(len(pairs)),
         cost=C * repeats / len(picked),
     )
-
-
-@compiled
-def _bag_means(tokens: Floats, index: Ints, offsets: Ints) -> Floats:
-    means = np.zeros((len(offsets) - 1, tokens.shape[1]))
-    for bag in range(len(means)):
-        members = index[offsets[bag] : offsets[bag + 1]]
-        share = 1 / len(members)
-        for token in members:
-            for j in range(tokens.shape[1]):
-                means[bag, j] += share * tokens[token, j]
-    return means

@@ -83,6 +83,24 @@ def with_shared_subjects(
     return [replace(s, group=name[group]) for group, s in zip(groups, statements, strict=True)]
 
 
+def contrast_pairs(statements: Sequence[Example]) -> list[int]:
+    """A number that the two rows of a pair share, or -1. No label is read.
+
+    A pair is a statement and its negation in one group, or else a group of exactly two rows.
+    """
+    sizes = Counter(s.group for s in statements)
+    alike = defaultdict(list)
+    for row, s in enumerate(statements):
+        alike[s.group, () if sizes[s.group] == 2 else _gist(_words(s.text))].append(row)
+    pairs = [-1] * len(statements)
+    for (group, _), rows in alike.items():
+        sides = [[row for row in rows if statements[row].negated == side] for side in (False, True)]
+        for first, second in [rows] if sizes[group] == 2 else zip(*sides, strict=False):
+            if statements[first].content != statements[second].content:
+                pairs[first] = pairs[second] = first
+    return pairs
+
+
 def _words(text: str) -> tuple[str, ...]:
     text = text.casefold().replace("\u2019", "'")
     for short, full in _CONTRACTED.items():
