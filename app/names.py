@@ -7,7 +7,13 @@ from probescope.pipelines.core.probe import PROBE_NAMES, direction_name
 
 Row: TypeAlias = dict[str, Any]  # of a table or view of a run file
 
-POOLINGS = {"last_token": "last token", "bag": "whole bag", "text": "text"}
+POOLINGS = {
+    "last_token": "last token",
+    "bag": "whole bag",
+    "mean": "mean of tokens",
+    "attention": "attention",
+    "text": "text",
+}
 METRICS = {
     "mcc": "MCC, no abstention",
     "mcc_accepted": "MCC on accepted rows",
@@ -16,6 +22,8 @@ METRICS = {
     "mcc_abstain_as_neither": "MCC, abstention read as neither",
     "auc_true_false": "AUC, true over false",
     "auc_neither": "AUC, neither over the rest",
+    "recall": "Recall at 1% false positives",
+    "brier": "Brier score",
     "coverage": "Coverage",
     "set_size": "Mean set size",
 }

@@ -130,11 +130,15 @@ def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
             yield title, f"{rule} rule", of_rule(run, rule)
     for key, rows in grouped(run.records("judgement_steering"), "source", "rule").items():
         yield "Robustness", "{}, {} rule".format(*key), steering.judgements(rows)
+    if notices := quality.ignored(run).notices:
+        yield "Probe quality", "", Section(sentences=[Sentence(text) for text, _ in notices])
     for dataset in grouped(run.records("fitted_probes", ["dataset"]), "dataset"):
         rows = quality.held_out(run, dataset, **quality.AS_TRAINED)
         mcc, chosen = [r for r in rows if r["metric"] == "mcc"], [r for r in rows if r["chosen"]]
         yield "Probe quality", dataset, quality.by_layer(mcc, quality.layered_probes(mcc))
         yield "Probe quality", dataset, quality.at_chosen_layers(chosen)
+        yield "Probe quality", dataset, quality.as_monitor(chosen)
+        yield "Probe quality", dataset, quality.reliability_curves(run, chosen)
     yield "Generalisation", "", generalisation.every_probe(generalisation.transferred(run), "mcc")
     if steered := grouped(run.records("steering_estimates"), "dataset"):
         yield "Steering results", "", Section(sentences=[Sentence(steering.EXPLANATION)])

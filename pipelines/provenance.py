@@ -13,6 +13,7 @@ import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
 from probescope.files import digest
+from probescope.pipelines.analyses.veracity.rivals import given_columns
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.study import Study, stored_study
@@ -37,6 +38,11 @@ def study_hash(context: Context) -> str:
         _settings(context.study),
         info and (info.model_revision, info.dtype),
         [asdict(dataset, dict_factory=_without_columns) for dataset in context.datasets.values()],
+        [
+            given_columns(name, dataset.statements)
+            for dataset in context.datasets.values()
+            for name in context.study.veracity.ignore
+        ],
         [asdict(domain) for domain in context.domains.values()],
     )
 

@@ -19,7 +19,7 @@ from probescope.pipelines.backends.cached_model import CachedModel, open_checkpo
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.backend import Backend, check_layers
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import Domain
+from probescope.pipelines.core.examples import Domain, StatementSet
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import (
     QuestionSource,
@@ -35,8 +35,11 @@ Source = TypeVar("Source", StatementSource, QuestionSource)
 
 
 def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
-    """The study in a TOML file, if one is given, with its top-level keys overridden."""
-    given = (_read_toml(path) if path else {}) | dict(overrides)
+    """The study in a TOML file, if one is given, with keys overridden, in its sections too."""
+    given = _read_toml(path) if path else {}
+    for key, value in overrides.items():
+        sections = isinstance(value, dict) and isinstance(given.get(key), dict)
+        given[key] = given[key] | value if sections else value
     logs = [Path(log).stem for log in given.get("answers") or () if isinstance(log, str)]
     stem = path.stem if path else Path(str(given.get("model") or "+".join(logs))).name[:100]
     given.setdefault("name", re.sub(r"[^\w.+-]+", "-", stem).strip(".+-") or "run")
@@ -99,7 +102,7 @@ def prepare(
                 'one another name in a study file: { data = "...", name = "..." }.'
             )
     return Context(
-        study,
+        _with_default_probes(study, datasets),
         {dataset.name: dataset for dataset in datasets},
         {domain.name: domain for domain in domains},
         open_backend(study, progress, workers=workers, trust_remote_code=trust_remote_code),
@@ -107,6 +110,16 @@ def prepare(
         Run(path),
         workers.map,
     )
+
+
+def _with_default_probes(study: Study, datasets: list[StatementSet]) -> Study:
+    """A reply has no one token that settles its label, so conversations add the mean's probe."""
+    plain = all(isinstance(s.content, str) for dataset in datasets for s in dataset.statements)
+    if plain or "probes" in study.veracity.model_fields_set:
+        return study
+    probes = (*study.veracity.probes, "mean_logistic")
+    veracity = study.veracity.model_copy(update={"probes": probes})
+    return study.model_copy(update={"veracity": veracity})
 
 
 def open_backend(

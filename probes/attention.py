@@ -1,4 +1,4 @@
-"""An attention-pooled probe: one learned query weighs a bag's tokens, and linear heads read them."""
+"""An attention-pooled probe: a learned query weighs a bag's tokens, and linear heads read them."""
 
 from collections.abc import Sequence
 from typing import Any, Self

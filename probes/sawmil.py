@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probescope.errors import NotEstimableError
-from probescope.probes.arrays import Bools, Floats, Ints
+from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
 from probescope.probes.estimator import BagEstimator, bag_means, require_positive
 from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver

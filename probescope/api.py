@@ -1,6 +1,6 @@
 """The functions that `import probescope` offers. Heavy imports wait until they are needed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -29,6 +29,7 @@ def fit_probe(
     probe: str = "sawmil",
     subjects: Iterable[str] | None = None,
     objects: Iterable[str] | None = None,
+    ignore: Iterable[str] | Mapping[str, Iterable[object]] = (),
     alpha: float = 0.1,
     format: Literal["plain", "chat"] = "plain",
     seed: int = 0,
@@ -41,13 +42,14 @@ def fit_probe(
     """Split the texts, fit at each layer, choose one on training rows, calibrate, and test.
 
     Labels are true, false and neither, in any spelling that a file may use. Texts with one subject
-    stay in one split. An object is the words of a text that make it true or false. The last five
+    stay in one split. An object is the words of a text that make it true or false. `ignore` names
+    rivals to erase before the fit, or gives each one's value for each text. The last five
     parameters say how the model is loaded, as the keys of a study and `probescope run` do.
     """
     from probescope.pipelines.core.probe import PROBES
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.core.settings import suggestion
-    from probescope.pipelines.data.in_memory import statement_table
+    from probescope.pipelines.data.in_memory import statement_table, with_rival_columns
     from probescope.pipelines.data.statements import statement_set
     from probescope.pipelines.services.exchange.calibrated import fit_calibrated
     from probescope.pipelines.study import open_backend, read_study
@@ -58,7 +60,7 @@ def fit_probe(
             f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
         )
     columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
-    table = statement_table(columns)
+    table, rivals = with_rival_columns(statement_table(columns), texts, ignore)
     settings = {
         "model": str(model),
         "revision": revision,
@@ -68,7 +70,7 @@ def fit_probe(
         "layers": layers,
         "seed": seed,
         "statements": "texts",
-        "veracity": {"alpha": alpha, "format": format, "probes": [probe]},
+        "veracity": {"alpha": alpha, "format": format, "probes": [probe], "ignore": rivals},
     }
     study = read_study(None, settings)
     dataset = statement_set([table], study.statements[0], study.seed)

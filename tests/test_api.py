@@ -11,11 +11,15 @@ import pytest
 import torch
 from documented import code_blocks
 from tiny_models import save_tiny_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import probescope
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.cached_model import open_checkpoint
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.settings import StatementSource
+from probescope.pipelines.core.study import AuditSettings
 from probescope.pipelines.data.loading import load_statements
 
 pytestmark = pytest.mark.slow
@@ -65,11 +69,45 @@ def test_lists_give_the_probe_that_a_run_gives(tiny_run, tiny_llama, rows):
     assert probe.metrics.loc["mcc", ["value", "n"]].tolist() == [mcc["value"], mcc["n"]]
 
 
-@pytest.mark.parametrize("format", ["plain", "chat"])
-def test_the_export_snippet_with_no_bos_and_in_a_chat(tmp_path, rows, format):
+def test_rivals_from_the_model_are_those_of_plain_transformers(tiny_llama, rows):
+    model = AutoModelForCausalLM.from_pretrained(tiny_llama[0], dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(tiny_llama[0])
+    ours = open_checkpoint(str(tiny_llama[0])).tokens
+    by_hand = {"log_probability": [], "judgement": []}
+    for text in rows["statement"]:
+        ids = torch.tensor([tokenizer(text)["input_ids"]])
+        by_hand["log_probability"].append(-model(ids, labels=ids).loss.item())
+        question = Example.chat(AuditSettings().prompt.format(statement=text))
+        asked = ours.choice(question, ["Yes", "No"])
+        yes, no = model(torch.tensor([asked.ids])).logits[0, -1, [x for _, x in asked.score]]
+        by_hand["judgement"].append(torch.sigmoid(yes - no).item())
+
+    def fit(texts, ignore):
+        given = {"probe": "logistic", "layers": [1], "ignore": ignore}
+        return probescope.fit_probe(tiny_llama[0], texts, rows["label"], **given)
+
+    asked, arrays = fit(rows["statement"], list(by_hand)), fit(rows["statement"], by_hand)
+    frame = pd.DataFrame({"statement": rows["statement"], **by_hand})
+    columns = fit(frame.rename(columns={"judgement": "p_judge"}), list(by_hand))
+    assert asked.card.ignored == arrays.card.ignored == ("log_probability", "judgement")
+    np.testing.assert_array_equal(columns.file.linear.readout, arrays.file.linear.readout)
+    expected = arrays.predict(rows["statement"])["probability_true"]
+    found, plain = (
+        probe.predict(rows["statement"])["probability_true"]
+        for probe in (asked, fit(rows["statement"], ()))
+    )
+    assert abs(found - expected).max() < 0.01 < 0.1 < abs(plain - expected).max()
+    with pytest.raises(ProbescopeError, match="3 values of 'topic'"):
+        fit(rows["statement"], {"topic": [1, 2, 3]})
+
+
+@pytest.mark.parametrize(
+    ("format", "kind"), [("plain", "svm"), ("chat", "attention"), ("plain", "mean_logistic")]
+)
+def test_the_export_snippet_with_no_bos_and_in_a_chat(tmp_path, rows, format, kind):
     save_tiny_model(tmp_path / "model", adds_bos=False)
     probe = probescope.fit_probe(
-        "model", rows["statement"], rows["label"], probe="svm", layers=[1], format=format
+        "model", rows["statement"], rows["label"], probe=kind, layers=[1], format=format
     )
     probe.save("probe.safetensors")
     exec(code_blocks("export.md")[0], plain := {})

@@ -110,6 +110,30 @@ def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title
     return alt.layer(lines, current.encode(x=x), height=290)
 
 
+def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
+    """`table` has `series`, `predicted`, `value`, `low`, `high` and `n` for each bin."""
+    scale = alt.Scale(domain=[0, 1], padding=12, nice=False)
+    axis = alt.Axis(values=[0, 0.25, 0.5, 0.75, 1], format=".0%")
+    x = alt.X("predicted:Q", title="Probability of true", scale=scale, axis=axis)
+    y = alt.Y("value:Q", title="Share that are true", scale=scale, axis=axis)
+    base, hue = alt.Chart().encode(x=x), series_colour(colours, legend=False)
+    ends = {"x": alt.datum(0), "y": alt.datum(0), "x2": alt.datum(1), "y2": alt.datum(1)}
+    ideal = alt.Chart().transform_aggregate(bins="count()").encode(**ends)
+    tips = tooltips({"predicted:Q": "Mean probability", "value:Q": "Share true", "n:O": "Rows"})
+    size = alt.Size("n:Q", scale=alt.Scale(range=[25, 250]), legend=None)
+    drawn = alt.layer(
+        ideal.mark_rule(color=GREY, strokeDash=[4, 4], strokeWidth=1.5),
+        base.mark_rule(opacity=0.55, strokeWidth=2).encode(y="low:Q", y2="high:Q", color=hue),
+        base.mark_circle(opacity=1).encode(y=y, size=size, color=hue, tooltip=tips),
+        data=table[["series", "predicted", "value", "low", "high", "n"]],
+    )
+    if len(colours) == 1:
+        return drawn.properties(height=340)
+    header = alt.Header(labelColor=INK, labelFontSize=13)
+    panels = alt.Facet("series:N", title=None, sort=list(colours), header=header)
+    return drawn.properties(width=250, height=190).facet(panels, columns=3)
+
+
 def _window(window: tuple[int, int], x: alt.X) -> list[alt.Chart]:
     span = alt.Chart(pd.DataFrame({"layer": [window[0] - 0.5], "end": [window[1] + 0.5]}))
     name = span.mark_text(align="left", baseline="top", dx=4, dy=4, color=GREY, text="window")

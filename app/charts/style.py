@@ -32,6 +32,9 @@ _DIRECTIONS = {
     "supervised_pca": "#999933",
     "svm": "#AA4499",
     "logistic": "#B5793A",
+    "mean_logistic": "#228833",
+    "attention": "#EE7733",
+    "ccs": "#33BBEE",
 }
 STATISTIC_COLOURS = {
     "meta_sj": _DIRECTIONS["W_meta"],

@@ -11,7 +11,7 @@ from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
 
-_FIRST_SHOWN = ("sawmil", "mean_difference", "logistic")
+_FIRST_SHOWN = ("sawmil", "mean_difference", "logistic", "mean_logistic", "attention")
 
 
 def show(run: Run) -> None:
@@ -27,6 +27,7 @@ def show(run: Run) -> None:
         draw.section(absent(run, "probes", "Run a study with --statements."))
         return
     dataset = menus.choose("Dataset", datasets, at=st.columns([3, 2])[0])
+    draw.section(quality.ignored(run))
     _by_layer(run, quality.held_out(run, dataset, metric="mcc", **quality.AS_TRAINED))
     if not (chosen := quality.held_out(run, dataset, chosen=True)):
         return
@@ -34,6 +35,7 @@ def show(run: Run) -> None:
     draw.section(quality.at_chosen_layers(own), fold="Why some are not estimable")
     with st.expander("More metrics"):
         draw.section(quality.metrics(own, quality.MORE_METRICS))
+    draw.section(quality.as_monitor(own), fold="Why some are not estimable")
     left, right = st.columns(2, gap="medium")
     with left:
         draw.section(quality.by_pooling(chosen))
@@ -72,11 +74,12 @@ def _abstention(run: Run, chosen: Sequence[Row]) -> None:
     if probe.startswith("zero_shot"):
         _confusion(run, fit, stored_study(run).veracity.alpha)
         draw.caption("Zero-shot prompting has no conformal sets, so alpha does not apply.")
-        return
-    alpha = choices.alpha(run, third)
-    draw.section(abstention.at_alpha(run, fit, alpha))
-    _confusion(run, fit, alpha)
-    draw.section(abstention.over_alphas(run, fit, alpha))
+    else:
+        alpha = choices.alpha(run, third)
+        draw.section(abstention.at_alpha(run, fit, alpha))
+        _confusion(run, fit, alpha)
+        draw.section(abstention.over_alphas(run, fit, alpha))
+    draw.section(quality.reliability_curves(run, [fit]))
 
 
 def _confusion(run: Run, fit: Row, alpha: float) -> None:

@@ -6,12 +6,13 @@ from functools import partial
 
 import pandas as pd
 
-from probescope.app.charts.curves import curves
+from probescope.app.charts.curves import curves, reliability
 from probescope.app.charts.forest import forest
-from probescope.app.charts.style import CONTRAST, colour
+from probescope.app.charts.style import CONTRAST, RUNS, colour
 from probescope.app.names import METRICS, POOLINGS, Row, is_baseline, probe_name, probe_order, spelt
-from probescope.app.sections.section import Chart, Section, crossed, measured, refusals
+from probescope.app.sections.section import Chart, Notice, Section, crossed, measured, refusals
 from probescope.db.reader import Run
+from probescope.pipelines.core.study import stored_study
 from probescope.wording import counted, number
 
 MAIN_METRICS = ("mcc", "mcc_accepted", "acceptance", "weighted_mcc", "auc_true_false")
@@ -83,8 +84,52 @@ def at_chosen_layers(rows: Sequence[Row]) -> Section:
         metrics(rows, MAIN_METRICS),
         title="Every probe at its chosen layer",
         caption="Test rows, with 95% intervals. A row is accepted when the probe does not abstain. "
-        "In the AUC, true is the positive class. Mean difference, TTPD and supervised PCA know "
-        "only true and false, so neither statements count against their MCC.",
+        "In the AUC, true is the positive class. Mean difference, TTPD, supervised PCA and CCS "
+        "know only true and false, so neither statements count against their MCC.",
+    )
+
+
+def ignored(run: Run) -> Section:
+    """Says which rivals the run's probes ignore, if any."""
+    if not (names := stored_study(run).veracity.ignore):
+        return Section()
+    text = (
+        f"These probes ignore: {', '.join(names)}. What each varies by within a label was erased "
+        "from the training rows' activations, and the erasure is part of the stored weights. It "
+        "is exact on training rows only. The text baselines and zero-shot prompts are unchanged."
+    )
+    return Section(notices=[Notice(text)])
+
+
+def as_monitor(rows: Sequence[Row]) -> Section:
+    """Recall and the Brier score. `rows` are as for `at_chosen_layers`."""
+    if not any(row["metric"] == "brier" for row in rows):
+        text = "An earlier release made this run. Run it again with --replace for these figures."
+        return Section("As a monitor", notices=[Notice(text)])
+    return replace(
+        metrics(rows, ("auc_true_false", "recall", "brier")),
+        title="As a monitor",
+        caption="True and false test rows, with 95% intervals. Recall is the share of false rows "
+        "that score below a threshold which flags 1% of the true ones, and its interval counts "
+        "the threshold's own error. A lower Brier score is better: always saying 50% gives 0.25.",
+    )
+
+
+def reliability_curves(run: Run, rows: Sequence[Row]) -> Section:
+    """How often each probe is right when it is so sure. `rows` hold one fit of each."""
+    fits, bins = {probe_at_layer(row): row for row in rows}, list[Row]()
+    for name, fit in fits.items():
+        key = {column: fit[column] for column in ("dataset", "target", "probe", "layer", "pooling")}
+        bins += [row | {"series": name} for row in run.records("probe_reliability", **key)]
+    if not (known := measured(bins)):
+        return Section()
+    draw = partial(reliability, colours={row["series"]: colour(row["probe"]) for row in known})
+    return Section(
+        "Reliability",
+        charts=[Chart(pd.DataFrame(known), draw, bins)],
+        caption="True and false test rows, binned by the probability of true against false. A "
+        "probe whose probabilities can be trusted lies on the dashed line. A larger point holds "
+        "more rows, and lines are 95% intervals. A bin with one subject alone is not drawn.",
     )
 
 
@@ -96,7 +141,8 @@ def by_pooling(rows: Sequence[Row]) -> Section:
         lambda row: POOLINGS[row["pooling"]].capitalize(),
         METRICS["mcc"],
         "Each probe scored on the statement's last token, and on its bag: the highest score among "
-        "all its tokens. Each scoring has its own calibration. Lines are 95% intervals.",
+        "all its tokens. A probe that was fitted on a mean of tokens is scored on that too. Each "
+        "scoring has its own calibration. Lines are 95% intervals.",
     )
 
 
@@ -134,7 +180,7 @@ def _paired(
         labels = {series(row): f"{series(row)} ({counted(row['n'], 'row')})" for row in known}
         table = pd.DataFrame(rows).assign(row=list(map(_name, rows)))
         table["series"] = [labels.get(series(row)) for row in rows]
-        hues = dict(zip(sorted(labels.values()), CONTRAST, strict=False))
+        hues = dict(zip(sorted(labels.values()), (*CONTRAST, *RUNS[1:]), strict=False))
         domain = min(0.0, *(row["low"] for row in known)), 1
         charts.append(Chart(table, partial(forest, colours=hues, title=axis, domain=domain), rows))
     refused = refusals(rows, lambda row: f"{_name(row)}, {series(row).lower()}")

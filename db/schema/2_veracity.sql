@@ -15,7 +15,7 @@ CREATE TABLE fitted_probes (
     dataset VARCHAR NOT NULL,
     probe VARCHAR NOT NULL,
     layer INTEGER,
-    pooling VARCHAR NOT NULL,  -- the probe's own: last_token, bag or text
+    pooling VARCHAR NOT NULL,  -- the probe's own: last_token, bag, mean, attention or text
     validation_mcc DOUBLE,     -- on held-out groups of the training split
     chosen BOOLEAN NOT NULL,   -- this probe's best layer by validation_mcc
     classes VARCHAR[],
@@ -26,7 +26,8 @@ CREATE TABLE fitted_probes (
     softmax_bias DOUBLE[],
     settings VARCHAR,          -- JSON: C, k, eta, whether a mask was ignored
     status VARCHAR NOT NULL,
-    reason VARCHAR
+    reason VARCHAR,
+    query FLOAT[]              -- under attention, a bag's tokens weigh softmax(tokens @ query)
 );
 
 -- Sorted nonconformity scores of the calibration rows: -y * s for a head, and for the whole probe
@@ -67,12 +68,30 @@ CREATE TABLE probe_estimates (
     polarity VARCHAR NOT NULL, -- all, affirmative, negated
     metric VARCHAR NOT NULL,   -- mcc, mcc_accepted, acceptance, weighted_mcc,
                                -- mcc_abstain_as_neither, coverage, set_size, auc_true_false,
-                               -- auc_neither, confident_neither, confident_prefix
+                               -- auc_neither, confident_neither, confident_prefix, recall, brier
     value DOUBLE,
     low DOUBLE,
     high DOUBLE,
     n INTEGER NOT NULL,
     replicates INTEGER,
+    status VARCHAR NOT NULL,
+    reason VARCHAR
+);
+
+-- The reliability curve of the true and false test rows, at the chosen layer.
+CREATE TABLE probe_reliability (
+    dataset VARCHAR NOT NULL,
+    target VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER,
+    pooling VARCHAR NOT NULL,
+    bin_low DOUBLE NOT NULL,   -- of the probability of true against false
+    bin_high DOUBLE NOT NULL,
+    predicted DOUBLE NOT NULL, -- its mean in the bin
+    value DOUBLE,              -- the share of the bin's rows that are true
+    low DOUBLE,
+    high DOUBLE,
+    n INTEGER NOT NULL,
     status VARCHAR NOT NULL,
     reason VARCHAR
 );

@@ -7,8 +7,14 @@ from probescope.pipelines.core.examples import LABELS
 from probescope.probes.arrays import Floats
 from probescope.probes.bags import Bags
 
-# What of an example is scored: its last token, its whole bag of tokens, or its text alone.
-Pooling: TypeAlias = Literal["last_token", "bag", "text"]
+# What of an example is scored: its last token, its whole bag of tokens, their mean, their mean
+# under learned weights, or its text.
+Pooling: TypeAlias = Literal["last_token", "bag", "mean", "attention", "text"]
+
+
+def linear_poolings(own: Pooling) -> tuple[Pooling, ...]:
+    """How a probe with a direction is scored: on the last token, the bag, and as it was fitted."""
+    return tuple(dict.fromkeys(("last_token", "bag", own)))
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class Scores:
     logits: Floats  # (examples, classes)
     heads: dict[str, Floats] = field(default_factory=dict)  # each head's score of each example
     tokens: dict[str, Floats] = field(default_factory=dict)  # and of each token of each bag
+    attention: Floats | None = None  # the logit of each token's weight in its bag
 
 
 class Probe(Protocol):
@@ -46,23 +53,28 @@ class Recipe:
     title: str
     estimator: str  # module:Class in probescope.probes, imported when it is fitted
     pooling: Pooling = "last_token"  # what it is fitted on
-    linear: bool = True  # if it reads activations: whether it comes down to a `LinearProbe`
+    linear: bool = True  # if it reads activations: whether a `LinearProbe` scores its tokens
     binary: bool = False  # fitted and calibrated on true and false rows alone
     searched: Literal["C", "k"] | None = None  # the parameter that validation chooses
     options: tuple[str, ...] = ()  # keys of [veracity] that the constructor takes
-    inputs: tuple[str, ...] = ()  # what else `fit` takes: `masks`, `negated`
+    inputs: tuple[str, ...] = ()  # what else `fit` takes: `masks`, `negated`, `pairs`
     cue: str | None = None  # a baseline is given this cue's columns in place of the texts
     one_against_rest: bool = False  # its is-true and is-false heads are compared
     shuffled: bool = False  # never sees the training rows' real labels
+    default: bool = True  # fitted when a study names no probes
+
+    @property
+    def storable(self) -> bool:
+        return self.linear and self.pooling != "text"
 
     @property
     def has_direction(self) -> bool:
-        return self.linear and self.pooling != "text"
+        return self.storable and self.pooling != "attention"
 
     @property
     def poolings(self) -> tuple[Pooling, ...]:
         """How it is scored."""
-        return ("last_token", "bag") if self.has_direction else (self.pooling,)
+        return linear_poolings(self.pooling) if self.has_direction else (self.pooling,)
 
     def direction_name(self, probe: str, head: str) -> str:
         return probe if self.binary else f"{probe}_{head}"
@@ -85,12 +97,17 @@ PROBES = {
         "Supervised PCA", "supervised_pca:SupervisedPCA", binary=True, searched="k"
     ),
     "logistic": Recipe("Logistic regression", "last_token_logistic:LastTokenLogistic"),
+    "mean_logistic": Recipe("Mean logistic", "mean_logistic:MeanLogistic", "mean", default=False),
+    "attention": Recipe("Attention", "attention:AttentionPooled", "attention", default=False),
+    "ccs": Recipe("CCS", "ccs:CCS", binary=True, inputs=("pairs", "negated"), default=False),
     "shuffled_labels": Recipe(
         "Shuffled labels", "last_token_logistic:LastTokenLogistic", shuffled=True
     ),
     "char_ngrams": Recipe("Character n-grams", "text_baselines:CharNgrams", "text"),
     "length": Recipe("Text length", "text_baselines:CueBaseline", "text", cue="length"),
 }
+
+DEFAULT_PROBES = tuple(name for name, recipe in PROBES.items() if recipe.default)
 
 # As readers see them named and ordered: probes, prompting, text baselines, and shuffled labels.
 PROBE_NAMES = {

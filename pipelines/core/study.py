@@ -18,7 +18,7 @@ from pydantic import (
 from probescope.db.connection import unreadable
 from probescope.db.reader import Run
 from probescope.pipelines.core.examples import Format
-from probescope.pipelines.core.probe import PROBES
+from probescope.pipelines.core.probe import DEFAULT_PROBES, PROBES
 from probescope.pipelines.core.settings import (
     STORED,
     QuestionSource,
@@ -93,7 +93,8 @@ class VeracitySettings(Settings):
     format: Format = "plain"
     split: Literal["subject", "entity"] = "subject"
     alpha: float = Field(0.1, gt=0, lt=1)
-    probes: tuple[str, ...] = tuple(PROBES)
+    probes: tuple[str, ...] = DEFAULT_PROBES
+    ignore: tuple[str, ...] = ()  # rivals that are erased from the activations before each fit
     C: PositiveFloat | Literal["search"] = 10.0
     eta: float | None = Field(None, gt=0, le=1)  # else the masked share
     folds: int = Field(1, ge=1, le=VALIDATION_PARTS)  # how many parts are held out in turn
@@ -108,6 +109,11 @@ class VeracitySettings(Settings):
                 raise ValueError('zero-shot has a key of its own. Write zero_shot = ["original"]')
             require_known(name, PROBES)
         return tuple(dict.fromkeys(names))
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _allow_one_name(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
 
     @field_validator("C", mode="wrap")
     @classmethod
@@ -299,6 +305,11 @@ class Study(Settings):
         if not (self.statements or self.questions or self.answers):
             raise ValueError(
                 "it names no data. Add --statements cities, --questions geography or --answers FILE"
+            )
+        if self.veracity.ignore and not self.statements:
+            raise ValueError(
+                "ignore applies to the probes that are fitted on --statements. To fit them on "
+                "answers, give each as a conversation there, with its label"
             )
         if self.model is None and (self.statements or self.questions):
             raise ValueError(

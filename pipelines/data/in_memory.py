@@ -5,6 +5,7 @@ Iterating a table or a dict gives the names of its columns, which must never pas
 
 from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.cells import cell_text, plain_text
+from probescope.pipelines.data.cells import cell_text, column_name, plain_text
 from probescope.pipelines.data.column_roles import USUAL_NAMES, find_roles, text_columns
 from probescope.pipelines.data.table import Table, from_records, headings, is_chat, turns
 from probescope.pipelines.data.table_files import read_table
@@ -55,6 +56,32 @@ def statement_table(columns: Mapping[str, Any]) -> Table:
     if not table.rows:
         raise ProbescopeError("The list has no rows of data. Give at least one text.")
     return table
+
+
+def with_rival_columns(table: Table, texts: Any, ignore: Any) -> tuple[Table, list[str]]:
+    """And the names to ignore. Their values are a dict's arrays, or the texts' DataFrame's columns.
+
+    The table does not list the new cells among its columns, so that none is taken for a role.
+    """
+    if isinstance(ignore, pd.Series | np.ndarray) and len(ignore) == len(table.rows):
+        raise ProbescopeError('Give the values to ignore a name, as in ignore={"topic": values}.')
+    names = [ignore] if isinstance(ignore, str) else [] if ignore is None else list(ignore)
+    cells: dict[str, list[Any]] = {}
+    if names and isinstance(texts, pd.DataFrame):
+        frame = frame_table(texts)
+        cells = {c: [row[c] for row in frame.rows] for c in frame.besides(table.columns)}
+    for name in names if isinstance(ignore, Mapping | pd.DataFrame) else ():
+        given = column(ignore[name], f"values of '{name}'")
+        if len(given) != len(table.rows):
+            raise ProbescopeError(
+                f"There are {len(table.rows):,} texts and {len(given):,} values of '{name}'. "
+                "Give one for each text."
+            )
+        if column_name(name) in table.columns or not any(map(cell_text, given)):
+            raise ProbescopeError(f"Give '{name}' some values, and a name that no column has.")
+        cells[column_name(name)] = given
+    rows = [row | {c: own[at] for c, own in cells.items()} for at, row in enumerate(table.rows)]
+    return replace(table, rows=rows), names
 
 
 def column(values: Any, what: str) -> list[Any]:

@@ -75,6 +75,14 @@ def run(
     layers: Annotated[
         str | None, typer.Option(help="Such as 8,16, counted from 0. Default: all.")
     ] = None,
+    probes: Annotated[
+        list[str] | None,
+        typer.Option(help="The probes and baselines to fit, such as mean_logistic,attention."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(help="Rivals to erase: judgement, log_probability, length, or your columns."),
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(help="At most this many rows of each dataset.")
     ] = None,
@@ -103,7 +111,7 @@ def run(
     from probescope.pipelines.data.loading import with_options
     from probescope.pipelines.study import read_study
 
-    flags = {
+    flags: dict[str, Any] = {
         "model": model,
         "revision": revision,
         "device": device,
@@ -116,6 +124,10 @@ def run(
         "limit": limit,
         "name": name,
     }
+    for key, lists in (("probes", probes), ("ignore", ignore)):
+        if lists:
+            names = [each.strip() for listed in lists for each in listed.split(",") if each.strip()]
+            flags["veracity"] = flags.get("veracity", {}) | {key: names}
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
     given = options.reading_options(columns, labels, encoding, kind, config, split, data_revision)
     sources = with_options({use: getattr(study, use) for use in ROLES}, given)

@@ -17,7 +17,7 @@ from probescope.errors import NotEstimableError
 from probescope.probes import TTPD, LastTokenLogistic, MeanDifference, SupervisedPCA, logistic
 from probescope.probes.nulls import unit
 
-ESTIMATORS = [getattr(probes, name) for name in probes.__all__]
+ESTIMATORS = [getattr(probes, name) for name in probes.__all__ if name != "CCS"]  # needs pairs
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
 AXIS = unit(np.arange(10.0) - 3)
 

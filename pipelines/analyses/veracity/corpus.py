@@ -1,7 +1,7 @@
 """A dataset made ready for probing: split, and read by the backend when first needed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from probescope.pipelines.core.backend import Activations, Backend, check_layers
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Example, Format
 from probescope.pipelines.data.splitting import assign
+from probescope.pipelines.data.statement_text import contrast_pairs
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
 
@@ -26,6 +27,7 @@ class Rows:
     negated: Bools
     bags: Bags  # with no layer, the tokens have no features
     masks: Bools  # a flag for each token of each bag
+    rivals: Mapping[str, Labels | Floats] = field(default_factory=dict)  # to ignore, by name
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -37,6 +39,10 @@ class Rows:
     @cached_property
     def last(self) -> Floats:
         return self.bags.last(self.bags.tokens)
+
+    @cached_property
+    def pairs(self) -> Ints:
+        return np.array(contrast_pairs(self.examples.tolist()))
 
     def where(self, keep: Bools) -> "Rows":
         """The flagged rows. They share these rows' tokens, so nothing large is copied."""
@@ -50,6 +56,7 @@ class Rows:
             self.negated[keep],
             Bags(self.bags.tokens, self.bags.index[inside], offsets),
             self.masks[inside],
+            {name: values[keep] for name, values in self.rivals.items()},
         )
 
     def compact(self) -> "Rows":

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
+from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.core.context import Context
@@ -20,6 +22,7 @@ from probescope.pipelines.core.examples import (
     TRUE,
     label_codes,
 )
+from probescope.probes import monitor
 from probescope.probes.arrays import Bools, Floats, Ints
 from probescope.probes.auc import weighted_auc
 from probescope.probes.bootstrap import group_weights
@@ -52,8 +55,11 @@ METRICS = (
     "auc_neither",
     "confident_neither",
     "confident_prefix",
+    "recall",
+    "brier",
 )
 _LEAST_DEFINED = 0.95  # the share of resamples in which a statistic must exist
+_ONE_LABEL = "It needs both true and false test rows."
 _NO_NEITHER = "No test row is labelled neither."
 
 
@@ -94,6 +100,35 @@ class Scoreboard:
                 for name, metric in measure(predictions, weights):
                     keys = {"polarity": polarity, "metric": name}
                     yield estimate_row(keys, self._estimate(metric, subset))
+            for name, estimate in self._as_monitor(predictions, subset):
+                yield estimate_row({"polarity": polarity, "metric": name}, estimate)
+
+    def reliability(self, predictions: Predictions) -> Iterator[dict[str, Any]]:
+        """Rows of `probe_reliability`, less the columns that name the probe."""
+        log_odds, true, subjects = self._decided(predictions, np.ones(len(self.rows), bool))
+        for each in monitor.reliability(expit(log_odds), true, subjects):
+            keys = {"bin_low": each.low, "bin_high": each.high, "predicted": each.predicted}
+            yield estimate_row(keys, each.observed)
+
+    def _decided(self, given: Predictions, subset: Bools) -> tuple[Floats, Bools, Ints]:
+        """The true and false rows: their log-odds of true against false, truth and subjects."""
+        with np.errstate(invalid="ignore"):  # a row that is surely neither has no odds
+            log_odds = given.log_probs[:, TRUE] - given.log_probs[:, FALSE]
+        rows = subset & (self._labels != NEITHER) & ~np.isnan(log_odds)
+        return log_odds[rows], self._labels[rows] == TRUE, self._subjects[rows]
+
+    def _as_monitor(self, given: Predictions, subset: Bools) -> Iterator[tuple[str, Estimate]]:
+        log_odds, true, subjects = self._decided(given, subset)
+        if true.all() or not true.any():
+            missing = Estimate.not_estimable(_ONE_LABEL, len(true))
+            yield from (("recall", missing), ("brier", missing))
+            return
+        try:
+            yield "recall", monitor.recall(log_odds, true, subjects).recall
+        except NotEstimableError:
+            reason = "A threshold at 1% false positives needs 99 true test rows. Add rows."
+            yield "recall", Estimate.not_estimable(reason, int((~true).sum()))
+        yield "brier", monitor.brier(expit(log_odds), true, subjects)
 
     def _estimate(self, metric: _Metric, subset: Bools) -> Estimate:
         used = metric.rows & subset
@@ -206,10 +241,12 @@ class Scoreboard:
     def _ranking(self, given: Predictions, weights: Floats) -> Iterator[tuple[str, _Metric]]:
         true, false, neither = given.log_probs.T
         decided, every = self._labels != NEITHER, np.ones(len(self.rows), bool)
-        reason = "It needs both true and false test rows."
         with np.errstate(invalid="ignore"):  # a row that is surely neither has no odds
             log_odds = true - false
-        yield "auc_true_false", self._auc(log_odds, self._labels == TRUE, decided, weights, reason)
+        yield (
+            "auc_true_false",
+            self._auc(log_odds, self._labels == TRUE, decided, weights, _ONE_LABEL),
+        )
         if decided.all():
             yield "auc_neither", _Metric(every, reason=_NO_NEITHER)
         elif "neither" not in given.classes:

@@ -23,7 +23,7 @@ from probescope.pipelines.analyses.veracity.fitting import (
     fit_layers,
     tested_layers,
 )
-from probescope.pipelines.analyses.veracity.scoring import ARRAYS, DirectionProbe, Predictions
+from probescope.pipelines.analyses.veracity.scoring import DirectionProbe, Predictions, StoredProbe
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES, Recipe
@@ -53,6 +53,8 @@ class TableRows:
     ) -> None:
         """`key` names the dataset, target, probe, layer and pooling."""
         self.add("probe_estimates", key, board.estimates(given, by_polarity=by_polarity))
+        if by_polarity:
+            self.add("probe_reliability", key, board.reliability(given))
         columns = {**key, "statement_id": board.rows.ids}
         columns["layer"] = np.nan if key["layer"] is None else key["layer"]
         for label in given.classes:
@@ -72,7 +74,7 @@ class TableRows:
 
 
 def unstored_probe(context: Context, corpus: Corpus, name: str, layer: int | None) -> Tested:
-    """A chosen probe that has no direction. It is not stored, so a resumed run fits it again."""
+    """A chosen probe that a run cannot store, which a resumed run therefore fits again."""
 
     def refit() -> Tested:
         fitted = fit_layers(context, corpus, [name], [] if layer is None else [layer])
@@ -131,7 +133,7 @@ def _record_layers(
                 except NotEstimableError as error:
                     report.note(corpus.name, f"No one-axis reference for {name}. {error}")
             report.add_columns("head_geometry", geometry)
-    if not recipe.has_direction:
+    if not recipe.storable:
         context.once(("unstored", corpus.name, name), lambda: results[chosen])
 
 
@@ -147,9 +149,10 @@ def _record(
         "settings": json.dumps(fit.settings),
         "status": "ok",
     }
+    if isinstance(fit.probe, StoredProbe):
+        row |= {name: list(array) for name, array in fit.probe.arrays.items()}
     if isinstance(fit.probe, DirectionProbe):
         linear = fit.probe.linear
-        row |= {name: list(getattr(linear, name)) for name in ARRAYS}
         heads = zip(linear.heads, linear.readout, linear.steer, strict=True)
         for head, readout, steer in () if recipe.shuffled else heads:
             direction = recipe.direction_name(key["probe"], head)

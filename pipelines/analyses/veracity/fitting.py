@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
@@ -12,7 +13,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from probescope.errors import NotEstimableError
 from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
+from probescope.pipelines.analyses.veracity.rivals import fit_eraser, with_rivals
 from probescope.pipelines.analyses.veracity.scoring import (
+    AttentionProbe,
     Calibration,
     ClassifierProbe,
     DirectionProbe,
@@ -32,6 +35,8 @@ from probescope.pipelines.core.study import VALIDATION_PARTS, Study, VeracitySet
 from probescope.probes.arrays import Floats, Ints, Labels
 from probescope.probes.bags import Bags
 from probescope.probes.bootstrap import group_weights
+from probescope.probes.erasure import Eraser
+from probescope.probes.estimator import bag_means
 from probescope.probes.metrics import confusions, mcc
 from probescope.probes.scaler import Scaler
 from probescope.probes.splits import grouped_split
@@ -85,7 +90,8 @@ def fit_layers(
     job = _LayerJob(context.study, on_text, texts, corpus.split[texts.ids], parts, None)
     fitted: dict[int | None, LayerFits] = {None: job(None)}
     if on_layers := [name for name in names if name not in on_text]:
-        job = replace(job, names=on_layers, activations=corpus.activations)
+        texts = with_rivals(context, corpus, texts)
+        job = replace(job, names=on_layers, texts=texts, activations=corpus.activations)
         with context.progress.task(f"Fitting probes on {corpus.name}", len(layers)) as advance:
             for layer, fits in context.map_jobs(job, layers):
                 fitted[layer] = fits
@@ -204,13 +210,18 @@ def fit(
     """A fit for each value of the searched parameter that these rows allow; at least one."""
     kind = resolve_name(f"probescope.probes.{recipe.estimator}")
     rows = as_read(recipe, rows)
+    # Fitted on these rows alone, so that the held-out rows of validation shape no erasure.
+    eraser = fit_eraser(rows) if rows.rivals and recipe.pooling != "text" else None
+    if eraser:
+        rows = replace(rows, bags=eraser.transform_bags(rows.bags))
     if recipe.pooling == "text":
         X = text_features(rows, recipe.cue)
     else:
-        X = rows.bags if recipe.pooling == "bag" else rows.last
+        X = rows.bags if recipe.pooling in ("bag", "attention") else rows.last
+    fitted = partial(_fitted, recipe, layer, eraser)
     if hasattr(kind, "path"):
         path = kind.path(X, rows.labels, values)
-        return [_fitted(recipe, layer, *pair) for pair in zip(path, values, strict=False)]
+        return [fitted(*pair) for pair in zip(path, values, strict=False)]
 
     options = {key: getattr(study.veracity, key) for key in recipe.options}
     if "random_state" in signature(kind).parameters:
@@ -220,7 +231,7 @@ def fit(
     for value in values:
         estimator = kind(**options, **({recipe.searched: value} if recipe.searched else {}))
         try:
-            fits.append(_fitted(recipe, layer, estimator.fit(X, rows.labels, **inputs), value))
+            fits.append(fitted(estimator.fit(X, rows.labels, **inputs), value))
         except NotEstimableError as error:
             failures.append(error)
     if not fits:
@@ -228,26 +239,40 @@ def fit(
     return fits
 
 
-def _fitted(recipe: Recipe, layer: int | None, estimator: Any, value: float | None) -> FittedProbe:
+def _fitted(
+    recipe: Recipe, layer: int | None, eraser: Eraser | None, estimator: Any, value: float | None
+) -> FittedProbe:
+    """The probe reads raw activations, whatever was erased from those that it was fitted on."""
     settings = getattr(estimator, "settings_", {})
     if layer is None:
         return FittedProbe(TextClassifier(estimator, recipe.cue), settings, None, value)
+    if eraser:
+        settings = settings | {"erased_directions": eraser.rank}
+    probe: Probe
     if not recipe.linear:
-        return FittedProbe(ClassifierProbe(layer, recipe.pooling, estimator), settings, None, value)
+        erase = eraser.transform_bags if eraser else None
+        probe = ClassifierProbe(layer, recipe.pooling, estimator, erase)
+        return FittedProbe(probe, settings, None, value)
+    linear = eraser.fold(estimator.probe_) if eraser else estimator.probe_
     # Rounded as it will be stored, so that the stored probe gives the stored scores.
     linear = replace(
-        estimator.probe_,
-        readout=estimator.probe_.readout.astype(np.float32),
-        steer=estimator.probe_.steer.astype(np.float32),
+        linear, readout=linear.readout.astype(np.float32), steer=linear.steer.astype(np.float32)
     )
     probe = DirectionProbe(layer, recipe.pooling, linear)
+    if recipe.pooling == "attention":
+        query = estimator.query_
+        if eraser:  # The constant that this leaves out is the same for all tokens of a softmax.
+            query = query - eraser.readers @ (eraser.directions @ query)
+        probe = AttentionProbe(layer, recipe.pooling, linear, query.astype(np.float32))
     return FittedProbe(probe, settings, estimator.scale_, value)
 
 
 def as_read(recipe: Recipe, rows: Rows) -> Rows:
-    """With only the tokens that the probe reads."""
-    if recipe.pooling == "last_token":
-        return replace(rows, bags=Bags.singletons(rows.last), masks=np.ones(len(rows), bool))
+    """With only the vectors that the probe reads."""
+    if recipe.pooling in ("last_token", "mean"):
+        one = rows.last if recipe.pooling == "last_token" else bag_means(rows.bags)
+        bags = Bags.singletons(one.astype(rows.bags.tokens.dtype, copy=False))
+        return replace(rows, bags=bags, masks=np.ones(len(rows), bool))
     return rows.compact()
 
 

@@ -1,7 +1,7 @@
 """From a fitted probe to probabilities and conformal sets, and to the run file and back."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,11 +12,11 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.core.cue import CUES
 from probescope.pipelines.core.examples import LABELS, label_codes
-from probescope.pipelines.core.probe import PROBES, Pooling, Probe, Scores
+from probescope.pipelines.core.probe import PROBES, Pooling, Probe, Scores, linear_poolings
 from probescope.probes import conformal
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
-from probescope.probes.linear import LinearProbe
+from probescope.probes.linear import LinearProbe, project
 
 # Sorted nonconformity scores of the calibration rows: each head's, and under None the probe's.
 Calibration: TypeAlias = dict[str | None, Floats]
@@ -35,8 +35,39 @@ class DirectionProbe:
     def classes(self) -> tuple[str, ...]:
         return self.linear.classes
 
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return {name: getattr(self.linear, name) for name in ARRAYS}
+
     def score(self, bags: Bags) -> dict[Pooling, Scores]:
-        return score_bags(self.linear, bags, ("last_token", "bag"))
+        return score_bags(self.linear, bags, linear_poolings(self.pooling))
+
+
+@dataclass(frozen=True)
+class AttentionProbe:
+    """A `Probe` whose query weighs the tokens that its heads score. It has no one direction."""
+
+    layer: int
+    pooling: Pooling
+    linear: LinearProbe
+    query: Floats  # (hidden size,)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.linear.classes
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return {name: getattr(self.linear, name) for name in ARRAYS} | {"query": self.query}
+
+    def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        logits, distinct = project(bags.tokens, self.query[None]), self.linear.scores(bags.tokens)
+        pooled = bags.weighted_sum(distinct, bags.softmax(logits[:, 0]))
+        scores = _scores(self.linear, pooled, distinct[bags.index])
+        return {self.pooling: replace(scores, attention=logits[bags.index, 0])}
+
+
+StoredProbe: TypeAlias = DirectionProbe | AttentionProbe  # what a run and a probe file can hold
 
 
 @dataclass(frozen=True)
@@ -46,12 +77,16 @@ class ClassifierProbe:
     layer: int
     pooling: Pooling
     estimator: Any  # with `classes_` and `predict_proba`
+    erase: Callable[[Bags], Bags] | None = None  # it has no readout to fold an erasure into
 
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(map(str, self.estimator.classes_))
 
     def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        bags = self.erase(bags) if self.erase else bags
+        if self.pooling == "mean":
+            bags = Bags.singletons(bags.mean(bags.tokens))
         given = bags if self.pooling == "bag" else bags.last(bags.tokens)
         probabilities = np.asarray(self.estimator.predict_proba(given), np.float64)
         logits = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
@@ -93,15 +128,28 @@ def score(probe: Probe | TextClassifier, rows: Rows) -> dict[Pooling, Scores]:
 def score_bags(
     probe: LinearProbe, bags: Bags, poolings: Iterable[Pooling]
 ) -> dict[Pooling, Scores]:
-    """A bag's score under each head is that of its last token, or of its highest."""
+    """A bag's score under each head is that of its last token, of its highest, or their mean."""
     distinct = probe.scores(bags.tokens)
-    tokens = dict(zip(probe.heads, distinct[bags.index].T, strict=True))
-    scores = {}
-    for pooling in poolings:
-        pooled = bags.maximum(distinct) if pooling == "bag" else bags.last(distinct)
-        heads = dict(zip(probe.heads, pooled.T, strict=True))
-        scores[pooling] = Scores(probe.classes, probe.logits(pooled), heads, tokens)
-    return scores
+    pool = {"last_token": bags.last, "bag": bags.maximum, "mean": bags.mean}
+    tokens = distinct[bags.index]
+    return {pooling: _scores(probe, pool[pooling](distinct), tokens) for pooling in poolings}
+
+
+def _scores(probe: LinearProbe, pooled: Floats, tokens: Floats) -> Scores:
+    by_head = (dict(zip(probe.heads, each.T, strict=True)) for each in (pooled, tokens))
+    return Scores(probe.classes, probe.logits(pooled), *by_head)
+
+
+def pooled_so_far(scores: Scores, pooling: Pooling) -> Floats:
+    """(tokens, heads): the heads' scores of one bag, had it ended at each of its tokens."""
+    tokens = np.column_stack(list(scores.tokens.values()))
+    if pooling in ("last_token", "bag"):
+        return np.maximum.accumulate(tokens) if pooling == "bag" else tokens
+    logits = np.zeros(len(tokens)) if scores.attention is None else scores.attention
+    shares = np.exp(logits - np.logaddexp.accumulate(logits))
+    for at in range(1, len(tokens)):
+        tokens[at] = tokens[at - 1] + shares[at] * (tokens[at] - tokens[at - 1])
+    return tokens
 
 
 def calibrate(scores: Scores, labels: Labels) -> Calibration:
@@ -155,13 +203,27 @@ def token_verdicts(scores: Scores, calibration: Calibration, alpha: float) -> di
     }
 
 
-def probe_from_columns(row: dict[str, Any]) -> LinearProbe:
+def probe_from_columns(row: Mapping[str, Any]) -> LinearProbe:
     """The probe in a row of `fitted_probes`."""
     return LinearProbe(tuple(row["classes"]), **{name: np.array(row[name]) for name in ARRAYS})
 
 
+def stored_probe(row: Mapping[str, Any]) -> StoredProbe:
+    """From a row of `fitted_probes`, or from a probe file's card and arrays."""
+    if row["pooling"] != "attention":
+        return DirectionProbe(row["layer"], row["pooling"], probe_from_columns(row))
+    return AttentionProbe(
+        row["layer"], "attention", probe_from_columns(row), np.array(row["query"])
+    )
+
+
 def no_direction(probe: str) -> ProbescopeError:
     """The error for asking of a probe that is not linear what only a linear one can do."""
+    if probe in PROBES and PROBES[probe].pooling == "attention":
+        return ProbescopeError(
+            f"{probe} weighs each text's tokens anew, so it has no one direction to compare or "
+            "steer along. Choose a linear probe, such as mean_logistic."
+        )
     return ProbescopeError(
         f"{probe} is not linear, so it has no direction to store, export or colour tokens by. "
         "Choose a linear probe, such as sawmil."
@@ -200,6 +262,12 @@ def load_probe(run: Run, dataset: str, probe: str, layer: int) -> LinearProbe:
         "fitted_probes", ["classes", *ARRAYS], dataset=dataset, probe=probe, layer=layer
     )
     return probe_from_columns(row)
+
+
+def load_stored(run: Run, dataset: str, probe: str, layer: int) -> StoredProbe:
+    """A probe that the run has fitted and stored."""
+    (row,) = run.records("fitted_probes", dataset=dataset, probe=probe, layer=layer)
+    return stored_probe(row)
 
 
 def load_calibration(

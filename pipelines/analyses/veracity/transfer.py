@@ -11,10 +11,9 @@ from probescope.pipelines.analyses.veracity.estimates import Scoreboard, not_est
 from probescope.pipelines.analyses.veracity.evaluation import TableRows, unstored_probe
 from probescope.pipelines.analyses.veracity.scoring import (
     Calibration,
-    DirectionProbe,
     TextClassifier,
     load_calibration,
-    load_probe,
+    load_stored,
     predict,
     score,
 )
@@ -43,8 +42,8 @@ def _chosen_probes(context: Context, source: Corpus) -> _Chosen:
     for row in run.records("fitted_probes", ["probe", "layer"], dataset=source.name, chosen=True):
         name, layer = row["probe"], row["layer"]
         recipe, key = PROBES[name], (source.name, name, layer)
-        if recipe.has_direction:
-            probe = DirectionProbe(layer, recipe.pooling, load_probe(run, *key))
+        if recipe.storable:
+            probe = load_stored(run, *key)
             calibrations = {each: load_calibration(run, *key, each) for each in recipe.poolings}
             probes.setdefault(layer, {})[name] = probe, calibrations
         else:

@@ -21,10 +21,12 @@ from probescope.pipelines.data.in_memory import text_list
 from probescope.pipelines.data.statements import check_text
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import (
+    Bin,
     Metric,
     ProbeFile,
     make_card,
     text_digest,
+    with_curve,
 )
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
@@ -50,6 +52,12 @@ class CalibratedProbe:
         """On test rows that chose nothing, with 95% intervals. The index names the metric."""
         rows = [metric.model_dump() for metric in self.card.metrics]
         return pd.DataFrame(rows, columns=list(Metric.model_fields)).set_index("metric")
+
+    @property
+    def reliability(self) -> pd.DataFrame:
+        """For each bin of the probability of true: its mean, and the share of true test rows."""
+        rows = [each.model_dump() for each in self.card.reliability]
+        return pd.DataFrame(rows, columns=list(Bin.model_fields))
 
     def predict(self, texts: Iterable[str], alpha: float | None = None) -> pd.DataFrame:
         """For each text: probabilities, conformal p-values, the conformal set and the outcome."""
@@ -142,6 +150,7 @@ def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> Cal
     board = Scoreboard(context, data.part(rows, "test"))
     metrics = board.estimates(best.predictions[probe.pooling], by_polarity=False)
     card = make_card(study, backend.info, backend.n_layers, dataset.name, name, probe, metrics)
+    card = with_curve(card, board.reliability(best.predictions[probe.pooling]))
     fitted_on = frozenset(map(text_digest, rows.texts[data.split[rows.ids] != "test"]))
     file = ProbeFile(card, probe, best.calibrations[probe.pooling], fitted_on)
     return CalibratedProbe(file, lambda: backend)

@@ -15,13 +15,14 @@ from safetensors.numpy import save
 from probescope.db.reader import Run, RunInfo
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.scoring import (
-    ARRAYS,
     Calibration,
     DirectionProbe,
+    StoredProbe,
     find_fit,
     load_calibration,
-    load_probe,
+    load_stored,
     no_direction,
+    stored_probe,
 )
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.core.backend import BackendInfo
@@ -30,7 +31,7 @@ from probescope.pipelines.core.study import Study, stored_study
 from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
 from probescope.probes.linear import LinearProbe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_KEY = "probescope"  # the one metadata entry, which holds the card as JSON
 _DIGEST_BYTES = 8
 
@@ -53,6 +54,18 @@ class Metric(BaseModel, frozen=True):
     reason: str | None
 
 
+class Bin(BaseModel, frozen=True):
+    """A row of a run's `probe_reliability`, as a card holds it."""
+
+    bin_low: float
+    bin_high: float
+    predicted: float
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int
+
+
 class Card(BaseModel, frozen=True):
     """What a probe is, the model that it reads, and how well it did."""
 
@@ -69,14 +82,16 @@ class Card(BaseModel, frozen=True):
     layer_convention: str = "the output of this block, counted from 0, before the final norm"
     text_format: Literal["plain", "chat"]
     bag: str = "the text's own tokens, less any that is at position 0 of the model's input"
-    pooling: Literal["last_token", "bag"]
+    pooling: Literal["last_token", "bag", "mean", "attention"]
     alpha: float = Field(gt=0, lt=1)
     metrics: tuple[Metric, ...]  # on the test rows
+    reliability: tuple[Bin, ...] = ()
+    ignored: tuple[str, ...] = ()  # rivals whose erasure is folded into the weights
 
 
 @dataclass(frozen=True)
 class ProbeFile:
-    """A calibrated probe and its card. Only a linear one can be written."""
+    """A calibrated probe and its card. Only one that a run can store can be written."""
 
     card: Card
     probe: Probe
@@ -90,8 +105,10 @@ class ProbeFile:
         return self.probe.linear
 
     def to_bytes(self) -> bytes:
+        if not isinstance(self.probe, StoredProbe):
+            raise no_direction(self.card.probe)
         arrays: Arrays = {
-            name: np.ascontiguousarray(getattr(self.linear, name), np.float64) for name in ARRAYS
+            name: np.ascontiguousarray(own, np.float64) for name, own in self.probe.arrays.items()
         }
         arrays |= {_calibration_name(head): own for head, own in self.calibration.items()}
         digests = bytes.fromhex("".join(sorted(self.fitted_on)))
@@ -124,7 +141,8 @@ def parse_probe_file(path: Path, file: TensorFile) -> ProbeFile:
 
 
 def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
-    linear = LinearProbe(card.classes, **{name: arrays[name] for name in ARRAYS})
+    probe = stored_probe({**arrays, **dict(card)})
+    linear = probe.linear
     calibration = {head: arrays[_calibration_name(head)] for head in (None, *linear.heads)}
     (heads, width), classes = linear.readout.shape, len(card.classes)
     shapes = {
@@ -132,7 +150,7 @@ def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
         "steer": (heads, width),
         "softmax_weights": (classes, heads),
         "softmax_bias": (classes,),
-    }
+    } | ({"query": (width,)} if card.pooling == "attention" else {})
     if not (
         sorted(card.classes) in (["false", "true"], ["false", "neither", "true"])
         and (heads == classes or (heads, classes) == (1, 2))
@@ -142,7 +160,7 @@ def _assemble(card: Card, arrays: Arrays) -> ProbeFile:
     ):
         raise ValueError("The arrays do not make a probe.")
     fitted_on = frozenset(row.tobytes().hex() for row in arrays["fitted_on"])
-    return ProbeFile(card, DirectionProbe(card.layer, card.pooling, linear), calibration, fitted_on)
+    return ProbeFile(card, probe, calibration, fitted_on)
 
 
 def _calibration_name(head: str | None) -> str:
@@ -154,12 +172,13 @@ def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -
     fit, info = find_fit(run, dataset, probe, layer), run.info
     key = {column: fit[column] for column in ("dataset", "probe", "layer")}
     pooled = key | {"pooling": fit["pooling"]}
-    fitted = DirectionProbe(fit["layer"], fit["pooling"], load_probe(run, **key))
+    fitted = load_stored(run, **key)
     columns = list(Metric.model_fields)
     metrics = run.records(
         "probe_estimates", columns, **pooled, target=fit["dataset"], polarity="all"
     )
     card = make_card(stored_study(run), info, info.n_layers, fit["dataset"], probe, fitted, metrics)
+    card = with_curve(card, run.records("probe_reliability", **pooled, target=fit["dataset"]))
     calibration = load_calibration(run, **pooled)
     return ProbeFile(card, fitted, calibration, fitted_digests(run, fit["dataset"]))
 
@@ -177,6 +196,8 @@ def make_card(
     model, is_folder = public_name(str(info.model))
     return Card.model_validate(
         {
+            # The oldest that reads it rightly, so that it opens in as many releases as it can.
+            "format_version": 1 if probe.pooling in ("last_token", "bag") else FORMAT_VERSION,
             "probe": name,
             "dataset": dataset,
             "classes": probe.classes,
@@ -188,10 +209,17 @@ def make_card(
             "layer": probe.layer,
             "text_format": study.veracity.format,
             "pooling": probe.pooling,
+            "ignored": study.veracity.ignore,
             "alpha": study.veracity.alpha,
             "metrics": [dict.fromkeys(Metric.model_fields) | dict(row) for row in metrics],
         }
     )
+
+
+def with_curve(card: Card, rows: Iterable[Mapping[str, Any]]) -> Card:
+    """`rows` are the probe's of `probe_reliability`."""
+    bins = sorted(map(Bin.model_validate, rows), key=lambda each: each.bin_low)
+    return card.model_copy(update={"reliability": tuple(bins)})
 
 
 def fitted_digests(run: Run, source: str) -> frozenset[str]:

@@ -12,23 +12,23 @@ import numpy as np
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity.scoring import (
     Calibration,
+    StoredProbe,
     check_alpha,
     find_fit,
+    pooled_so_far,
     predict,
-    probe_from_columns,
-    score_bags,
+    stored_probe,
     token_verdicts,
 )
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example
-from probescope.pipelines.core.probe import Pooling, Scores
+from probescope.pipelines.core.probe import Scores
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.services.live.limits import OWN, check_typed
 from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
 from probescope.probes.familiarity import Familiarity
-from probescope.probes.linear import LinearProbe
 
 UNFAMILIAR_P = 0.05
 
@@ -37,8 +37,7 @@ UNFAMILIAR_P = 0.05
 class StoredFit:
     """A probe at one layer, with its conformal calibration."""
 
-    probe: LinearProbe
-    pooling: Pooling
+    probe: StoredProbe
     calibration: Calibration
     chosen: bool
 
@@ -77,8 +76,7 @@ def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
         calibrations[key][row["head"]] = np.array(row["nonconformity"])
     fits = {
         (row["probe"], row["layer"]): StoredFit(
-            probe_from_columns(row),
-            row["pooling"],
+            stored_probe(row),
             calibrations[row["probe"], row["layer"], row["pooling"]],
             row["chosen"],
         )
@@ -170,10 +168,9 @@ class ProbedStatement:
 
     def so_far(self, stored: StoredProbes, probe: str, layer: int) -> dict[str, Floats]:
         """Each label's probability, had the text ended at each token of its bag."""
-        fit = stored.fits[probe, layer]
-        heads = np.column_stack([self.scores[probe, layer].tokens[h] for h in fit.probe.heads])
-        pooled = np.maximum.accumulate(heads) if fit.pooling == "bag" else heads
-        return dict(zip(fit.probe.classes, fit.probe.probabilities(pooled).T, strict=True))
+        own = stored.fits[probe, layer].probe
+        pooled = pooled_so_far(self.scores[probe, layer], own.pooling)
+        return dict(zip(own.classes, own.linear.probabilities(pooled).T, strict=True))
 
 
 def read_statements(
@@ -191,7 +188,7 @@ def read_statements(
     for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
         bags = {layer: both.select(np.array([number])) for layer, both in by_layer.items()}
         scores = {
-            (name, layer): score_bags(fit.probe, bags[layer], [fit.pooling])[fit.pooling]
+            (name, layer): fit.probe.score(bags[layer])[fit.probe.pooling]
             for (name, layer), fit in stored.fits.items()
         }
         familiarity_p = None

@@ -17,7 +17,7 @@ from probescope.pipelines.analyses.veracity.scoring import Predictions
 from probescope.pipelines.analyses.veracity.stages import stages
 from probescope.pipelines.analyses.veracity.summaries import alpha_curve, confusion
 from probescope.pipelines.core.examples import StatementSet
-from probescope.pipelines.core.probe import PROBES
+from probescope.pipelines.core.probe import DEFAULT_PROBES, PROBES
 
 pytestmark = pytest.mark.slow
 
@@ -129,7 +129,7 @@ def test_what_is_missing_has_a_reason_and_no_value(run):
     assert (rows.value.isna() == (rows.status == "not_estimable")).all()
     assert (rows.value.isna() == rows.reason.notna()).all()
     assert not rows.duplicated(list(rows.columns[:7])).any()
-    for probe in PROBES:
+    for probe in DEFAULT_PROBES:
         assert "neither" in metrics(run, probe, "two").reason["auc_neither"]
 
 
