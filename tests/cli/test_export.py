@@ -186,7 +186,7 @@ def test_a_file_is_overwritten_only_on_request_and_on_success(tiny_run, tmp_path
 @pytest.mark.parametrize(
     ("card_change", "array_change", "message"),
     [
-        ({"format_version": 2, "pooling": "new"}, {}, r"format version 3.*Upgrade"),
+        ({"format_version": 3, "pooling": "new"}, {}, r"format version 3.*Upgrade"),
         ({"classes": ["true", "true", "false"]}, {}, "damaged"),
         ({}, {"intercept": np.zeros(1)}, "damaged"),
         ({}, {"softmax_bias": np.full(3, np.nan)}, "damaged"),
