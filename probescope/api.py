@@ -21,7 +21,7 @@ def open(path: str | Path) -> "Results":
 
 
 def fit_probe(
-    model: str | Path,
+    model: Any,
     texts: Iterable[str],
     labels: Iterable[object],
     *,
@@ -33,6 +33,7 @@ def fit_probe(
     alpha: float = 0.1,
     format: Literal["plain", "chat"] = "plain",
     seed: int = 0,
+    tokenizer: Any = None,
     revision: str | None = None,
     device: str = "auto",
     dtype: str = "auto",
@@ -43,16 +44,20 @@ def fit_probe(
 
     Labels are true, false and neither, in any spelling that a file may use. Texts with one subject
     stay in one split. An object is the words of a text that make it true or false. `ignore` names
-    rivals to erase before the fit, or gives each one's value for each text. The last five
+    rivals to erase before the fit, or gives each one's value for each text. The last six
     parameters say how the model is loaded, as the keys of a study and `probescope run` do.
     """
+    from probescope.pipelines.backends.cache import DiskCache
+    from probescope.pipelines.backends.cached_model import CachedModel
+    from probescope.pipelines.core.backend import check_layers
     from probescope.pipelines.core.probe import PROBES
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.core.settings import suggestion
     from probescope.pipelines.data.in_memory import statement_table, with_rival_columns
     from probescope.pipelines.data.statements import statement_set
-    from probescope.pipelines.services.exchange.calibrated import fit_calibrated
-    from probescope.pipelines.study import open_backend, read_study
+    from probescope.pipelines.services.exchange.calibrated import CalibratedProbe, fit_calibrated
+    from probescope.pipelines.services.given_model import is_loaded, model_opener
+    from probescope.pipelines.study import read_study
 
     on_activations = [name for name, recipe in PROBES.items() if recipe.pooling != "text"]
     if probe not in on_activations:
@@ -62,7 +67,7 @@ def fit_probe(
     columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
     table, rivals = with_rival_columns(statement_table(columns), texts, ignore)
     settings = {
-        "model": str(model),
+        "model": "loaded" if is_loaded(model) else str(model),
         "revision": revision,
         "device": device,
         "dtype": dtype,
@@ -74,51 +79,65 @@ def fit_probe(
     }
     study = read_study(None, settings)
     dataset = statement_set([table], study.statements[0], study.seed)
-    backend = open_backend(study, Progress(), trust_remote_code=trust_remote_code)
-    assert backend is not None
-    return fit_calibrated(study, dataset, backend)
+    opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
+    backend = CachedModel(opener(), DiskCache(), Progress())
+    check_layers(backend, study.layers or ())
+    file = fit_calibrated(study, dataset, backend).file
+    return CalibratedProbe(file, lambda: CachedModel(opener(), {}, Progress()))
 
 
 def load_probe(
     path: str | Path,
-    model: str | Path | None = None,
+    model: Any = None,
     *,
+    any_model: bool = False,
+    tokenizer: Any = None,
     revision: str | None = None,
     device: str = "auto",
     dtype: str | None = None,
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> "CalibratedProbe":
-    """Open a saved or exported probe. Its model loads at the first `predict`.
+    """Open a saved or exported probe. A named model loads at the first `predict`.
 
-    A model from a folder must be given as `model`, since the file holds no path. `revision` and
-    `dtype` are by default those that the probe was fitted with.
+    A model from a folder or from memory must be given as `model`, since the file holds no path.
+    `revision` and `dtype` are by default those that the probe was fitted with. Other weights are
+    refused, unless `any_model`.
     """
-    from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.backends.cached_model import CachedModel
+    from probescope.pipelines.core.backend import IN_MEMORY
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
     from probescope.pipelines.services.exchange.probe_file import read_probe_file
+    from probescope.pipelines.services.given_model import is_loaded, model_opener
 
     file = read_probe_file(Path(path).expanduser())
-    card = file.card
+    card, loaded = file.card, is_loaded(model)
+    in_memory = card.model_revision.startswith(IN_MEMORY)
+    if not (loaded or in_memory or (model and any_model)):
+        revision = revision or card.model_revision
+    named = card.model if model is None else model
+    opener = model_opener(
+        named, tokenizer, revision, device, dtype or card.dtype, device_map, trust_remote_code
+    )
 
     def open_model() -> CachedModel:
+        if in_memory and not (loaded or (model and any_model)):
+            raise ProbescopeError(
+                f"The probe was fitted on {card.model}. Load those weights, and give them: "
+                "load_probe(path, model)."
+            )
         if model is None and card.model_is_folder:
             raise ProbescopeError(
                 f"The probe was fitted on a model in a folder called {card.model}. Say where that "
                 'is: load_probe(path, model="FOLDER").'
             )
-        checkpoint = open_checkpoint(
-            str(model or card.model),
-            revision or card.model_revision,
-            device,
-            dtype or card.dtype,
-            device_map=device_map,
-            trust_remote_code=trust_remote_code,
-        )
-        return CachedModel(checkpoint, {}, Progress())
+        return CachedModel(opener(), {}, Progress())
 
-    return CalibratedProbe(file, open_model)
+    probe = CalibratedProbe(file, open_model, any_model=any_model)
+    if loaded:
+        probe.backend()
+    return probe
 
 
 def audit(
@@ -169,10 +188,11 @@ def audit(
 
 
 def extract(
-    model: str | Path,
+    model: Any,
     texts: Iterable[str],
     layers: Sequence[int],
     *,
+    tokenizer: Any = None,
     revision: str | None = None,
     device: str = "auto",
     dtype: str = "auto",
@@ -187,10 +207,11 @@ def extract(
     import numpy as np
 
     from probescope.pipelines.backends.cache import DiskCache
-    from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+    from probescope.pipelines.backends.cached_model import CachedModel
     from probescope.pipelines.core.backend import TokenRequest
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.data.in_memory import text_list
+    from probescope.pipelines.services.given_model import model_opener
 
     texts = text_list(texts)
     if not all(texts):
@@ -199,15 +220,8 @@ def extract(
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
     if not texts:
         return []
-    checkpoint = open_checkpoint(
-        str(model),
-        revision,
-        device,
-        dtype,
-        device_map=device_map,
-        trust_remote_code=trust_remote_code,
-    )
-    cached = CachedModel(checkpoint, DiskCache(), Progress())
+    opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
+    cached = CachedModel(opener(), DiskCache(), Progress())
     encoded = [cached.tokens.statement(text) for text in texts]
     readings = cached.read(
         [TokenRequest(each.ids, each.own) for each in encoded], layers, "Reading"

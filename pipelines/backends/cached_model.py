@@ -73,7 +73,7 @@ class CachedModel:
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
         self.hidden_size, self._progress = checkpoint.hidden_size, progress
         self._encoded: dict[Example, EncodedExample] = {}
-        self._model_key = model_key(checkpoint.revision, checkpoint.dtype, checkpoint.arithmetic)
+        self._model_key = model_key(checkpoint.identity, checkpoint.dtype, checkpoint.arithmetic)
         if isinstance(cache, DiskCache):
             cache.mark_used(self._model_key, checkpoint.name, checkpoint.revision, checkpoint.dtype)
 

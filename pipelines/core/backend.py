@@ -11,6 +11,8 @@ from probescope.probes.bags import Bags
 
 TokenIds: TypeAlias = tuple[int, ...]
 
+IN_MEMORY = "memory-"  # begins the revision of a loaded model that no files are known to hold
+
 
 @dataclass(frozen=True)
 class BackendInfo:

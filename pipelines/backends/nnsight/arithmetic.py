@@ -55,12 +55,15 @@ def narrow_matrices(model: Any, dtype: torch.dtype) -> None:
             weights.data = weights.data.to(dtype)
 
 
-def multiply_narrowly(model: Any) -> None:
-    """Have the weights that are still narrow pass for float32, whatever module holds them."""
+def multiply_narrowly(model: Any, *, exactly: bool = False) -> None:
+    """Have the weights that are still narrow pass for float32, whatever module holds them.
+
+    With `exactly`, each use widens them for a moment, and its product is float32 too.
+    """
     for module in list(model.modules()):
         for name, weights in list(module.named_parameters(recurse=False)):
             if is_narrow(weights):
-                parametrize.register_parametrization(module, name, _AsFloat32(), unsafe=True)
+                parametrize.register_parametrization(module, name, _AsFloat32(exactly), unsafe=True)
 
 
 def _remake_tables(model: Any) -> None:
@@ -71,12 +74,17 @@ def _remake_tables(model: Any) -> None:
         with init_empty_weights(include_buffers=False):
             exact = type(model)._from_config(copy.deepcopy(model.config), dtype=torch.float32)
         for name in rounded:
-            model.get_buffer(name).data = exact.get_buffer(name)
+            table = model.get_buffer(name)
+            table.data = exact.get_buffer(name).to(table.device)
 
 
 class _AsFloat32(nn.Module):
+    def __init__(self, exactly: bool) -> None:
+        super().__init__()
+        self.exactly = exactly
+
     def forward(self, weights: Tensor) -> Tensor:
-        return weights.as_subclass(_Narrow)
+        return weights.float() if self.exactly else weights.as_subclass(_Narrow)
 
 
 class _Narrow(Tensor):

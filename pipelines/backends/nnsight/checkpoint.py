@@ -36,6 +36,8 @@ _PINNED = re.compile(r"([0-9a-f]{32,40})(?:\+([0-9a-f]{32,40}))?(\+code)?")
 class Checkpoint:
     """`name` and `revision` are enough to open the very same weights again."""
 
+    difference: str | None = None  # why a loaded model does not count as the one in its files
+
     def __init__(
         self,
         name: str,
@@ -88,6 +90,7 @@ class Checkpoint:
         current = "+".join(digests + ["code"] * self.own_code)
         # A stored revision that still holds is kept, in whichever form it was written.
         self.revision = revision if revision and self.has_revision(revision) else current
+        self.identity = self.revision  # what its outputs are cached under
         self.model_type: str = self._config.model_type
         self.n_layers = anatomy.n_layers(self._config)
         self.hidden_size = anatomy.hidden_size(self._config)
@@ -136,16 +139,10 @@ class Checkpoint:
         if self._adapter:
             model = apply_adapter(model, self._adapter)
         arithmetic.multiply_narrowly(model)
-        if self.own_code:
-            anatomy.rename_cache(model)
         with explaining_failures(self.name):
             devices.place(model, self.device, self._device_map)
         self._require_unchanged(model)
-        choose_kernels(model)
-        network = Network(model)
-        if not packing_holds(network):
-            network.packable_length = 0
-        return network
+        return tried_network(model, self.own_code)
 
     def _require_unchanged(self, model: Any) -> None:
         """A folder may have been written to since it was opened, or while it was being read."""
@@ -159,6 +156,17 @@ class Checkpoint:
                 f"{min(changed)} of the model '{self.name}' has changed since it was opened, so "
                 "earlier results no longer apply. Restore its files, or start again."
             )
+
+
+def tried_network(model: Any, own_code: bool) -> Network:
+    """Of a model that is in place, with the fast ways that it has been shown to allow."""
+    if own_code:
+        anatomy.rename_cache(model)
+    choose_kernels(model)
+    network = Network(model)
+    if not packing_holds(network):
+        network.packable_length = 0
+    return network
 
 
 def same_weights(name: str, first: str, second: str) -> bool:

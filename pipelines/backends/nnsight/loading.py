@@ -31,21 +31,25 @@ def load_config(source: ModelFiles, own_code: bool) -> Any:
         config = AutoConfig.from_pretrained(
             source.name, revision=source.commit, trust_remote_code=own_code
         )
+    check_config(source.name, config, own_code)
+    return config
+
+
+def check_config(name: str, config: Any, own_code: bool) -> None:
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     text = config.get_text_config()
-    sized = all(hasattr(text, name) for name in ("num_hidden_layers", "hidden_size"))
+    sized = all(hasattr(text, key) for key in ("num_hidden_layers", "hidden_size"))
     if not _auto_class(config, own_code) or masked or config.is_encoder_decoder or not sized:
         raise ProbescopeError(
-            f"'{source.name}' is a {config.model_type} model. Name a causal language model."
+            f"'{name}' is a {config.model_type} model. Name a causal language model."
         )
     # Quantisers import plug-ins and fetch kernels, and one that is unknown is passed over.
     parts = (config, config.get_text_config(decoder=True))
     if any(getattr(part, "quantization_config", None) is not None for part in parts):
         raise ProbescopeError(
-            f"'{source.name}' is quantised, which is not supported. Use the unquantised model, "
+            f"'{name}' is quantised, which is not supported. Use the unquantised model, "
             "with --device-map auto if one GPU is too small for it."
         )
-    return config
 
 
 def load_tokenizer(source: ModelFiles, config: Any, own_code: bool) -> Any:

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import constants, get_cached_repo_tree, snapshot_download
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import get_cached_repo_tree, snapshot_download
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
@@ -138,6 +138,14 @@ def find_files(name: str, revision: str | None) -> ModelFiles:
     # Pinning the commit keeps weights and tokenizer together if the branch moves.
     commit = found.parent.name
     return ModelFiles(name, commit, found.parent, _listing(name, commit, found.name))
+
+
+def downloaded_commits(name: str) -> list[str]:
+    """Those of a repository whose weights are on this machine, the last to be downloaded first."""
+    snapshots = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    weights = [] if Path(name).is_dir() else snapshots.glob("*/model*.safetensors")
+    newest = sorted(weights, key=lambda path: -path.lstat().st_mtime)
+    return list(dict.fromkeys(path.parent.name for path in newest))
 
 
 @contextmanager

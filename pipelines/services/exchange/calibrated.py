@@ -1,7 +1,6 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +36,11 @@ _BATCH_TEXTS = 2048  # whose activations are held at once
 class CalibratedProbe:
     """Made by `probescope.fit_probe` or `probescope.load_probe`."""
 
-    def __init__(self, file: ProbeFile, open_backend: Callable[[], Backend]) -> None:
+    def __init__(
+        self, file: ProbeFile, open_backend: Callable[[], Backend], *, any_model: bool = False
+    ) -> None:
         self.file, self.card, self._open_backend = file, file.card, open_backend
+        self._any_model = any_model
 
     def __repr__(self) -> str:
         return f"<{self.card.probe} probe at layer {self.layer} of {self.card.model}>"
@@ -66,10 +68,9 @@ class CalibratedProbe:
         if not (texts := text_list(texts)):
             raise ProbescopeError("Give a list of one text or more.")
         statements = [_statement(text, number) for number, text in enumerate(texts)]
-        tables = [
-            predictions(self.file, self._read(statements[start : start + _BATCH_TEXTS]), alpha)
-            for start in range(0, len(texts), _BATCH_TEXTS)
-        ]
+        backend = self.backend()
+        batches = (statements[at : at + _BATCH_TEXTS] for at in range(0, len(texts), _BATCH_TEXTS))
+        tables = [predictions(self.file, self._read(backend, each), alpha) for each in batches]
         table = pd.concat(tables, ignore_index=True)
         table.insert(0, "text", texts)
         return table
@@ -84,19 +85,23 @@ class CalibratedProbe:
         with new_file(path, replace=replace) as draft:
             draft.write_bytes(self.file.to_bytes())
 
-    @cached_property
-    def _backend(self) -> Backend:
-        backend = self._open_backend()
-        if backend.info.model_revision != self.card.model_revision:
+    def backend(self) -> Backend:
+        """Its model, as that is now. Refuses other weights than it was fitted on."""
+        backend, card = self._open_backend(), self.card
+        local = backend.checkpoint if isinstance(backend, CachedModel) else None
+        same = backend.info.model_revision == card.model_revision or (
+            local and local.has_revision(card.model_revision)
+        )
+        if not (same or self._any_model):
+            why = f" ({local.difference})" if local and local.difference else ""
             raise ProbescopeError(
-                f"{backend.info.model} does not have the weights that the probe was fitted on: "
-                f"those of {self.card.model} at revision {self.card.model_revision}. Give that "
-                "model, or fit the probe again."
+                f"{backend.info.model}{why} does not have the weights that the probe was fitted "
+                f"on: those of {card.model} at revision {card.model_revision}. Give that model, "
+                "fit the probe again, or load it with any_model=True."
             )
         return backend
 
-    def _read(self, statements: list[str]) -> Bags:
-        backend = self._backend
+    def _read(self, backend: Backend, statements: list[str]) -> Bags:
         if isinstance(backend, CachedModel):  # Predicting leaves nothing in a cache.
             backend = CachedModel(backend.checkpoint, {}, Progress())
         examples = [Example(text).formatted(self.card.text_format) for text in statements]

@@ -1,0 +1,67 @@
+"""The model that a function of the Python API is given: a name, a folder, or one that is loaded."""
+
+import gc
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.cached_model import open_checkpoint
+
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+
+_last: dict[object, "Checkpoint"] = {}  # the model that was named last, with its weights
+
+
+def is_loaded(model: object) -> bool:
+    """Whether it is meant as a model, and not as the name of one."""
+    return not isinstance(model, str | os.PathLike | None)
+
+
+def model_opener(
+    model: Any,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
+) -> Callable[[], "Checkpoint"]:
+    """Call the result before each use, since a loaded model may have been changed meanwhile."""
+    if not is_loaded(model):
+        if tokenizer is not None:
+            raise ProbescopeError("A named model brings its own tokenizer. Leave out tokenizer=.")
+        named = (str(model), revision, device, dtype, device_map, trust_remote_code)
+        return cache(partial(_named, *named))
+    if revision or device_map or device != "auto":
+        raise ProbescopeError(
+            "A loaded model is read as it is and where it is. Leave out revision, device and "
+            "device_map."
+        )
+    if not hasattr(model, "named_modules"):
+        raise ProbescopeError(
+            f"A {type(model).__name__} is not a model. Give a name, a folder, or a loaded "
+            "transformers or nnsight model."
+        )
+    from probescope.pipelines.backends.nnsight.borrowed import borrow
+
+    return partial(borrow, model, tokenizer, dtype, trust_remote_code)
+
+
+def _named(
+    name: str, revision: str | None, device: str, dtype: str, device_map: str | None, trust: bool
+) -> "Checkpoint":
+    found = open_checkpoint(
+        name, revision, device, dtype, device_map=device_map, trust_remote_code=trust
+    )
+    key = found.name, found.revision, found.device, found.dtype, device_map
+    if (held := _last.get(key)) is not None:
+        return held
+    if any(each.is_loaded for each in _last.values()):
+        _last.clear()
+        gc.collect()  # A traced model refers to itself, and would stay beside the next.
+    _last.clear()
+    _last[key] = found
+    return found
