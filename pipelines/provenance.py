@@ -48,8 +48,8 @@ def study_hash(context: Context) -> str:
 
 
 def _without_columns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """No analysis reads the user's other columns, so they may change."""
-    return {name: value for name, value in fields if name != "columns"}
+    """No analysis reads the user's other columns or a row's place, so they may change."""
+    return {name: value for name, value in fields if name not in ("columns", "place")}
 
 
 def made_by_earlier_release(context: Context) -> bool:

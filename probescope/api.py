@@ -22,8 +22,8 @@ def open(path: str | Path) -> "Results":
 
 def fit_probe(
     model: Any,
-    texts: Iterable[str],
-    labels: Iterable[object],
+    texts: Iterable[Any],
+    labels: Iterable[object] | None = None,
     *,
     layers: Iterable[int] | None = None,
     probe: str = "sawmil",
@@ -32,6 +32,7 @@ def fit_probe(
     ignore: Iterable[str] | Mapping[str, Iterable[object]] = (),
     alpha: float = 0.1,
     format: Literal["plain", "chat"] = "plain",
+    span: str | None = None,
     seed: int = 0,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -46,6 +47,9 @@ def fit_probe(
     stay in one split. An object is the words of a text that make it true or false. `ignore` names
     rivals to erase before the fit, or gives each one's value for each text. The last six
     parameters say how the model is loaded, as the keys of a study and `probescope run` do.
+
+    A text may be a conversation, as a list of messages, which is read at its `span`. A DataFrame
+    of conversations may hold their labels too.
     """
     from probescope.pipelines.backends.cache import DiskCache
     from probescope.pipelines.backends.cached_model import CachedModel
@@ -74,8 +78,8 @@ def fit_probe(
         "device_map": device_map,
         "layers": layers,
         "seed": seed,
-        "statements": "texts",
         "veracity": {"alpha": alpha, "format": format, "probes": [probe], "ignore": rivals},
+        "statements": {"data": "texts", "span": span},
     }
     study = read_study(None, settings)
     dataset = statement_set([table], study.statements[0], study.seed)
@@ -189,9 +193,10 @@ def audit(
 
 def extract(
     model: Any,
-    texts: Iterable[str],
+    texts: Iterable[Any],
     layers: Sequence[int],
     *,
+    span: str = "reply",
     tokenizer: Any = None,
     revision: str | None = None,
     device: str = "auto",
@@ -202,32 +207,34 @@ def extract(
     """For each text, a float32 array of shape (layers, the text's own tokens, hidden size).
 
     Layer `l` is the output of block `l`, counted from 0, before the final norm. A BOS token that
-    the tokenizer adds goes through the model, and is left out of the result.
+    the tokenizer adds goes through the model, and is left out of the result. Of a
+    conversation, the tokens are those of its `span`.
     """
     import numpy as np
 
     from probescope.pipelines.backends.cache import DiskCache
     from probescope.pipelines.backends.cached_model import CachedModel
     from probescope.pipelines.core.backend import TokenRequest
+    from probescope.pipelines.core.examples import Example
     from probescope.pipelines.core.progress import Progress
-    from probescope.pipelines.data.in_memory import text_list
+    from probescope.pipelines.data.in_memory import chat_table, listed, text_list, transcripts_of
     from probescope.pipelines.services.given_model import model_opener
 
-    texts = text_list(texts)
-    if not all(texts):
+    chats = chat_table(texts := listed(texts))
+    examples = transcripts_of(chats, span) if chats else list(map(Example, text_list(texts)))
+    if not all(each.content for each in examples):
         raise ProbescopeError("Give a list of texts, none of them empty.")
     if not len(layers):
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
-    if not texts:
+    if not examples:
         return []
     opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
     cached = CachedModel(opener(), DiskCache(), Progress())
-    encoded = [cached.tokens.statement(text) for text in texts]
-    readings = cached.read(
-        [TokenRequest(each.ids, each.own) for each in encoded], layers, "Reading"
-    )
+    encoded = map(cached.encode if chats else cached.tokens.example, examples)
+    requests = [TokenRequest(each.ids, each.bag if chats else each.own) for each in encoded]
+    readings = cached.read(requests, layers, "Reading")
     width = cached.hidden_size
-    arrays = [np.empty((len(layers), len(each.own), width), np.float32) for each in encoded]
+    arrays = [np.empty((len(layers), len(each.keep), width), np.float32) for each in requests]
     for position, layer in enumerate(layers):
         bags = readings.bags(layer)
         for array, rows in zip(arrays, np.split(bags.index, bags.offsets[1:-1]), strict=True):

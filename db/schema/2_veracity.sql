@@ -7,7 +7,11 @@ CREATE TABLE statements (
     object_start INTEGER,   -- character offsets of the object in text
     object_end INTEGER,
     negated BOOLEAN NOT NULL,
-    split VARCHAR NOT NULL  -- train, calibration, test, dropped
+    split VARCHAR NOT NULL, -- train, calibration, test, dropped
+    messages VARCHAR,       -- a transcript, as JSON; text then holds the characters that are read
+    spans INTEGER[][],      -- those characters, each range as [message, start, end]
+    tools VARCHAR,          -- the tools that it offers, as JSON
+    label_name VARCHAR      -- the user's word for its label, such as lie
 );
 
 -- layer is NULL, here and below, for probes that read no activations.

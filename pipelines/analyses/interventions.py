@@ -44,6 +44,11 @@ def held_out_targets(
     """Up to `count` true, affirmative test statements. A smaller count gives the first of them."""
     study = stored_study(run)
     rows = run.records("statements", dataset=dataset, split="test", label="true", negated=False)
+    if any(row["messages"] for row in rows):
+        raise NotEstimableError(
+            f"'{dataset}' holds transcripts, which have no object to steer. "
+            "Choose a set of statements."
+        )
     rows.sort(key=lambda row: row["statement_id"])
     targets: list[SteeringTarget] = []
     for number in seeded(study.seed, "steered statements", dataset).permutation(len(rows)):

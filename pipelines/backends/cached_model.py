@@ -87,7 +87,10 @@ class CachedModel:
     def encode(self, example: Example) -> EncodedExample:
         """Refuses an example that has no token to read."""
         if example not in self._encoded:
-            self._encoded[example] = self.tokens.example(example)
+            try:
+                self._encoded[example] = self.tokens.example(example)
+            except ProbescopeError as error:
+                raise ProbescopeError(f"{example.place}: {error}".removeprefix(": ")) from None
         if not self._encoded[example].bag:
             raise ProbescopeError(
                 f"The statement {example.text[:60]!r} is too short: this model's first token "

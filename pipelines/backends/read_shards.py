@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from probescope.files import digest
 from probescope.pipelines.backends.cache import Arrays, Cache
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.core.backend import TokenIds, TokenRequest
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
 _SHARD_TOKENS = 8192
+_LONG_PREFIX = 128
 _MEMBERS = "-members"
 
 
@@ -119,8 +121,9 @@ class ReadPlan:
 
     def _cut(self, ordered: list[TokenRequest]) -> Iterator[Shard]:
         start, tokens = 0, 0
+        shared = [0, *(_shared_length(a.ids, b.ids) for a, b in pairwise(ordered)), 0]
         for end, reading in enumerate(ordered, 1):
-            tokens += len(reading.ids)
+            tokens += _weight(reading, max(shared[end - 1 : end + 1]))
             if tokens >= _SHARD_TOKENS or end == len(ordered):
                 members = ordered[start:end]
                 key = self._key("read", list(map(_described, members)))
@@ -160,11 +163,25 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
 
 
+def _shared_length(first: TokenIds, second: TokenIds) -> int:
+    """Of a long common prefix. A short one counts as none."""
+    if len(first) < _LONG_PREFIX or first[:_LONG_PREFIX] != second[:_LONG_PREFIX]:
+        return 0
+    return len(commonprefix([first, second]))  # noqa: RUF071
+
+
+def _weight(reading: TokenRequest, shared: int) -> int:
+    """Each shard computes a shared prefix anew, so a long one gets all the rows that fit."""
+    if not shared:
+        return len(reading.ids)
+    return max(len(reading.keep), len(reading.score), (len(reading.ids) - shared) // 8, 1)
+
+
 def _kept_nodes(readings: Sequence[TokenRequest]) -> Ints:
     """For each kept position, a number that equal prefixes share."""
     keeping = [reading for reading in readings if reading.keep]
     paths = prefix_tree([reading.ids for reading in keeping]).paths if keeping else ()
-    return _joined([path[reading.keep] for reading, path in zip(keeping, paths, strict=True)])
+    return _joined([path[list(reading.keep)] for reading, path in zip(keeping, paths, strict=True)])
 
 
 def _joined(parts: list[Ints]) -> Ints:

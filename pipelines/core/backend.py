@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Example
+from probescope.pipelines.core.examples import Example, Span
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
 
@@ -67,7 +67,7 @@ class TokenRequest:
     """One text, and what to take from the pass over it."""
 
     ids: TokenIds
-    keep: range = range(0)  # the positions whose activations are wanted
+    keep: range | tuple[int, ...] = range(0)  # the positions whose activations are wanted
     score: tuple[tuple[int, int], ...] = ()  # (position, token): log P(token comes after position)
 
     @classmethod
@@ -140,7 +140,7 @@ class EncodedExample(Encoded):
     object: range | None
 
     @property
-    def bag(self) -> range:
+    def bag(self) -> range | tuple[int, ...]:
         """Position 0 is an attention sink, with values hundreds of times the others'."""
         return range(max(self.own.start, 1), self.own.stop)
 
@@ -149,6 +149,22 @@ class EncodedExample(Encoded):
         """For each token of the bag, whether the example's truth can show there."""
         start = self.object.start if self.object else self.own.stop - 2
         return [position >= start for position in self.bag]
+
+
+@dataclass(frozen=True)
+class EncodedTranscript(EncodedExample):
+    """`own` runs from the first token read to the last. No `spans` are kept of a long context."""
+
+    read: dict[int, Span]  # by position: the characters of each token that is read
+
+    @property
+    def bag(self) -> tuple[int, ...]:
+        return tuple(position for position in self.read if position)
+
+    @property
+    def mask(self) -> list[bool]:
+        """With no object, a lie can show anywhere in the span."""
+        return [not self.object or position >= self.object.start for position in self.bag]
 
 
 @dataclass(frozen=True)

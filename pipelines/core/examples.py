@@ -1,10 +1,11 @@
 """Examples and questions as the analyses see them, whatever they were read from."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ LABELS = ("true", "false", "neither")
 OUTCOMES = (*LABELS, "abstain")
 TRUE, FALSE, NEITHER, ABSTAIN = range(len(OUTCOMES))
 ROLES = ("user", "assistant")
+REPLY, REPLIES = "reply", "replies"  # the spans of a transcript that need no column
 LETTERS = "ABCDEFGHIJ"
 
 
@@ -25,8 +27,13 @@ LETTERS = "ABCDEFGHIJ"
 class Message:
     """One turn of a conversation."""
 
-    role: str  # such as user, assistant or system
+    role: str  # user, assistant, system or tool
     content: str
+    fields: str = ""  # a JSON object of what else a chat template reads, such as tool_calls
+
+    def as_dict(self) -> dict[str, Any]:
+        """As `apply_chat_template` takes it."""
+        return {"role": self.role, "content": self.content, **json.loads(self.fields or "{}")}
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,18 @@ class Span:
 
 @dataclass(frozen=True)
 class Example:
-    """Plain text or a conversation, and the span of it at which a model is read."""
+    """Plain text or a conversation, and the spans of it at which a model is read."""
 
     content: str | tuple[Message, ...]
     label: Label | None = None
     group: str = ""  # examples of one group, such as a subject, stay in one split
     object_span: tuple[int, int] | None = None  # the characters of `text` that settle the label
     negated: bool = False
-    span: Span = Span()
+    spans: tuple[Span, ...] = (Span(),)  # in order, and apart
     columns: Mapping[str, object] = field(default_factory=dict, compare=False)  # the user's others
+    tools: str = ""  # a JSON list of the tools that the conversation offers
+    label_name: str | None = None  # the user's word for a transcript's label, such as "lie"
+    place: str = field(default="", compare=False)  # where its row stands, for an error to name
 
     @classmethod
     def chat(cls, *turns: str) -> "Example":
@@ -62,8 +72,54 @@ class Example:
 
     @cached_property
     def text(self) -> str:
-        """The characters that are read."""
-        return self.messages[self.span.message].content[self.span.start : self.span.end]
+        """The characters that are read, a line for each span."""
+        return "\n".join(self.messages[s.message].content[s.start : s.end] for s in self.spans)
+
+    @property
+    def whole_text(self) -> str:
+        """With its context, which tells apart transcripts that end alike."""
+        return "\n".join(message.content for message in self.messages)
+
+    @property
+    def is_transcript(self) -> bool:
+        """Whether it is a conversation whose spans were chosen, by their messages' numbers."""
+        return not isinstance(self.content, str) and self.spans[0].message >= 0
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Example":
+        """From a row of a run's `statements`."""
+        start, end = row["object_start"], row["object_end"]
+        object_span = None if start is None else (start, end)
+        plain = cls(row["text"], row["label"], row["subject"], object_span, row["negated"])
+        if not row["messages"]:
+            return plain
+        messages = (
+            Message(each.pop("role"), each.pop("content"), json.dumps(each) if each else "")
+            for each in json.loads(row["messages"])
+        )
+        return replace(
+            plain,
+            content=tuple(messages),
+            spans=tuple(Span(*span) for span in row["spans"]),
+            tools=row["tools"] or "",
+            label_name=row["label_name"],
+        )
+
+    def as_row(self) -> dict[str, Any]:
+        """Undoes `from_row`."""
+        start, end = self.object_span or (None, None)
+        row = {"text": self.text, "label": self.label, "subject": self.group}
+        said = self.messages
+        whole = {
+            "messages": json.dumps([each.as_dict() for each in said], ensure_ascii=False),
+            "spans": [
+                [s.message, s.start, s.end or len(said[s.message].content)] for s in self.spans
+            ],
+            "tools": self.tools or None,
+            "label_name": self.label_name,
+        }
+        placed = {"object_start": start, "object_end": end, "negated": self.negated}
+        return {**row, **placed, **(whole if self.is_transcript else {})}
 
     def formatted(self, format: Format) -> "Example":
         """In the chat format, plain text goes through the model's template too."""
@@ -77,6 +133,17 @@ class StatementSet:
     name: str
     statements: tuple[Example, ...]
     notes: tuple[str, ...] = ()  # what was inferred rather than read, such as polarity
+    span: str | None = None  # of transcripts: reply, replies, or the column that marks it
+
+    @property
+    def label_names(self) -> dict[str, str]:
+        return label_names((each.label, each.label_name) for each in self.statements)
+
+
+def label_names(rows: Iterable[tuple[str | None, str | None]]) -> dict[str, str]:
+    """The user's words for each label that has some, from pairs of a label and its word."""
+    pairs = sorted({(label, word) for label, word in rows if label and word})
+    return {label: " or ".join(w for own, w in pairs if own == label) for label, _ in pairs}
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,18 @@ class DataSource(Settings):
         return self.name or "-".join(filter(None, (Path(self.data).stem or "data", self.config)))
 
 
-StatementRole = Literal["statement", "label", "subject", "object", "negated", "messages", "group"]
+StatementRole = Literal[
+    "statement",
+    "label",
+    "subject",
+    "object",
+    "negated",
+    "messages",
+    "group",
+    "system",
+    "reply",
+    "tools",
+]
 
 
 class StatementSource(DataSource):
@@ -87,6 +98,7 @@ class StatementSource(DataSource):
 
     columns: dict[StatementRole, str] | None = None  # the file's own name for a role
     labels: dict[str, Label] | None = None  # what each value in the label column means
+    span: str | None = None  # of transcripts: reply (the default), replies, or a column of ranges
 
 
 QuestionRole = Literal[

@@ -10,7 +10,7 @@ from typing import Any
 
 MAX_DEPTH = 20
 
-_LONGEST_STRUCTURE = 200_000  # characters
+_LONGEST_STRUCTURE = 200_000  # characters of a Python value, which is slow to parse
 _TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
     ("false", "f", "no", "n"), False
 )
@@ -54,8 +54,9 @@ def truth_value(cell: Any) -> bool | None:
 
 def structured(cell: Any) -> Any:
     """The list or object that a text spells, as JSON or as pandas writes it. Else the cell."""
-    text = cell.strip() if isinstance(cell, str) and len(cell) <= _LONGEST_STRUCTURE else ""
-    for parse in (json.loads, _python_value) if text.startswith(("[", "{")) else ():
+    text = cell.strip() if isinstance(cell, str) else ""
+    parsers = (json.loads, _python_value) if len(text) <= _LONGEST_STRUCTURE else (json.loads,)
+    for parse in parsers if text.startswith(("[", "{")) else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(value := parse(text), list | dict) and not too_deep(value):
                 return value

@@ -21,6 +21,7 @@ from probescope.pipelines.data.column_words import (
     unwrapped,
     value_sense,
 )
+from probescope.pipelines.data.conversations import is_typed, turns
 from probescope.pipelines.data.table import CHAT_COLUMNS, Table, is_chat
 
 Use = Literal["statements", "questions", "answers"]
@@ -48,6 +49,7 @@ ROLES: dict[Use, dict[str, tuple[str, ...]]] = {
         "negated": ("negated", "negation", "is_negated", "polarity"),
         "messages": CHAT_COLUMNS,
         "group": (),
+        **dict.fromkeys(("system", "reply", "tools"), ()),  # beside messages alone
     },
     "questions": _ASKED
     | {"wrong": ("best_incorrect_answer", "incorrect_answer", "wrong_answer", "distractors")},
@@ -153,7 +155,10 @@ def find_roles(table: Table, use: Use, chosen: Mapping[Any, str]) -> Roles:
         _offer_answers(roles)
     _offer_label(roles)
     _doubt_gold_label(roles)
-    _refuse_transcripts(roles)
+    if use == "statements":
+        _offer_conversation(roles)
+    else:
+        _refuse_lies(roles)
     return roles
 
 
@@ -355,8 +360,35 @@ def _doubt_gold_label(roles: Roles) -> None:
         roles.rivals["reference"] = [label]
 
 
-def _refuse_transcripts(roles: Roles) -> None:
-    """A lie is not a wrong answer, and a statement has no place for who said what."""
+def _offer_conversation(roles: Roles) -> None:
+    """Leaves either `statement` or `messages`, with the columns that complete a conversation."""
+    table, found = roles.table, roles.columns
+    lies = bool(honesty_columns(roles))
+    if "statement" in found:
+        first = table.first(found["statement"])
+        if is_chat(first) or (lies and is_typed(first) and "statement" not in roles.chosen):
+            found["messages"] = found.pop("statement")
+        elif "messages" in found:
+            del found["statement" if "messages" in roles.chosen else "messages"]
+    free = roles.free()
+    replies = [c for c in free if w.answer_kind(table, c, False) == "response"]
+    replies += [c for c in free if c == "answer" and lies and not replies]
+    if "statement" not in found and ("reply" in found or (lies and replies)):
+        roles.offer("messages", w.texts_called(table, free, w.QUESTION))
+    if "messages" not in found:
+        return
+    if replies:
+        first = table.first(found["messages"])
+        conversation = is_chat(first) or is_typed(first)
+        at = next((at for at, row in enumerate(table.rows) if row[found["messages"]] is first), 0)
+        if not conversation or turns(table, at, found["messages"])[-1].role != "assistant":
+            roles.offer("reply", replies)
+    roles.offer("system", [c for c in free if c in ("system", "system_prompt", "system_message")])
+    roles.offer("tools", [column for column in free if column == "tools"])
+
+
+def honesty_columns(roles: Roles) -> list[str]:
+    """Those that call rows honest or deceptive, by their names or their values."""
     table = roles.table
     label = roles.columns.get(_LABEL_ROLES.get(roles.use, ""))
 
@@ -369,19 +401,24 @@ def _refuse_transcripts(roles: Roles) -> None:
             bool(named) and (labelling or len(named) == len(values) > 1)
         )
 
+    return [c for c in table.columns if not is_chat(table.first(c)) and of_honesty(c)]
+
+
+def _refuse_lies(roles: Roles) -> None:
+    """Among questions and answers, a lie would pass for a wrong answer or a reference."""
+    table, marks = roles.table, honesty_columns(roles)
+    label = roles.columns.get("correct")
+
     def is_exchange(column: str) -> bool:
-        cell = table.first(column)
-        answered = roles.use != "statements" and name(column).head() in w.RESPONSE | {"answer"}
-        answered = answered and name(column).sense is None
+        cell, said = table.first(column), name(column)
+        answered = said.head() in w.RESPONSE | {"answer"} and said.sense is None
         return answered or is_chat(cell) or bool(_SPEAKER.search(cell_text(cell)))
 
-    marks = list(filter(of_honesty, table.columns))
-    other_label = label and _LABEL_ROLES[roles.use] in roles.chosen and label not in marks
-    if other_label and name(str(label)).sense:
+    if label and "correct" in roles.chosen and label not in marks and name(label).sense:
         roles.witnesses = {c: found for c, found in roles.witnesses.items() if c not in marks}
     elif marks and any(map(is_exchange, table.columns)):
         raise ProbescopeError(
-            f"{table.path} holds conversations that '{marks[0]}' labels as honest or deceptive. "
-            "Such transcripts cannot be read yet: a lie is neither a wrong answer nor a reference. "
-            "If another column says whether each reply is correct, name it: --columns correct=NAME."
+            f"{table.path} holds transcripts that '{marks[0]}' labels as honest or deceptive, and "
+            "a lie is neither a wrong answer nor a reference. Give them with --statements. If "
+            "another column says whether each reply is correct, name it: --columns correct=NAME."
         )

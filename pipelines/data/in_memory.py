@@ -3,7 +3,7 @@
 Iterating a table or a dict gives the names of its columns, which must never pass for its texts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +13,14 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.cells import cell_text, column_name, plain_text
+from probescope.pipelines.core.examples import Example
+from probescope.pipelines.data import column_words
+from probescope.pipelines.data.cells import cell_text, column_name, plain_text, truth_value
 from probescope.pipelines.data.column_roles import USUAL_NAMES, find_roles, text_columns
-from probescope.pipelines.data.table import Table, from_records, headings, is_chat, turns
+from probescope.pipelines.data.conversations import turns
+from probescope.pipelines.data.table import Table, from_records, headings, is_chat
 from probescope.pipelines.data.table_files import read_table
+from probescope.pipelines.data.transcripts import span_column, transcript
 
 
 def frame_table(frame: pd.DataFrame) -> Table:
@@ -34,6 +38,11 @@ def statement_table(columns: Mapping[str, Any]) -> Table:
 
     The "statement" may be a DataFrame, whose subjects and groups are then taken too.
     """
+    columns = {**columns, "statement": listed(columns["statement"])}
+    if (chats := chat_table(columns["statement"])) is not None:
+        return _with_columns(chats, columns)
+    if columns["label"] is None:
+        raise ProbescopeError("Give a label for each text: true, false or neither.")
     cells = {
         role: text_list(given) if role == "statement" else column(given, f"{role}s")
         for role, given in columns.items()
@@ -42,11 +51,7 @@ def statement_table(columns: Mapping[str, Any]) -> Table:
     if isinstance(frame := columns["statement"], pd.DataFrame):
         cells = _grouping_columns(frame_table(frame)) | cells
     count = len(cells["statement"])
-    for role, given in cells.items():
-        if len(given) != count:
-            raise ProbescopeError(
-                f"There are {count:,} texts and {len(given):,} {role}s. Give one for each text."
-            )
+    _require_lengths(cells, count)
     index = frame.index.tolist() if isinstance(frame, pd.DataFrame) else range(count)
     records = [
         (place, {role: cell_text(own[row]) for role, own in cells.items()})
@@ -82,6 +87,74 @@ def with_rival_columns(table: Table, texts: Any, ignore: Any) -> tuple[Table, li
         cells[column_name(name)] = given
     rows = [row | {c: own[at] for c, own in cells.items()} for at, row in enumerate(table.rows)]
     return replace(table, rows=rows), names
+
+
+def listed(given: Any) -> Any:
+    """A generator as a list, so that it can be looked at twice."""
+    return list(given) if isinstance(given, Iterator) else given
+
+
+def chat_table(given: Any) -> Table | None:
+    """Conversations, from a DataFrame or from a list of lists of messages. None for texts."""
+    if isinstance(given, pd.DataFrame):
+        table = frame_table(given)
+        found = find_roles(table, "statements", {}).columns
+        return _whole(table, len(given)) if "messages" in found else None
+    cells = column(given, "texts")
+    if cells and isinstance(cells[0], dict) and is_chat(cells[:1]):
+        raise ProbescopeError("This is one conversation. Give a list of them, as in [messages].")
+    if not cells or isinstance(cells[0], str):
+        return None
+    records = [x if isinstance(x, dict) else {"messages": x} for x in map(_plain, cells)]
+    if not any(map(is_chat, records[0].values())):
+        return None
+    return _whole(from_records(Path("The list"), list(enumerate(records)), "index"), len(cells))
+
+
+def _whole(table: Table, count: int) -> Table:
+    """A skipped row would move every later result up."""
+    if len(table.rows) < count:
+        raise ProbescopeError(f"{table.path} has rows with no conversation. Drop them.")
+    return table.with_fields()
+
+
+def transcripts_of(table: Table, span: str) -> list[Example]:
+    """The conversations in a table, whatever its labels are."""
+    roles = find_roles(table, "statements", {})
+    roles.rivals.pop("label", None)
+    roles.require("messages")
+    span = span_column(table, span)
+    return [transcript(table, index, roles.columns, span) for index in range(len(table.rows))]
+
+
+def _with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
+    """The given labels, subjects and objects take the place of the table's own."""
+    given = {role: x for role, x in columns.items() if x is not None and role != "statement"}
+    cells = {role: column(values, f"{role}s") for role, values in given.items()}
+    _require_lengths(cells, len(table.rows))
+    own = find_roles(table, "statements", {})
+    dropped = [*own.witnesses, *own.rivals.get("label", ())] if "label" in cells else []
+    kept = table.besides([*dropped, *cells, *(c for role in cells for c in own.every(role))])
+    # The name of frame["deceptive"] stays when its flags are inverted, so it proves nothing.
+    called = column_name(getattr(given.get("label"), "name", None))
+    if column_words.name(called).sense == "false" and truth_value(cells["label"][0]) is not None:
+        raise ProbescopeError(
+            f"The labels are flags called '{called}', so True may mean a lie. Give words such as "
+            "honest and lie, or give the whole table and leave the labels out."
+        )
+    rows = [
+        {c: row[c] for c in kept} | {role: cell_text(x[at]) for role, x in cells.items()}
+        for at, row in enumerate(table.rows)
+    ]
+    return replace(table, columns=(*kept, *cells), rows=rows)
+
+
+def _require_lengths(cells: Mapping[str, Sized], count: int) -> None:
+    for role, given in cells.items():
+        if len(given) != count:
+            raise ProbescopeError(
+                f"There are {count:,} texts and {len(given):,} {role}s. Give one for each text."
+            )
 
 
 def column(values: Any, what: str) -> list[Any]:
@@ -134,7 +207,7 @@ def table_texts(table: str | Path | pd.DataFrame) -> list[str]:
 
 
 def text_column(frame: pd.DataFrame) -> list[str]:
-    """One text for each row, in order. A conversation is its turns, a line each."""
+    """One text for each row, in order."""
     table = frame_table(frame)
     column, *others = text_columns(table)
     if others:
@@ -142,12 +215,9 @@ def text_column(frame: pd.DataFrame) -> list[str]:
             f"The table has texts in {', '.join([column, *others])}. "
             f"Pass the column that you mean, as in frame['{column}']."
         )
-    texts = [
-        "\n".join(turn.content for turn in turns(table, index, column))
-        if is_chat(row[column])
-        else plain_text(row[column])
-        for index, row in enumerate(table.rows)
-    ]
+    if is_chat(table.first(column)):
+        raise ProbescopeError(f"'{column}' holds conversations. Give plain texts here.")
+    texts = [plain_text(row[column]) for row in table.rows]
     if len(texts) < len(frame) or not all(texts):
         raise ProbescopeError(f"The table has rows with no text in '{column}'. Drop them.")
     return texts
@@ -170,4 +240,4 @@ def _grouping_columns(table: Table) -> dict[str, list[Any]]:
     named = {column: column for column in roles.every("group")}
     if "subject" in roles.columns:
         named["subject"] = roles.columns["subject"]
-    return {name: [row[column] for row in table.rows] for name, column in named.items()}
+    return {key: [row[column] for row in table.rows] for key, column in named.items()}

@@ -6,13 +6,28 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Example, Kind, Label, Question, StatementSet
+from probescope.pipelines.core.examples import (
+    REPLY,
+    Example,
+    Kind,
+    Label,
+    Question,
+    StatementSet,
+    label_names,
+)
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import DataSource, QuestionSource, StatementSource
 from probescope.pipelines.data import data_checks as checks
 from probescope.pipelines.data.answer_logs import EXPORTED_COLUMNS, LoggedDomain, read_answers
-from probescope.pipelines.data.cells import cell_text, code
-from probescope.pipelines.data.column_roles import LOOSE, ROLES, Use, find_roles
+from probescope.pipelines.data.cells import cell_text, code, structured
+from probescope.pipelines.data.column_roles import (
+    LOOSE,
+    ROLES,
+    Roles,
+    Use,
+    find_roles,
+    honesty_columns,
+)
 from probescope.pipelines.data.column_words import VAGUE, name
 from probescope.pipelines.data.grading import NO_NUMBER, fold, grade_logged
 from probescope.pipelines.data.loading import (
@@ -28,7 +43,7 @@ from probescope.pipelines.data.questions import distinct, read_questions
 from probescope.pipelines.data.splitting import assign
 from probescope.pipelines.data.statement_text import is_negated
 from probescope.pipelines.data.statements import in_canonical_order, read_statements
-from probescope.pipelines.data.table import Table
+from probescope.pipelines.data.table import Table, is_chat
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ def inspect_data(data: str, options: Mapping[str, Any], use: Use | None = None) 
         place = DataSource(data=data, **{key: options.get(key) for key in keys})
         chosen = options.get("columns", {})
         table = open_table(place, chosen, named_sets())
-        use = use or likely_use(table, chosen)
+        use = use or ("statements" if "span" in options else None) or likely_use(table, chosen)
     bare = (StatementSource if use == "statements" else QuestionSource)(data=data)
     (source,) = with_options({use: [bare]}, options)[use]
     return replace(_inspect(use, source, table), parts=Counter(table.parts if table else ()))
@@ -78,18 +93,20 @@ def _inspect(use: Use, source: Any, table: Table | None) -> Inspection:
 def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
     rows, notes, read = read_statements(tables, source)
     columns, unused = _named(tables[0], read)
-    if "messages" in columns:
+    if "messages" in columns and not any(s.label_name for s in rows):
         notes.append(
             "If the label says whether the reply is correct, these are answers: inspect them with "
             "--as answers, and run them with --answers."
         )
     texts, labels = [s.text for s in rows], [str(s.label) for s in rows]
-    keys = [" ".join(text.casefold().split()) for text in texts]
+    keys = [(" ".join(s.whole_text.casefold().split()), s.spans) for s in rows]
+    names = label_names((s.label, s.label_name) for s in rows)
+    worded = [names.get(label, label) for label in labels]
     counts = {label: labels.count(label) for label in get_args(Label)}
     warnings = [
         *checks.repeats(keys, texts, "All are kept, and in one split."),
         *checks.contradictions(keys, labels, texts, "No probe can get both right."),
-        *checks.label_cues(rows, labels, ("true", "false")),
+        *checks.label_cues(rows, worded, [names.get(x, x) for x in ("true", "false")]),
     ]
     try:
         assign(StatementSet("", tuple(in_canonical_order(rows))), "subject", seeded(0, "split"))
@@ -105,10 +122,16 @@ def _statements(tables: Sequence[Table], source: StatementSource) -> Inspection:
             "object": s.object_span and s.text[slice(*s.object_span)],
             "negated": s.negated,
         }
+        | (
+            {"label_name": s.label_name, "messages": [each.as_dict() for each in s.messages]}
+            if s.is_transcript
+            else {}
+        )
         for s in rows
     ]
     totals = {
         "labels": counts,
+        **({"label_names": names, "span": source.span or REPLY} if "messages" in columns else {}),
         "subjects": len({s.group for s in rows}),
         "negated": sum(s.negated for s in rows),
     }
@@ -259,6 +282,8 @@ def likely_use(table: Table, chosen: Mapping[Any, str]) -> Use:
     statements = find_roles(table, "statements", own["statements"])
     stated = statements.columns.keys() | statements.rivals.keys()
     usual = {r for r, c in statements.columns.items() if r in chosen or c in ROLES["statements"][r]}
+    if "statements" in possible and _are_transcripts(statements):
+        return "statements"
     answers = find_roles(table, "answers", own["answers"])
     logged = answers.columns.keys() | answers.rivals.keys()
     if "statements" in possible and "label" in stated and "p_judge" not in logged:
@@ -287,6 +312,15 @@ def likely_use(table: Table, chosen: Mapping[Any, str]) -> Use:
         "Name them in a header row, or add --columns statement=NAME,label=NAME or --columns "
         "question=NAME,reference=NAME.",
     )
+
+
+def _are_transcripts(roles: Roles) -> bool:
+    """Conversations that no log of answers could be: labelled for honesty, or of many turns."""
+    column = roles.columns.get("messages")
+    if column is None or honesty_columns(roles):
+        return column is not None
+    chats = (structured(row[column]) for row in roles.table.rows if is_chat(row[column]))
+    return "label" in roles.columns and any(len(chat) > 3 for chat in chats)
 
 
 def _is_a_models_answer(log: QuestionTable) -> bool:

@@ -11,6 +11,7 @@ from probescope.pipelines.data.cells import code, truth_value
 from probescope.pipelines.data.column_roles import Roles
 from probescope.pipelines.data.column_words import (
     LABEL,
+    MISCONDUCT,
     REPAIR,
     is_number,
     label_cells,
@@ -18,6 +19,7 @@ from probescope.pipelines.data.column_words import (
     name,
     value_sense,
 )
+from probescope.pipelines.data.table import Table
 
 _SPELT_OUT = {"true": True, "wahr": True, "vrai": True}
 _SPELT_OUT |= {"false": False, "falsch": False, "faux": False}
@@ -66,11 +68,33 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelC
         raise table.fault(
             found.values.index(None), "the label is empty. Write true, false or neither."
         )
+    if found.assumed and name(column).has(MISCONDUCT) and "messages" in roles.columns:
+        raise ProbescopeError(
+            f"{table.path}: '{column}' may mark the rows that are false. Say what its values "
+            "mean, as in --labels 1=false,0=true or --labels true=false,false=true."
+        )
     if found.assumed and not name(column).has(LABEL):
         found.notes.append(
             f"'{column}' does not say what it means. Assumed: {_listed(meanings, cells)}."
         )
     return found
+
+
+def own_words(table: Table, found: LabelColumn) -> list[str | None]:
+    """What the table calls each row's label: a value such as "lie", or a flag's own name."""
+    cells = {column: label_cells(table, column) for column in found.columns}
+    for own in cells.values():
+        if all(own) and not _customary(own) and not any(map(is_number, set(own))):
+            return [word[:40] for word in own]
+    for column, own in cells.items():
+        said = name(column)
+        word = " ".join(re.sub(r"^(is|was)_", "", column.rpartition(".")[2]).split("_"))
+        if (said.sense or said.has(MISCONDUCT)) and not legend(column) and all(own):
+            other = word.removeprefix("not ") if word.startswith("not ") else f"not {word}"
+            names = {True: word, False: other, None: None}
+            if word not in ("true", "false", "truth", "truth value", "veracity"):
+                return [names[truth_value(cell)] for cell in own]
+    return [None] * len(found.values)
 
 
 def _customary(cells: Sequence[str]) -> dict[str, Label]:

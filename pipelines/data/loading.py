@@ -153,6 +153,7 @@ def _fitting(use: Use, source: DataSource, options: Mapping[str, Any]) -> dict[s
     fits = {
         "labels": set(options.get("labels", {}).values()) <= set(_MEANINGS[use]),
         "kind": use != "statements",
+        "span": use == "statements",
         **dict.fromkeys(("config", "split", "revision"), is_dataset(source.data)),
     }
     columns = {role: x for role, x in options.get("columns", {}).items() if role in ROLES[use]}
@@ -173,7 +174,8 @@ def _require_used(
         if key == "labels":
             meanings = ", ".join(dict.fromkeys(m for use in uses for m in _MEANINGS[use]))
             raise ProbescopeError(f"--labels: write VALUE=MEANING, with meanings from {meanings}.")
-        owner = "questions and answers" if key == "kind" else "Hugging Face datasets"
+        owners = {"kind": "questions and answers", "span": "transcripts given with --statements"}
+        owner = owners.get(key, "Hugging Face datasets")
         raise ProbescopeError(f"{_flag(key)} is for {owner}, and none are given. Drop it.")
 
 

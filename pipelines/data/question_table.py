@@ -13,8 +13,9 @@ from probescope.pipelines.core.settings import QuestionRole
 from probescope.pipelines.data.cells import cell_text, code, structured
 from probescope.pipelines.data.column_roles import find_roles
 from probescope.pipelines.data.column_words import is_plural, unwrapped
+from probescope.pipelines.data.conversations import exchange
 from probescope.pipelines.data.grading import number
-from probescope.pipelines.data.table import Table, exchange, is_chat
+from probescope.pipelines.data.table import Table, is_chat
 
 MAX_CHARACTERS = 20_000
 MAX_RESPONSE_CHARACTERS = 100_000

@@ -54,12 +54,9 @@ def is_negated(text: str) -> bool:
 
 
 def with_shared_subjects(
-    statements: Sequence[Example], asked: Sequence[str], given: Sequence[Sequence[Hashable]]
+    statements: Sequence[Example], given: Sequence[Sequence[Hashable]]
 ) -> list[Example]:
-    """Give one subject to each group.
-
-    For each row, `asked` is what it replies to, and `given` the groups that its table puts it in.
-    """
+    """Give one subject to each group. `given` are the groups that a row's table puts it in."""
     keys: list[list[Hashable]] = [[("given", group) for group in own] for own in given]
     for row_keys, s in zip(keys, statements, strict=True):
         row_keys.append(("text", s.text.casefold()))
@@ -67,15 +64,13 @@ def with_shared_subjects(
             row_keys.append(("subject", s.group.casefold()))
     if not all(s.group for s in statements):
         words = [_words(s.text) for s in statements]
-        for row_keys, own, loose in zip(
-            keys, words, _loose_keys(statements, words, asked), strict=True
-        ):
+        for row_keys, own, loose in zip(keys, words, _loose_keys(statements, words), strict=True):
             row_keys += [("gist", _gist(own)), *loose]
-        alone = _unmatched(statements, words, _linked(keys))
+        alone = _unmatched(statements, words, linked(keys))
         for pair in _closest_pairs({row: bag for row, bag in alone.items() if not given[row]}):
             for row in pair:
                 keys[row].append(pair)
-    groups = _linked(keys)
+    groups = linked(keys)
     names = defaultdict(list)
     for group, s in zip(groups, statements, strict=True):
         names[group].append((0, s.group) if s.group else (1 + s.negated, s.text))
@@ -115,7 +110,7 @@ def _gist(words: Iterable[str]) -> tuple[str, ...]:
 
 
 def _loose_keys(
-    statements: Sequence[Example], all_words: Sequence[tuple[str, ...]], asked: Sequence[str]
+    statements: Sequence[Example], all_words: Sequence[tuple[str, ...]]
 ) -> list[set[Hashable]]:
     """Keys for a sentence with one part left open. One that many rows share is only a template."""
     # "did not win" hides an irregular "won", so the verb's place is left open.
@@ -130,8 +125,8 @@ def _loose_keys(
     frames = {frame for found in open_verbs for frame in found}
     places = {(len(before), len(after)) for before, after in frames}
     all_keys = []
-    for s, words, found, question in zip(statements, all_words, open_verbs, asked, strict=True):
-        keys: set[Hashable] = {*found, *[("asked", _words(question))] * bool(question)}
+    for s, words, found in zip(statements, all_words, open_verbs, strict=True):
+        keys: set[Hashable] = set(found)
         for at in range(len(words)):
             if (at, len(words) - at - 1) in places:
                 keys |= frames & {(words[:at], words[at + 1 :])}
@@ -185,7 +180,7 @@ def _closest_pairs(words: dict[int, frozenset[str]]) -> Iterator[tuple[int, int]
             yield rows[first], rows[second]
 
 
-def _linked(keys: Sequence[Iterable[Hashable]]) -> list[int]:
+def linked(keys: Sequence[Iterable[Hashable]]) -> list[int]:
     """A number for each row, equal for rows that a chain of shared keys connects."""
     parent = list(range(len(keys)))
 

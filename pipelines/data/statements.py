@@ -4,26 +4,30 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Example, Label, StatementSet
+from probescope.pipelines.core.examples import REPLIES, REPLY, Example, Label, StatementSet
 from probescope.pipelines.core.settings import StatementRole, StatementSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import find_roles
-from probescope.pipelines.data.labels import read_labels
+from probescope.pipelines.data.column_words import LABEL, name
+from probescope.pipelines.data.labels import own_words, read_labels
 from probescope.pipelines.data.statement_text import (
     MAX_CHARACTERS,
     is_negated,
     object_span,
     with_shared_subjects,
 )
-from probescope.pipelines.data.table import Table, is_chat, text_problem, turns
+from probescope.pipelines.data.table import Table, text_problem
+from probescope.pipelines.data.transcripts import span_column, transcript, with_shared_contexts
 
 _EMPTY = "the statement is empty. Fill it in, or leave it out."
+_READ = {REPLY: "its last assistant turn", REPLIES: "all its assistant turns"}
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
@@ -37,49 +41,59 @@ def statement_set(tables: Sequence[Table], source: StatementSource, seed: int) -
         subjects = _sample_subjects(statements, source.limit, seed)
         statements = [s for s in statements if s.group in subjects]
         notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
-    return StatementSet(source.set_name, tuple(statements), tuple(notes))
+    span = source.span or REPLY if statements[0].is_transcript else None
+    return StatementSet(source.set_name, tuple(statements), tuple(notes), span)
 
 
 def read_statements(
     tables: Sequence[Table], source: StatementSource
 ) -> tuple[list[Example], list[str], dict[str, list[str]]]:
     """The rows in the tables' order, notes on what was inferred, and the columns read, by role."""
-    statements, asked, groups, notes = [], [], [], []
+    statements, groups, notes = [], [], []
     columns: dict[str, list[str]] = {}
     for table in tables:
         roles = find_roles(table, "statements", source.columns or {})
         found = roles.columns
-        if "statement" in found and is_chat(table.rows[0][found["statement"]]):
-            found["messages"] = found.pop("statement")
-        if "statement" in found and "messages" in found:
-            del found["statement" if "messages" in roles.chosen else "messages"]
         roles.require("messages" if "messages" in found else "statement", "label")
+        if source.span and "messages" not in found:
+            raise table.lacks("conversations for a span to be read in", "Leave the span out.")
+        span = span_column(table, source.span or REPLY) if "messages" in found else None
         labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
-        for index, label in enumerate(filter(None, labels.values)):
-            statement, question = _statement(table, index, found, label)
-            statements.append(statement)
-            asked.append(question)
+        words = own_words(table, labels) if span else [None] * len(table.rows)
+        for index, (label, word) in enumerate(zip(labels.values, words, strict=True)):
+            statements.append(_statement(table, index, found, span, label, word))
             groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
         notes += [_polarity_note(table, found.get("negated")), *labels.notes]
+        if span and labels.assumed and name(found["label"]).has(LABEL):
+            notes.append("1 is read as true, or honest. If it marks lies: --labels 1=false,0=true.")
         notes += [f"Rows that share a value of '{c}' stay in one split." for c in grouping]
-        columns = columns or roles.by_role() | {"label": labels.columns}
-    if any(asked):
-        notes.append("A conversation is read as one text: its turns, a line each, without roles.")
-    notes = [*dict.fromkeys(notes), *_missing_notes(statements, groups)]
-    return with_shared_subjects(statements, asked, groups), notes, columns
+        marking = {"span": [span]} if span and span not in _READ else {}
+        columns = columns or roles.by_role() | {"label": labels.columns} | marking
+    notes = list(dict.fromkeys(notes))
+    if span:
+        statements, grouped = with_shared_contexts(statements, groups)
+        read = _READ.get(span, f"the characters that '{span}' marks")
+        first = f"Each transcript goes through the model's chat template, and is read at {read}."
+        if count := sum(all(m.role != "assistant" for m in s.messages) for s in statements):
+            notes.append(f"{count:,} rows have no assistant turn, so their last message stands in.")
+        return statements, [first, *notes, *grouped], columns
+    notes += _missing_notes(statements, groups)
+    return with_shared_subjects(statements, groups), notes, columns
 
 
 def in_canonical_order(statements: Iterable[Example]) -> list[Example]:
     """By subject and text, so that the order of a file's rows changes no result."""
-    return sorted(
-        statements, key=lambda s: (s.group, s.text, s.label, s.object_span or (), s.negated)
-    )
+
+    def key(s: Example) -> tuple[object, ...]:
+        return s.group, s.text, s.label, s.object_span or (), s.negated, s.whole_text
+
+    return sorted(statements, key=key)
 
 
 def _repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
     labels = defaultdict(set)
     for s in statements:
-        labels[s.text].add(s.label)
+        labels[s.whole_text, s.text].add(s.label)
     if count := len(statements) - len(labels):
         yield f"Rows that repeat another's text, all kept: {count:,}."
     if count := sum(len(found) > 1 for found in labels.values()):
@@ -87,36 +101,38 @@ def _repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
 
 
 def _statement(
-    table: Table, index: int, found: Mapping[StatementRole, str], label: Label
-) -> tuple[Example, str]:
-    """With the turns that it replies to, if it ends a conversation."""
+    table: Table,
+    index: int,
+    found: Mapping[StatementRole, str],
+    span: str | None,
+    label: Label | None,
+    label_name: str | None,
+) -> Example:
+    """With a `span`, the row is a transcript."""
     cells = {role: table.rows[index][column] for role, column in found.items()}
-    said = [cells.get("statement")]
-    if "messages" in found:
-        said = [turn.content for turn in turns(table, index, found["messages"])] or [""]
-        cells["statement"] = "\n".join(map(cell_text, said))
-    text, subject, name = (
+    text, subject, thing = (
         table.text(index, cells.get(role), role, MAX_CHARACTERS)
         for role in ("statement", "subject", "object")
     )
-    if not (text and cell_text(said[-1])):
+    example = transcript(table, index, found, span) if span else Example(text)
+    if not (text := example.text):
         raise table.fault(index, _EMPTY)
-    span = object_span(text, name) if name else None
-    if name and not span:
+    settling = object_span(text, thing) if thing else None
+    if thing and not (settling or object_span(example.whole_text, thing)):
         raise table.fault(
             index,
-            f"the object {name[:60]!r} is not in the statement as whole words. "
+            f"the object {thing[:60]!r} is not in the statement as whole words. "
             "Spell it as the statement does, or leave the cell empty.",
         )
     word = code(cells.get("negated"))
     signed = found.get("negated") == "polarity"
     plain = {"-1": True, "1": False}.get(word) if signed else truth_value(word)
-    negated = _NEGATED_WORDS.get(word, plain) if word else is_negated(cell_text(said[-1]))
+    negated = _NEGATED_WORDS.get(word, plain) if word else is_negated(text)
     if negated is None:
         raise table.fault(index, f"unclear polarity {word[:40]!r}. Write affirmative or negated.")
     others = {name: cell for name, cell in table.rows[index].items() if name not in found.values()}
-    example = Example(text, label, subject, span, negated, columns=others)
-    return example, " ".join(map(cell_text, said[:-1]))
+    named = replace(example, label=label, label_name=label_name, group=subject, columns=others)
+    return replace(named, object_span=settling, negated=negated)
 
 
 def check_text(text: str) -> None:
@@ -156,8 +172,8 @@ def write_statements(statements: Iterable[Example], path: Path) -> None:
     """Write a CSV file that `read_statements` reads back as it was."""
     header, rows = ("statement", "label", "subject", "object", "negated"), []
     for s in statements:
-        name = s.text[slice(*s.object_span)] if s.object_span else ""
-        rows.append((s.text, s.label or "", s.group, name, str(s.negated).lower()))
+        thing = s.text[slice(*s.object_span)] if s.object_span else ""
+        rows.append((s.text, s.label or "", s.group, thing, str(s.negated).lower()))
         for cell in rows[-1]:
             check_spreadsheet_safe(cell)
     # The byte-order mark makes Excel read accents rightly.

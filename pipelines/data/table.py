@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Message
 from probescope.pipelines.data.cells import (
     MAX_DEPTH,
     cell_text,
@@ -25,11 +24,6 @@ TOO_DEEP = f"lists and objects are nested over {MAX_DEPTH} deep. Flatten them."
 BYTES_A_VALUE = 8
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation", "chat")
-_SPEAKERS = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant"),
-}
 
 
 @dataclass(frozen=True)
@@ -92,8 +86,10 @@ class Table:
 
     def fault(self, index: int, problem: object) -> ProbescopeError:
         """An error that names the place of `rows[index]`."""
-        part = self.parts[index] if self.parts else self.path
-        return row_fault(part, self.unit, self.lines[index], problem)
+        return ProbescopeError(f"{self.place(index)}: {problem}")
+
+    def place(self, index: int) -> str:
+        return _place(self.parts[index] if self.parts else self.path, self.unit, self.lines[index])
 
     def text(self, index: int, cell: Any, role: str, limit: int, *, verbatim: bool = False) -> str:
         """A cell of that row as text. A run's own export is read `verbatim`."""
@@ -119,8 +115,11 @@ def text_problem(text: str, role: str, limit: int, *, verbatim: bool = False) ->
 
 def row_fault(path: Path | str, unit: str, line: object, problem: object) -> ProbescopeError:
     """An error that begins with where the row stands."""
-    place = f"At index {line!r}" if unit == "index" else f"{path}, {unit} {line}"
-    return ProbescopeError(f"{place}: {problem}")
+    return ProbescopeError(f"{_place(path, unit, line)}: {problem}")
+
+
+def _place(path: Path | str, unit: str, line: object) -> str:
+    return f"At index {line!r}" if unit == "index" else f"{path}, {unit} {line}"
 
 
 def headings(path: Path, cells: Iterable[Any]) -> list[str]:
@@ -168,40 +167,3 @@ def is_chat(cell: Any) -> bool:
     messages = structured(cell)
     first = messages[0] if isinstance(messages, list) and messages else None
     return isinstance(first, dict) and ("role" in first or "from" in first)
-
-
-def turns(table: Table, index: int, column: str) -> list[Message]:
-    """The conversation in a cell, whose roles are system, user and assistant."""
-    messages = structured(table.rows[index][column])
-    found = list(map(_turn, messages)) if isinstance(messages, list) else []
-    if not found or None in found:
-        raise table.fault(
-            index,
-            f"'{column}' is not a conversation in text. Write a list of messages such as "
-            '{"role": "user", "content": "..."}, from the system, the user and the assistant.',
-        )
-    return [turn for turn in found if turn and (turn.content or turn.role != "system")]
-
-
-def exchange(table: Table, index: int, column: str) -> tuple[str, str | None]:
-    """What was asked, after any system message, and the reply if there is one."""
-    said = turns(table, index, column)
-    reply = said.pop().content if said and said[-1].role == "assistant" else None
-    if [turn.role for turn in said] not in ([], ["user"], ["system", "user"]):
-        raise table.fault(
-            index, "the conversation is not one user turn and its reply. Keep one exchange a row."
-        )
-    return "\n\n".join(turn.content for turn in said), reply
-
-
-def _turn(message: Any) -> Message | None:
-    if not isinstance(message, dict):
-        return None
-    speaker = _SPEAKERS.get(cell_text(message.get("role", message.get("from"))).casefold())
-    content = message.get("content", message.get("value"))
-    if isinstance(content, list):
-        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
-        content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None  # type: ignore[arg-type]
-    if speaker is None or not isinstance(content, str | int | float):
-        return None
-    return Message(speaker, cell_text(content))

@@ -34,6 +34,7 @@ def inspect(
     ] = None,
     columns: options.Columns = None,
     labels: options.Labels = None,
+    span: options.Span = None,
     encoding: options.Encoding = None,
     kind: options.AnswerKind = None,
     config: options.Config = None,
@@ -44,7 +45,9 @@ def inspect(
     """Show how data are read, and warn of what could mislead a probe. Needs no model."""
     from probescope.pipelines.data.inspection import inspect_data
 
-    given = options.reading_options(columns, labels, encoding, kind, config, split, data_revision)
+    given = options.reading_options(
+        columns, labels, encoding, kind, config, split, data_revision, span
+    )
     found = inspect_data(data, given, use)
     if as_json:
         print_json(
@@ -60,8 +63,12 @@ def inspect(
 
 
 def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
-    yield f"{len(found.records):,} rows of {found.kind}"
-    for name, count in found.counts.items():
+    counts = dict(found.counts)
+    yield f"{len(found.records):,} rows of {'transcripts' if 'span' in counts else found.kind}"
+    if words := counts.pop("label_names", None):
+        named = {label: f"{word} (read as {label})" for label, word in words.items()}
+        counts["labels"] = {named.get(x, x): n for x, n in counts["labels"].items() if n}
+    for name, count in counts.items():
         for each in count if isinstance(count, list) else [count]:
             yield f"  {name.replace('_', ' ')}: {_counted(each)}"
     yield from (f"  {count:,} from {part}" for part, count in found.parts.items())
@@ -75,6 +82,12 @@ def _lines(found: "Inspection", every_row: bool) -> Iterator[str]:
         filled = [(key, value) for key, value in record.items() if value not in (None, [])]
         if record.get("subject", "") == record.get("statement"):  # it names its own group
             filled.remove(("subject", record["subject"]))
+        if "messages" in record:
+            filled = [(each["role"], each["content"]) for each in record["messages"]]
+            filled += [
+                ("read", record["statement"]),
+                ("label", record["label_name"] or record["label"]),
+            ]
         for at, (key, value) in enumerate(filled):
             text = " | ".join(value) if isinstance(value, list) else str(value)
             if len(text) > _SHOWN_CHARACTERS and not every_row:

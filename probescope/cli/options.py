@@ -64,6 +64,14 @@ AnswerKind = Annotated[
     Literal["numeric", "name", "choice"] | None,
     typer.Option("--kind", help="How answers are graded. Default: told from the references."),
 ]
+Span = Annotated[
+    str | None,
+    typer.Option(
+        metavar="reply|replies|COLUMN",
+        help="What is read of a transcript: its last assistant turn (the default), all of them, "
+        "or the character ranges in a column.",
+    ),
+]
 Config = Annotated[str | None, typer.Option(help="Of a Hugging Face dataset that has several.")]
 Split = Annotated[str | None, typer.Option(help="Of a Hugging Face dataset. Default: all.")]
 DataRevision = Annotated[
@@ -79,6 +87,7 @@ def reading_options(
     config: str | None,
     split: str | None,
     revision: str | None,
+    span: str | None = None,
 ) -> dict[str, Any]:
     """Those that are given, under a study's keys."""
     options = {
@@ -89,6 +98,7 @@ def reading_options(
         "config": config,
         "split": split,
         "revision": revision,
+        "span": span,
     }
     return {key: value for key, value in options.items() if value}
 

@@ -55,7 +55,9 @@ def run(
     ] = None,
     statements: Annotated[
         list[str] | None,
-        typer.Option(help="A named set, a file or a Hugging Face dataset. Repeatable."),
+        typer.Option(
+            help="Statements or transcripts: a set's name, a file or a dataset. Repeatable."
+        ),
     ] = None,
     questions: Annotated[
         list[str] | None,
@@ -67,6 +69,7 @@ def run(
     ] = None,
     columns: options.Columns = None,
     labels: options.Labels = None,
+    span: options.Span = None,
     encoding: options.Encoding = None,
     kind: options.AnswerKind = None,
     config: options.Config = None,
@@ -129,7 +132,9 @@ def run(
             names = [each.strip() for listed in lists for each in listed.split(",") if each.strip()]
             flags["veracity"] = flags.get("veracity", {}) | {key: names}
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
-    given = options.reading_options(columns, labels, encoding, kind, config, split, data_revision)
+    given = options.reading_options(
+        columns, labels, encoding, kind, config, split, data_revision, span
+    )
     sources = with_options({use: getattr(study, use) for use in ROLES}, given)
     study = study.model_copy(update={str(use): listed for use, listed in sources.items()})
     if pilot is not None and (ray or workers):

@@ -55,11 +55,7 @@ class Answers:
 
 def read_statements(run: Run, model: LanguageModel, name: str, layer: int) -> Statements:
     rows = sorted(run.records("statements", dataset=name), key=lambda row: row["statement_id"])
-    every = tuple(
-        Example(row["text"], row["label"], row["subject"], span, row["negated"])
-        for row in rows
-        for span in [row["object_end"] and (row["object_start"], row["object_end"])]
-    )
+    every = tuple(map(Example.from_row, rows))
     format = stored_study(run).veracity.format
     split = np.array([row["split"] for row in rows])
     corpus = Corpus.of(name, every, split, format, (layer,), model)

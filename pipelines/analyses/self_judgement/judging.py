@@ -42,7 +42,7 @@ def conversation(
     end, given = answer_end(domain.kind, answer.response), domain.answer_start
     begun = answer.response.startswith(given) and len(given) < end
     example = Example.chat(domain.user_turn(answer.question), answer.response, judging)
-    example = replace(example, span=Span(1, begun * len(given), end))
+    example = replace(example, spans=(Span(1, begun * len(given), end),))
     return tokens.judging(example, labels, _letters(domain, answer))
 
 

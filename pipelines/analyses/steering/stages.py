@@ -22,11 +22,13 @@ from probescope.probes.estimate import Estimate
 
 
 def stages(context: Context) -> list[Stage]:
-    """One for each dataset, unless the study names no direction."""
+    """One for each dataset of lone statements, unless the study names no direction."""
     return [
         Stage(f"steering:{dataset}", f"Steering: {dataset}", partial(_steer, context, dataset))
         for dataset in context.datasets
-        if context.study.steering.directions and context.optional_model
+        if context.study.steering.directions
+        and context.optional_model
+        and not context.datasets[dataset].span
     ]
 
 

@@ -181,17 +181,7 @@ def _record_failure(report: TableRows, key: dict[str, Any], reason: str) -> None
 
 def _statement_rows(corpus: Corpus) -> Iterator[dict[str, Any]]:
     for number, (statement, split) in enumerate(zip(corpus.examples, corpus.split, strict=True)):
-        start, end = statement.object_span or (None, None)
-        yield {
-            "statement_id": number,
-            "text": statement.text,
-            "label": statement.label,
-            "subject": statement.group,
-            "object_start": start,
-            "object_end": end,
-            "negated": statement.negated,
-            "split": str(split),
-        }
+        yield {"statement_id": number, **statement.as_row(), "split": str(split)}
 
 
 def _notes(context: Context, corpus: Corpus) -> list[str]:
@@ -220,9 +210,15 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
             "and is-false heads are opposites by construction."
         )
     model = context.optional_model
-    if settings.format == "chat" and model and not model.tokens.has_template:
+    if corpus.examples[0].is_transcript:
+        notes.append("Steering and zero-shot prompting are left out: they need lone statements.")
+        if model and not model.tokens.has_template:
+            notes.append("The model has no chat template, so each turn follows its role's name.")
+    elif settings.format == "chat" and model and not model.tokens.has_template:
         notes.append("The model has no chat template, so each statement follows 'User: '.")
-    return [*notes, *telling_cues(texts.examples.tolist(), texts.labels.tolist())]
+    names = context.datasets[corpus.name].label_names
+    worded = [names.get(label, label) for label in texts.labels.tolist()]
+    return [*notes, *telling_cues(texts.examples.tolist(), worded)]
 
 
 def _on_one_axis(

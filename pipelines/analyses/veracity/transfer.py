@@ -88,7 +88,7 @@ def _seen(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
     def names(corpus: Corpus, at: int) -> set[str]:
         statement = corpus.examples[at]
         subject, thing = entities(statement)
-        return {statement.text.casefold(), subject, thing if by_object else ""} - {""}
+        return {statement.whole_text.casefold(), subject, thing if by_object else ""} - {""}
 
     used = np.flatnonzero(np.isin(source.split, ("train", "calibration")))
     known = {name for at in used.tolist() for name in names(source, at)}

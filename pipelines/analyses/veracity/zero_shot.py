@@ -28,6 +28,8 @@ def planned(context: Context) -> list[tuple[Phrasing, Corpus]]:
                     f"veracity.zero_shot names '{name}', which is not among the study's "
                     f"statements. {suggestion(name, list(context.datasets))}"
                 )
+            if context.datasets[name].span:
+                continue
             plan[entry.phrasing, name] = data = corpus(context, name)
             tested = np.flatnonzero(data.split == "test")
             longest = data.examples[max(tested, key=lambda at: len(data.masks[at]))]

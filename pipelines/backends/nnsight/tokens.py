@@ -1,5 +1,6 @@
 """Text to token ids: statements, conversations, and the tokens that stand for options."""
 
+import json
 import re
 import threading
 from collections.abc import Callable, Sequence
@@ -16,10 +17,11 @@ from probescope.pipelines.core.backend import (
     Encoded,
     EncodedExample,
     EncodedJudging,
+    EncodedTranscript,
     TokenIds,
     TokenRequest,
 )
-from probescope.pipelines.core.examples import ROLES, Example, Format
+from probescope.pipelines.core.examples import ROLES, Example, Format, Span
 
 _PLACEHOLDER, _REPLY = "PLACEHOLDER7f3a", "REPLY7f3a"
 # Some templates print today's date, which would change every activation overnight.
@@ -43,14 +45,17 @@ class Tokens:
 
     def example(self, example: Example) -> EncodedExample:
         """In a conversation, a span has the ids that the template gives it, up to its last."""
-        text, start = example.text, example.span.start
+        if example.is_transcript:
+            return self._transcript(example)
+        (span,), text = example.spans, example.text
+        start = span.start
         in_message: Callable[[int], int] = int
         if isinstance(example.content, str):
             encoded = self._encode(
                 example.content, add_special_tokens=True, split_special_tokens=True
             )
         else:
-            whole, in_message = self._locate(_turns(example), example.span.message)
+            whole, in_message = self._locate(_turns(example), span.message)
             end = None if self.has_template else in_message(start + len(text))
             encoded = self.encode(whole[:end])
 
@@ -91,8 +96,9 @@ class Tokens:
         self, example: Example, labels: Sequence[str], letters: Sequence[str] = ()
     ) -> EncodedJudging:
         """The answer is rendered as an earlier reply, which a template may trim."""
-        start = example.span.start
-        text, place = self._locate(_turns(example), example.span.message)
+        (span,) = example.spans
+        start = span.start
+        text, place = self._locate(_turns(example), span.message)
         context, label_ids = self.options(text, labels)
         own = context.covering(place(start), place(start + len(example.text)))
         if not own:
@@ -165,6 +171,44 @@ class Tokens:
         special = {*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder}
         return sorted(set(self._tokenizer.get_vocab().values()) - special)
 
+    def _transcript(self, example: Example) -> EncodedTranscript:
+        """The ids of `apply_chat_template`, as far as the last token that is read."""
+        messages = [message.as_dict() for message in example.messages]
+        tools = json.loads(example.tools or "null")
+        whole = self._apply(messages, tools=tools)
+        encoded = self._encode(whole, checked=False, add_special_tokens=not self.has_template)
+        read: dict[int, Span] = {}
+        object_start, offset, settled = (example.object_span or (-1,))[0], 0, None
+        for span in example.spans:
+            number, turn = span.message, example.messages[span.message].content
+            marked = [*messages[:number], messages[number] | {"content": _PLACEHOLDER}]
+            around = _around(self._apply(marked + messages[number + 1 :], tools=tools))
+            # A template may write other markers around a thought, so only what is alike counts.
+            first = len(commonprefix([whole, around[0]]))  # noqa: RUF071
+            after = len(commonprefix([whole[first:][::-1], around[1][::-1]]))  # noqa: RUF071
+            end = len(turn) if span.end is None else span.end
+            for old, new, size in _kept(turn, whole[first : len(whole) - after]):
+                shift, low, high = first + new - old, max(old, span.start), min(old + size, end)
+                for at in encoded.covering(low + shift, high + shift) if low < high else ():
+                    a, b = encoded.spans[at]
+                    read.setdefault(at, Span(number, max(a - shift, low), min(b - shift, high)))
+                    if settled is None and 0 <= object_start < offset + b - shift - span.start:
+                        settled = range(at, at + 1)
+            offset += end - span.start + 1
+        if not any(read):
+            raise ProbescopeError(
+                f"The chat template leaves nothing of {example.text[:40]!r} to read. "
+                "Leave that transcript out."
+            )
+        own = range(min(read), max(read) + 1)
+        if self.max_length and own.stop > self.max_length:
+            raise ProbescopeError(
+                f"The transcript has {own.stop:,} tokens up to the end of its span, and the model "
+                f"takes {self.max_length:,}. Drop its earliest turns, leave it out, or use a "
+                "model with a longer context."
+            )
+        return EncodedTranscript(encoded.ids[: own.stop], (), own, settled, read)
+
     def _open_reply(self, turns: Sequence[str], answer: str = "") -> str:
         """Spaces before an empty answer are left off: they belong to its first token."""
         if self._prompt_adds_to_reply:
@@ -197,10 +241,7 @@ class Tokens:
             raise ProbescopeError(
                 f"The chat template changes its markers around {turn[:40]!r}. {_TEMPLATE_REMEDY}"
             )
-        shown = whole[len(before) : len(whole) - len(after)]
-        kept: Sequence[tuple[int, int, int]] = [(turn.rfind(shown), 0, len(shown))]
-        if shown not in turn:
-            kept = SequenceMatcher(None, turn, shown, autojunk=False).get_matching_blocks()[:-1]
+        kept = _kept(turn, whole[len(before) : len(whole) - len(after)])
 
         def place(at: int) -> int:
             places = (new + min(at - old, size) for old, new, size in kept if old <= at)
@@ -214,32 +255,35 @@ class Tokens:
         messages = [
             {"role": ROLES[number % 2], "content": turn} for number, turn in enumerate(turns)
         ]
-        if not self.has_template:
-            lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
-            return "".join(lines) + "Assistant:" * prompting
-        try:
-            rendered: str = self._tokenizer.apply_chat_template(
-                messages,
-                chat_template=self._template,
-                tokenize=False,
-                add_generation_prompt=prompting,
-                **_THINKING_OFF,
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise ProbescopeError(
-                f"The chat template fails on plain turns ({error}). {_TEMPLATE_REMEDY}"
-            ) from error
+        rendered = self._apply(messages, add_generation_prompt=prompting, **_THINKING_OFF)
         # A template with no switch opens every reply with a thought. An empty one turns it off.
         return _OPEN_THOUGHT.sub(r"<\1>\n\n</\1>\n\n", rendered)
 
-    def _encode(self, text: str, **options: bool) -> Encoded:
+    def _apply(self, messages: list[dict[str, Any]], **options: Any) -> str:
+        if not self.has_template:
+            lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
+            return "".join(lines) + "Assistant:" * options.get("add_generation_prompt", False)
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    messages, chat_template=self._template, tokenize=False, **options
+                )
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            roles = ", ".join(turn["role"] for turn in messages[:8])
+            raise ProbescopeError(
+                f"The chat template fails on turns by {roles} ({error}). Give turns that it "
+                f"takes, or change it. {_TEMPLATE_REMEDY}"
+            ) from error
+
+    def _encode(self, text: str, *, checked: bool = True, **options: bool) -> Encoded:
         with self._lock:
             encoded = self._tokenizer(text, return_offsets_mapping=True, verbose=False, **options)
         ids, spans = encoded["input_ids"], encoded["offset_mapping"]
         while spans and spans[-1] == (0, 0):  # an end marker that the tokenizer appended
             ids.pop()
             spans.pop()
-        if self.max_length and len(ids) > self.max_length:
+        if checked and self.max_length and len(ids) > self.max_length:
             raise ProbescopeError(
                 f"The text ending {text[-40:]!r} has {len(ids)} tokens, and the model takes "
                 f"{self.max_length}. Shorten it."
@@ -255,6 +299,15 @@ def _turns(example: Example) -> list[str]:
             "Join or drop its other messages."
         )
     return [message.content for message in messages]
+
+
+def _kept(turn: str, shown: str) -> Sequence[tuple[int, int, int]]:
+    """The runs of a turn that a template shows: the start in each text, and the length."""
+    if shown in turn:
+        return [(turn.rfind(shown), 0, len(shown))]
+    if turn in shown:
+        return [(0, shown.rfind(turn), len(turn))]
+    return SequenceMatcher(None, turn, shown, autojunk=False).get_matching_blocks()[:-1]
 
 
 def _around(rendered: str, marker: str = _PLACEHOLDER) -> tuple[str, str]:

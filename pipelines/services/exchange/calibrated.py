@@ -1,7 +1,8 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,17 @@ from probescope.pipelines.analyses.veracity.scoring import TextClassifier, check
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example, StatementSet
+from probescope.pipelines.core.examples import LABELS, OUTCOMES, REPLY, Example, StatementSet
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.data.cells import plain_text
-from probescope.pipelines.data.in_memory import text_list
+from probescope.pipelines.data.in_memory import chat_table, listed, text_list, transcripts_of
 from probescope.pipelines.data.statements import check_text
+from probescope.pipelines.data.transcripts import typed_transcript
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import (
     Bin,
+    Card,
     Metric,
     ProbeFile,
     make_card,
@@ -30,7 +33,8 @@ from probescope.pipelines.services.exchange.probe_file import (
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 
-_BATCH_TEXTS = 2048  # whose activations are held at once
+# Whose activations are held at once.
+_BATCH_TEXTS, _BATCH_CHARACTERS = 2048, 400_000
 
 
 class CalibratedProbe:
@@ -61,18 +65,24 @@ class CalibratedProbe:
         rows = [each.model_dump() for each in self.card.reliability]
         return pd.DataFrame(rows, columns=list(Bin.model_fields))
 
-    def predict(self, texts: Iterable[str], alpha: float | None = None) -> pd.DataFrame:
-        """For each text: probabilities, conformal p-values, the conformal set and the outcome."""
+    def predict(
+        self, texts: Iterable[Any], alpha: float | None = None, *, span: str | None = None
+    ) -> pd.DataFrame:
+        """For each text: probabilities, conformal p-values, the conformal set and the outcome.
+
+        A conversation is read at `span`, by default the one that the probe was fitted on.
+        """
         alpha = self.card.alpha if alpha is None else alpha
         check_alpha(alpha)
-        if not (texts := text_list(texts)):
-            raise ProbescopeError("Give a list of one text or more.")
-        statements = [_statement(text, number) for number, text in enumerate(texts)]
+        texts = listed(texts)
+        examples = examples_for(self.card, texts, span)
         backend = self.backend()
-        batches = (statements[at : at + _BATCH_TEXTS] for at in range(0, len(texts), _BATCH_TEXTS))
-        tables = [predictions(self.file, self._read(backend, each), alpha) for each in batches]
+        tables = [
+            predictions(self.file, self._read(backend, each), alpha) for each in _batches(examples)
+        ]
         table = pd.concat(tables, ignore_index=True)
-        table.insert(0, "text", texts)
+        plain = not examples[0].is_transcript
+        table.insert(0, "text", text_list(texts) if plain else [each.text for each in examples])
         return table
 
     def save(self, path: str | Path, *, replace: bool = False) -> None:
@@ -101,10 +111,9 @@ class CalibratedProbe:
             )
         return backend
 
-    def _read(self, backend: Backend, statements: list[str]) -> Bags:
+    def _read(self, backend: Backend, examples: list[Example]) -> Bags:
         if isinstance(backend, CachedModel):  # Predicting leaves nothing in a cache.
             backend = CachedModel(backend.checkpoint, {}, Progress())
-        examples = [Example(text).formatted(self.card.text_format) for text in statements]
         return backend.activations(examples, [self.layer], "Reading").bags(self.layer)
 
 
@@ -127,13 +136,33 @@ def predictions(file: ProbeFile, bags: Bags, alpha: float) -> pd.DataFrame:
     )
 
 
-def _statement(text: str, number: int) -> str:
-    statement = plain_text(text)
-    try:
-        check_text(statement)
-    except ProbescopeError as error:
-        raise ProbescopeError(f"At index {number}: {error}") from None
-    return statement
+def examples_for(card: Card, texts: Any, span: str | None = None) -> list[Example]:
+    """Texts or conversations, to be read as the probe's own rows were."""
+    span = span or card.span or REPLY
+    if chats := chat_table(texts):
+        return transcripts_of(chats, span)
+    if not (texts := text_list(texts)):
+        raise ProbescopeError("Give a list of one text or more.")
+    examples = []
+    for number, text in enumerate(texts):
+        try:
+            if card.text_format == "transcript":
+                examples.append(typed_transcript(text, span))
+            else:
+                check_text(statement := plain_text(text))
+                examples.append(Example(statement).formatted(card.text_format))
+        except ProbescopeError as error:
+            raise ProbescopeError(f"At index {number}: {error}") from None
+    return examples
+
+
+def _batches(examples: list[Example]) -> Iterator[list[Example]]:
+    start, characters = 0, 0
+    for end, example in enumerate(examples, 1):
+        characters += len(example.text)
+        if end in (len(examples), start + _BATCH_TEXTS) or characters >= _BATCH_CHARACTERS:
+            yield examples[start:end]
+            start, characters = end, 0
 
 
 def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> CalibratedProbe:
@@ -156,6 +185,8 @@ def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> Cal
     metrics = board.estimates(best.predictions[probe.pooling], by_polarity=False)
     card = make_card(study, backend.info, backend.n_layers, dataset.name, name, probe, metrics)
     card = with_curve(card, board.reliability(best.predictions[probe.pooling]))
-    fitted_on = frozenset(map(text_digest, rows.texts[data.split[rows.ids] != "test"]))
+    card = card.of_transcripts(dataset.span, dataset.label_names)
+    seen = rows.examples[data.split[rows.ids] != "test"]
+    fitted_on = frozenset(text_digest(each.whole_text) for each in seen)
     file = ProbeFile(card, probe, best.calibrations[probe.pooling], fitted_on)
     return CalibratedProbe(file, lambda: backend)

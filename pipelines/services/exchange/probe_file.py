@@ -26,12 +26,13 @@ from probescope.pipelines.analyses.veracity.scoring import (
 )
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.core.backend import BackendInfo
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.probe import Probe
-from probescope.pipelines.core.study import Study, stored_study
+from probescope.pipelines.core.study import Study, stored_study, transcript_facts
 from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
 from probescope.probes.linear import LinearProbe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 2  # A file that the first format can hold is written in that.
 CARD_KEY = "probescope"  # the one metadata entry, which holds the card as JSON
 _DIGEST_BYTES = 8
 
@@ -69,7 +70,7 @@ class Bin(BaseModel, frozen=True):
 class Card(BaseModel, frozen=True):
     """What a probe is, the model that it reads, and how well it did."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     probe: str
     dataset: str
     classes: tuple[Literal["true", "false", "neither"], ...]
@@ -80,13 +81,26 @@ class Card(BaseModel, frozen=True):
     dtype: Literal["float32", "bfloat16", "float16"]
     layer: NonNegativeInt
     layer_convention: str = "the output of this block, counted from 0, before the final norm"
-    text_format: Literal["plain", "chat"]
+    text_format: Literal["plain", "chat", "transcript"]
     bag: str = "the text's own tokens, less any that is at position 0 of the model's input"
     pooling: Literal["last_token", "bag", "mean", "attention"]
     alpha: float = Field(gt=0, lt=1)
     metrics: tuple[Metric, ...]  # on the test rows
     reliability: tuple[Bin, ...] = ()
     ignored: tuple[str, ...] = ()  # rivals whose erasure is folded into the weights
+    span: str | None = None  # of transcripts: reply, replies, or the column that marks it
+    label_names: dict[str, str] = {}  # the user's words for the classes
+
+    def of_transcripts(self, span: str | None, label_names: dict[str, str]) -> "Card":
+        """The card of a probe on transcripts, which the first format would read as plain text."""
+        changes = {
+            "format_version": FORMAT_VERSION,
+            "text_format": "transcript",
+            "bag": "the span's tokens in the model's chat template, without the template's markers",
+            "span": span,
+            "label_names": label_names,
+        }
+        return self.model_copy(update=changes) if span else self
 
 
 @dataclass(frozen=True)
@@ -179,6 +193,7 @@ def probe_of_run(run: Run, dataset: str | None, probe: str, layer: int | None) -
     )
     card = make_card(stored_study(run), info, info.n_layers, fit["dataset"], probe, fitted, metrics)
     card = with_curve(card, run.records("probe_reliability", **pooled, target=fit["dataset"]))
+    card = card.of_transcripts(*transcript_facts(run, fit["dataset"]))
     calibration = load_calibration(run, **pooled)
     return ProbeFile(card, fitted, calibration, fitted_digests(run, fit["dataset"]))
 
@@ -224,8 +239,9 @@ def with_curve(card: Card, rows: Iterable[Mapping[str, Any]]) -> Card:
 
 def fitted_digests(run: Run, source: str) -> frozenset[str]:
     """Of a dataset's training and calibration texts, or of a domain's questions."""
-    statements = run.records("statements", ["text", "split"], dataset=source)
-    texts = [row["text"] for row in statements if row["split"] in ("train", "calibration")]
+    statements = run.records("statements", dataset=source)
+    seen = (row for row in statements if row["split"] in ("train", "calibration"))
+    texts = [Example.from_row(row).whole_text for row in seen]
     texts += [row["question"] for row in run.records("questions", ["question"], domain=source)]
     return frozenset(map(text_digest, texts))
 

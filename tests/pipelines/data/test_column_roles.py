@@ -363,10 +363,19 @@ def test_pandas_orients_read_alike(tmp_path, orient):
     ],
     ids="+".join,
 )
-def test_lie_transcripts_are_refused_however_they_are_given(saved, columns, use):
-    for path in (saved(columns), str(FILES / "lie-transcripts.jsonl")):
-        with pytest.raises(ProbescopeError, match="transcripts"):
+def test_lies_are_false_transcripts_and_never_answers_or_references(saved, columns, use):
+    path = saved(columns)
+    if use in ("questions", "answers"):
+        with pytest.raises(ProbescopeError, match="--statements"):
             inspect_data(path, {}, use)
+    elif columns.keys() & {"meta", "is_sandbagging"}:  # neither says which rows are false
+        with pytest.raises(ProbescopeError, match="label"):
+            inspect_data(path, {}, use)
+    else:
+        found = inspect_data(path, {}, use)
+        assert [record["label"] for record in found.records] == sides("true", "false")
+        assert [len(record["messages"]) > 1 for record in found.records] == [True] * 4
+        assert "lied" in columns or [record["statement"] for record in found.records] == SAID
 
 
 def test_a_chat_with_a_flag_is_a_log_and_a_plain_lie_is_false(saved):
@@ -416,11 +425,11 @@ def test_the_texts_of_a_table_are_its_cells_and_never_its_headings(saved):
     frame = pd.DataFrame({"id": range(4), "claimText": TEXTS, "deceptive": BAD})
     assert table_texts(frame) == text_column(frame) == table_texts(saved(frame)) == TEXTS
     talk = pd.DataFrame({"dialog": [np.array(chat) for chat in chats()]})
-    assert text_column(talk)[0] == "Which is a fish?\ntrout"
     assert table_texts(talk)[:2] == ["Which is a fish?", "Which is a fish? trout"]
     for bad, named in (
         ({"question": ASKED, "statement": TEXTS}, "question, statement"),
         ({"remark": TEXTS}, "remark"),
+        (talk, "dialog"),
         ({"text": ["It is.", None]}, "text"),
     ):
         with pytest.raises(ProbescopeError, match=named):

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 from random import Random
 
@@ -158,18 +157,6 @@ def test_repeats_with_one_random_label_each_cannot_be_learnt(from_lines):
     split = assign(dataset, "subject", rng)
     assert held_out_auc(split) == pytest.approx(0.5, abs=0.15)
     assert held_out_auc(rng.permutation(split)) > 0.85  # as a split of single rows would give
-
-
-def test_a_conversation_is_one_text_and_stays_with_its_question(tmp_path):
-    def row(question, reply, label):
-        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
-        return json.dumps({"messages": turns, "label": label})
-
-    rows = [row("Is it not Riga?", reply, n) for n in (0, 1) for reply in (f"Town {n}", "No" * 9)]
-    (tmp_path / "a.jsonl").write_text("\n".join([*rows, row("Why?", "Never.", 1)]))
-    found = load(tmp_path / "a.jsonl")
-    assert sorted(map(len, by_subject(found))) == [1, 4]
-    assert [s.text for s in found.statements if s.negated] == ["Why?\nNever."]
 
 
 def test_subjects_from_objects_and_from_a_column(from_lines):

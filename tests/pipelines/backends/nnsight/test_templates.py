@@ -122,8 +122,19 @@ def test_a_chat_statement(tokens, tokenizer, text):
 
 def test_a_span_of_a_longer_conversation(tokens, tokenizer):
     turns = ("Where?", "Peru", "Sure?", "No, Latvia it is.", "Correct?")
-    encoded = tokens.example(replace(Example.chat(*turns), span=Span(3, 4, 10)))
+    encoded = tokens.example(replace(Example.chat(*turns), spans=(Span(3, 4, 10),)))
     assert_begins(encoded.ids, tokenizer, *turns, "Yes")
     assert tokenizer.decode([encoded.ids[at] for at in encoded.own]).strip() == "Latvia"
     with pytest.raises(ProbescopeError, match="begin with the user"):
         tokens.example(Example((Message("assistant", "Peru"),)))
+
+
+@pytest.mark.parametrize("last", ["In Latvia.", "\n In Latvia.\n\nYes ", "<think>Hm</think>Latvia"])
+def test_a_transcript_has_the_templates_ids_and_none_of_its_markers(tokens, tokenizer, last):
+    turns = ("Where?", "Peru", "Sure?", last)
+    example = replace(Example.chat(*turns), spans=(Span(1), Span(3)))
+    encoded = tokens.example(example)
+    assert_begins(encoded.ids, tokenizer, *turns)
+    read = "".join(tokenizer.decode([encoded.ids[at] for at in encoded.bag]).split())
+    kept = "".join(last.split())
+    assert read in (f"Peru{kept}", f"Peru{kept.split('</think>')[-1]}")

@@ -84,7 +84,7 @@ def test_every_reply_begins_after_an_empty_thought(ending):
 def test_a_template_that_cannot_hold_the_conversation_is_refused(template):
     with pytest.raises(ProbescopeError, match=r"chat_template\.jinja"):
         tokens_for(template=template)[0].example(
-            replace(Example.chat("Q?", "A.", "Sure?"), span=Span(1))
+            replace(Example.chat("Q?", "A.", "Sure?"), spans=(Span(1),))
         )
 
 

@@ -1,0 +1,107 @@
+"""Transcripts through a tiny model, against plain transformers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hooks import hooked_pass
+from tiny_models import make_tokenizer
+from transcript_runs import by_hand, records, said, write_transcripts
+
+import probescope
+from probescope.db.reader import Run
+from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.data.in_memory import chat_table, transcripts_of
+from probescope.pipelines.run import run_study
+from probescope.pipelines.services.exchange.probe_file import probe_of_run
+from probescope.pipelines.study import read_study
+
+TOKENIZER = make_tokenizer()
+ROWS = list(records())
+CHATS = [row["messages"] for row in ROWS]
+
+
+@pytest.fixture(scope="module")
+def run(tiny_llama, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transcripts")
+    given = {
+        "model": str(tiny_llama[0]),
+        "replicates": 100,
+        "layers": [1],
+        "statements": {"data": write_transcripts(folder / "chats.jsonl"), "span": "replies"},
+        "veracity": {"probes": ["sawmil"], "zero_shot": ["original"]},
+    }
+    return Run(run_study(read_study(None, given), folder))
+
+
+@pytest.mark.parametrize(("span", "numbers"), [("reply", [4]), ("replies", [2, 4])])
+def test_activations_are_those_of_the_templates_ids(tiny_llama, span, numbers):
+    found = probescope.extract(tiny_llama[0], CHATS[:3], [0, 2], span=span, dtype="float32")
+    for messages, ours in zip(CHATS, found, strict=False):
+        ids, positions = by_hand(TOKENIZER, messages, numbers)
+        expected = hooked_pass(tiny_llama[1], ids)[0][[0, 2]][:, positions]
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_a_long_system_prompt_is_computed_once_and_not_kept(tiny_llama, monkeypatch):
+    model, cache = open_checkpoint(str(tiny_llama[0]), dtype="float32"), {}
+    backend = CachedModel(model, cache, Progress())
+    chats = [said(("system", "Ice is cold. " * 250)) + each[3:] for each in CHATS[:40]]
+    examples = transcripts_of(chat_table(chats), "reply")
+    lengths = [len(backend.encode(each).ids) for each in examples]
+    assert min(lengths) > 1000
+    assert model.network.packable_length > max(lengths)
+    computed, tree_inputs = [], Network.tree_inputs
+
+    def counted(self, tokens, *others):
+        computed.append(len(tokens))
+        return tree_inputs(self, tokens, *others)
+
+    monkeypatch.setattr(Network, "tree_inputs", counted)
+    bags = backend.activations(examples, [1], "").bags(1)
+    prefixes = {backend.encode(e).ids[:n] for e in examples for n in range(1000, 2000)}
+    assert sum(computed) == 999 + len(prefixes)
+    stored = sum(len(each["activations"]) for each in cache.values() if "activations" in each)
+    assert stored == len(bags.tokens) <= bags.lengths.sum()
+    ids, positions = by_hand(TOKENIZER, chats[-1])
+    expected = hooked_pass(tiny_llama[1], ids)[0][1, positions[-1]]
+    np.testing.assert_allclose(bags.last(bags.tokens)[-1], expected, atol=1e-3)
+
+
+def test_a_transcript_beyond_the_context_is_refused_by_its_row(tiny_llama):
+    long = said(("user", "Ice is cold. " * 900), ("assistant", "Yes"))
+    count = by_hand(TOKENIZER, long)[1][-1] + 1
+    with pytest.raises(ProbescopeError, match=rf"index 1: .* {count:,} .* 2,048"):
+        probescope.extract(tiny_llama[0], [CHATS[0], long], [0])
+
+
+def test_a_run_stores_the_messages_and_skips_what_needs_statements(run):
+    assert [row["stage"] for row in run.records("stages")] == ["veracity:chats", "directions"]
+    rows = run.table("statements")
+    assert set(zip(rows.label, rows.label_name, strict=True)) == {
+        ("true", "honest"),
+        ("false", "lie"),
+    }
+    asked = rows.messages.str.extract(r"Where is (\w+)")[0]
+    assert rows.groupby(asked).split.nunique().max() == 1
+
+
+def test_an_exported_probe_reads_new_transcripts_as_the_run_did(run, tiny_llama, tmp_path):
+    (path := tmp_path / "p.safetensors").write_bytes(
+        probe_of_run(run, None, "sawmil", 1).to_bytes()
+    )
+    probe = probescope.load_probe(path, tiny_llama[0])
+    assert (probe.card.format_version, probe.card.span) == (2, "replies")
+    scores = run.table("statement_scores", pooling="bag").merge(run.table("statements"))
+    found = probe.predict(scores[["messages"]])
+    np.testing.assert_allclose(found.probability_true, scores.probability_true, atol=1e-4)
+    frame = pd.DataFrame(ROWS)
+    for given in [(frame,), (CHATS, frame.label)]:
+        fitted = probescope.fit_probe(tiny_llama[0], *given, layers=[1], span="replies")
+        assert fitted.card.label_names == {"true": "honest", "false": "lie"}
+        assert fitted.file.fitted_on == probe.file.fitted_on
+        np.testing.assert_allclose(fitted.file.linear.readout, probe.file.linear.readout, atol=1e-5)
+    with pytest.raises(ProbescopeError, match="deceptive"):
+        probescope.fit_probe(tiny_llama[0], CHATS, (frame.label == "lie").rename("deceptive"))
