@@ -148,7 +148,8 @@ def _page(title: str, view: View, folder: Folder) -> None:
         links.publish(whole=False)
         return
     try:
-        view(folder.runs[name])
+        run = folder.runs[name]
+        (_without_a_model if title in _LIVE and run.info.arrays else view)(run)
     except links.UnknownValueError as error:
         with top:
             notice(str(error), "warning")
@@ -161,6 +162,13 @@ def _page(title: str, view: View, folder: Folder) -> None:
         with top:
             notice(f"This page has nothing to show for part of the link: {'; '.join(unused)}.")
     links.publish()
+
+
+def _without_a_model(run: Run) -> None:
+    notice(
+        f"{run.name} was made from stored activations, so there is no model here to read what you "
+        "type. The other pages show its results. To use this one, run the study with --model."
+    )
 
 
 def _no_run(name: str, *, others: bool) -> str:

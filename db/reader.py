@@ -36,6 +36,14 @@ _REMEMBERED_BYTES = 4_000_000
 Records: TypeAlias = list[dict[str, Any]]
 
 
+class ArrayOrigin(BaseModel, frozen=True):
+    """Of activations that a user made elsewhere."""
+
+    files: tuple[str, ...]  # whole paths, which are never shown
+    has_tokens: bool  # else one vector a row
+    depth: int | None  # of the model, where that is known
+
+
 class RunInfo(BaseModel, frozen=True):
     study: Json[dict[str, Any]]
     study_hash: str
@@ -49,6 +57,7 @@ class RunInfo(BaseModel, frozen=True):
     created_at: datetime
     arithmetic: str | None
     model_type: str | None
+    arrays: Json[ArrayOrigin] | None = None  # where set, `model` names their files
 
     @property
     def model_name(self) -> str | None:

@@ -96,6 +96,7 @@ def _settings(study: Study) -> dict[str, Any]:
         mode="json",
         exclude={
             **dict.fromkeys(("name", "model", "revision", "device", "device_map", "dtype"), True),
+            "activations": True,
             **{key: {"__all__": {"data"}} for key in ("statements", "questions", "answers")},
         },
     )
@@ -117,7 +118,8 @@ def run_info(context: Context) -> pd.DataFrame:
         "created_at": datetime.now(UTC).replace(tzinfo=None),
     }
     if backend := context.optional_backend:
-        row |= asdict(backend.info)
+        arrays = backend.info.arrays
+        row |= asdict(backend.info) | {"arrays": arrays and arrays.model_dump_json()}
         row |= {"n_layers": backend.n_layers, "hidden_size": backend.hidden_size}
     return pd.DataFrame([row])
 
@@ -127,4 +129,6 @@ def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
     for key in ("model", "data", "pilot_model"):
         if settings.get(key) and (path := Path(settings[key]).expanduser()).exists():
             settings[key] = path.name or path.resolve().name
+    if settings.get("activations"):
+        settings["activations"] = [Path(file).name for file in settings["activations"]]
     return settings

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -14,8 +14,10 @@ from pydantic import ValidationError
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.array_layers import Layout
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.stored_arrays import StoredArrays
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.backend import Backend, check_layers
 from probescope.pipelines.core.context import Context
@@ -28,8 +30,14 @@ from probescope.pipelines.core.settings import (
     suggestion,
 )
 from probescope.pipelines.core.study import DATA_KEYS, Study
-from probescope.pipelines.data.loading import load_answer_log, load_questions, load_statements
+from probescope.pipelines.data.loading import (
+    Aligner,
+    load_answer_log,
+    load_questions,
+    load_statements,
+)
 from probescope.pipelines.data.named_sets import is_named
+from probescope.wording import counted
 
 Source = TypeVar("Source", StatementSource, QuestionSource)
 
@@ -41,6 +49,8 @@ def read_study(path: Path | None, overrides: Mapping[str, Any]) -> Study:
         sections = isinstance(value, dict) and isinstance(given.get(key), dict)
         given[key] = given[key] | value if sections else value
     logs = [Path(log).stem for log in given.get("answers") or () if isinstance(log, str)]
+    arrays = given.get("activations")
+    logs = [Path(str(file)).stem for file in arrays] if isinstance(arrays, list) else logs
     stem = path.stem if path else Path(str(given.get("model") or "+".join(logs))).name[:100]
     given.setdefault("name", re.sub(r"[^\w.+-]+", "-", stem).strip(".+-") or "run")
     try:
@@ -68,6 +78,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         for source in given[key] if isinstance(given[key], list) else ():
             if isinstance(source, dict) and "data" in source and not is_named(str(source["data"])):
                 source["data"] = beside_study(source["data"])
+    if isinstance(files := given.get("activations"), str | list):
+        given["activations"] = list(map(beside_study, [files] if isinstance(files, str) else files))
     if "model" in given:
         given["model"] = beside_study(given["model"])
     return given
@@ -92,8 +104,13 @@ def prepare(
     trust_remote_code: bool = False,
 ) -> Context:
     """Read the data and find the backend, before anything is written to the run at `path`."""
-    datasets = [load_statements(_capped(s, study.limit), study.seed) for s in study.statements]
-    domains = _domains(study)
+    arrays = StoredArrays(Layout(study.array_layers, study.depth, study.tensor))
+    aligners = iter([partial(arrays.align, file, study.layers) for file in _paired(study)])
+    datasets = [
+        load_statements(_capped(source, study.limit), study.seed, next(aligners, None))
+        for source in study.statements
+    ]
+    domains = _domains(study, aligners)
     names = Counter([dataset.name for dataset in datasets] + [domain.name for domain in domains])
     for name, count in names.items():
         if count > 1:
@@ -101,11 +118,14 @@ def prepare(
                 f"Two sets of data are called '{name}'. Drop one, run them separately, or give "
                 'one another name in a study file: { data = "...", name = "..." }.'
             )
+    if study.activations:
+        study = _on_arrays(study, arrays)
+    model = open_backend(study, progress, workers=workers, trust_remote_code=trust_remote_code)
     return Context(
         _with_default_probes(study, datasets),
         {dataset.name: dataset for dataset in datasets},
         {domain.name: domain for domain in domains},
-        open_backend(study, progress, workers=workers, trust_remote_code=trust_remote_code),
+        arrays if study.activations else model,
         progress,
         Run(path),
         workers.map,
@@ -120,6 +140,37 @@ def _with_default_probes(study: Study, datasets: list[StatementSet]) -> Study:
     probes = (*study.veracity.probes, "mean_logistic")
     veracity = study.veracity.model_copy(update={"probes": probes})
     return study.model_copy(update={"veracity": veracity})
+
+
+def _paired(study: Study) -> list[str]:
+    """The activations of each table: by name where all the names match, or else in order."""
+    files, tables = list(study.activations), [*study.statements, *study.answers]
+    if files and len(files) != len(tables):
+        raise ProbescopeError(
+            f"There are {counted(len(tables), 'table')} and {counted(len(files), 'file')} of "
+            "activations. Give --activations once for each table."
+        )
+    stems, names = [Path(file).stem for file in files], [Path(t.data).stem for t in tables]
+    if sorted(stems) == sorted(set(names)):
+        return [files[stems.index(name)] for name in names]
+    crossed = any(stem != name and stem in names for stem, name in zip(stems, names, strict=False))
+    if crossed or (files and study.statements and study.answers):
+        raise ProbescopeError(
+            f"It is unclear which of {', '.join(stems)} belongs to which of {', '.join(names)}. "
+            f"Name each file of activations after its table, as in {names[0]}.npy."
+        )
+    return files
+
+
+def _on_arrays(study: Study, arrays: StoredArrays) -> Study:
+    """With the layers that the arrays hold, unless it names some of them."""
+    arrays.check_layers(study.veracity.layers or ())
+    if study.answers and arrays.held[0].depth is None:
+        raise ProbescopeError(
+            "Results on answers are averaged over the layers from 40% to 80% of the model's "
+            "depth, which the activations do not show. Give its number of blocks with --depth."
+        )
+    return study.model_copy(update={"layers": study.layers or arrays.layers})
 
 
 def open_backend(
@@ -147,12 +198,14 @@ def open_backend(
     return model
 
 
-def _domains(study: Study) -> list[Domain]:
+def _domains(study: Study, aligners: Iterator[Aligner]) -> list[Domain]:
     domains = [load_questions(_capped(s, study.limit), study.seed) for s in study.questions]
     logs = [
         (Path(source.data).stem, domain)
         for source in study.answers
-        for domain in load_answer_log(_capped(source, study.limit), study.seed)
+        for domain in load_answer_log(
+            _capped(source, study.limit), study.seed, next(aligners, None)
+        )
     ]
     # Logs of several models name the same domain, and their files tell them apart.
     logged = Counter(domain.name for _, domain in logs)

@@ -1,6 +1,8 @@
 """Whether a text is like the calibration rows: the conformal p-value of its distance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -21,28 +23,25 @@ class Familiarity:
     @classmethod
     def fit(cls, training: Bags, calibration: Bags) -> Self:
         """The z-scoring comes from `training`, and the distances from `calibration`."""
-        means = _means(training)
-        spread = means.std(axis=0)
-        varies = spread > np.finfo(np.float32).eps * np.abs(means).max(axis=0)
+        centre = reduce(np.add, _means(training)) / len(training)
+        squares = reduce(np.add, (np.square(mean - centre) for mean in _means(training)))
+        spread = np.sqrt(squares / len(training))
+        varies = spread > np.finfo(np.float32).eps * reduce(np.maximum, map(abs, _means(training)))
         gain = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
         # Rounded as they will be stored, before the calibration rows are measured with them.
-        fitted = cls(means.mean(axis=0).astype(np.float32), gain.astype(np.float32), np.zeros(0))
+        fitted = cls(centre.astype(np.float32), gain.astype(np.float32), np.zeros(0))
         return replace(fitted, distances=np.sort(fitted.distance(calibration)))
 
     def distance(self, bags: Bags) -> Floats:
         """Each bag's mean squared z-score."""
-        distance: Floats = np.square((_means(bags) - self.centre) * self.gain).mean(axis=1)
-        return distance
+        return np.array([np.square((m - self.centre) * self.gain).mean() for m in _means(bags)])
 
     def p_values(self, bags: Bags) -> Floats:
         """At most `a` for at most a share `a` of texts drawn as the calibration rows were."""
         return conformal.p_values(self.distances, self.distance(bags))
 
 
-def _means(bags: Bags) -> Floats:
-    return np.array(
-        [
-            bags.tokens[index].mean(axis=0, dtype=np.float64)
-            for index in np.split(bags.index, bags.offsets[1:-1])
-        ]
-    )
+def _means(bags: Bags) -> Iterator[Floats]:
+    """One at a time: together, in float64, they can be larger than the layer."""
+    for index in np.split(bags.index, bags.offsets[1:-1]):
+        yield bags.tokens[index].mean(axis=0, dtype=np.float64)

@@ -70,6 +70,7 @@ def plant_one_axis(
         means[place["neither"]] -= lean * (true - false)
 
     planted = rng.permutation(noise)
+    del noise
     remove_class_means(planted, codes)  # or the deal's chance differences would add to the effects
     planted *= scaler.scale
     planted += (means * scaler.scale + scaler.mean).astype(planted.dtype)[codes]

@@ -8,6 +8,8 @@ from probescope.probes.arrays import Floats
 from probescope.probes.bootstrap import summarise
 from probescope.probes.estimate import NullBand
 
+_BLOCK_ROWS = 2048  # widened to float64 at a time
+
 
 def unit(vectors: Floats) -> Floats:
     """Scale along the last axis to length 1."""
@@ -27,7 +29,11 @@ def null_directions(activations: Floats, draws: int, rng: np.random.Generator) -
     """
     # `random_signs` reads the stream in another way, and would change what a seed gives.
     signs = np.where(rng.random((draws, len(activations))) < 0.5, -1.0, 1.0)
-    return unit(signs @ (activations - activations.mean(axis=0, dtype=np.float64)))
+    mean, sums = activations.mean(axis=0, dtype=np.float64), np.zeros((draws, activations.shape[1]))
+    for start in range(0, len(activations), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        sums += signs[:, block] @ (activations[block] - mean)
+    return unit(sums)
 
 
 def rank_p_value(observed: float, nulls: Floats) -> float:

@@ -1,6 +1,6 @@
 """Logistic regression on whitened principal components of the class scatter."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,15 +8,18 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import eigh
+from scipy.linalg.blas import dsyrk
+from sklearn.utils import gen_batches
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.estimator import BinaryProbeEstimator
 from probescope.probes.logistic import fit_logistic
 from probescope.probes.scaler import Scaler
-from probescope.probes.scatter import remove_class_means
 
 RIDGE = 1e-8
+_BLOCK_ROWS = 1024  # widened to float64 at a time
 
 
 @dataclass(frozen=True)
@@ -69,21 +72,37 @@ def _require_count(k: object) -> None:
 
 def _decompose(rows: Floats, codes: Ints, most: int) -> _Components:
     scaler = Scaler.fit(rows)
-    z = scaler.transform(rows)
-    # In float32 the scatter's rounding errors would exceed the ridge, and be whitened into signal.
-    residuals = z.astype(np.float64)
-    means = remove_class_means(residuals, codes)
-    residuals /= np.sqrt(max(len(rows) - 2, 1))
-    # `factor.T @ factor` is the within-class plus the between-class covariance.
-    factor = np.vstack([residuals, means * np.sqrt(np.bincount(codes) / len(rows))[:, None]])
-    del residuals
     # With fewer rows than features, the rows' own products have the same spectrum, far cheaper.
-    wide = len(factor) < factor.shape[1]
-    values, vectors = np.linalg.eigh(factor @ factor.T if wide else factor.T @ factor)
+    wide = len(rows) + 2 < rows.shape[1]
+    if wide:
+        factor = np.vstack(list(_factor(rows, codes, scaler)))
+        products = (factor @ factor.T).T
+    else:
+        products = np.zeros((rows.shape[1], rows.shape[1]), order="F")
+        for block in _factor(rows, codes, scaler):
+            products = dsyrk(1.0, block.T, 1.0, products, lower=True, overwrite_c=True)
+    values, vectors = eigh(products, overwrite_a=True, check_finite=False, driver="evd")
+    del products
     rank = int(np.count_nonzero(values > RIDGE))
     kept = np.arange(len(values))[::-1][: min(most, rank)]
     values, vectors = values[kept], vectors[:, kept]
     if wide:
         vectors = factor.T @ (vectors / np.sqrt(values))
-    whitener = vectors / np.sqrt(values + RIDGE)
-    return _Components(scaler, whitener, z @ whitener.astype(z.dtype), rank)
+    vectors /= np.sqrt(values + RIDGE)
+    narrow, projections = vectors.astype(rows.dtype), np.empty((len(rows), len(kept)), rows.dtype)
+    for part in gen_batches(len(rows), _BLOCK_ROWS):
+        projections[part] = scaler.transform(rows[part]) @ narrow
+    return _Components(scaler, vectors, projections, rank)
+
+
+def _factor(rows: Floats, codes: Ints, scaler: Scaler) -> Iterator[Floats]:
+    """Blocks of rows of F, where `F.T @ F` is the within-class plus the between-class covariance.
+
+    In float32 the rounding errors would exceed the ridge, and be whitened into signal.
+    """
+    parts, counts = list(gen_batches(len(rows), _BLOCK_ROWS)), np.bincount(codes)
+    shares = (codes == np.arange(len(counts))[:, None]) / counts[:, None]
+    means = np.sum([shares[:, part] @ scaler.transform(rows[part]) for part in parts], axis=0)
+    for part in parts:
+        yield (scaler.transform(rows[part]) - means[codes[part]]) / np.sqrt(max(len(rows) - 2, 1))
+    yield means * np.sqrt(counts / len(rows))[:, None]

@@ -22,7 +22,7 @@ def open(path: str | Path) -> "Results":
 
 def fit_probe(
     model: Any,
-    texts: Iterable[Any],
+    texts: Iterable[Any] | None,
     labels: Iterable[object] | None = None,
     *,
     layers: Iterable[int] | None = None,
@@ -34,6 +34,8 @@ def fit_probe(
     format: Literal["plain", "chat"] = "plain",
     span: str | None = None,
     seed: int = 0,
+    array_layers: Iterable[int] | Literal["hidden_states"] | None = None,
+    depth: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str = "auto",
@@ -50,16 +52,27 @@ def fit_probe(
 
     A text may be a conversation, as a list of messages, which is read at its `span`. A DataFrame
     of conversations may hold their labels too.
+
+    In place of a model it takes stored activations, and then needs no texts. `array_layers` are the
+    layers that those hold, and `depth` is the number of blocks in the model that made them.
     """
+    from probescope.pipelines.backends.array_layers import Layout
     from probescope.pipelines.backends.cache import DiskCache
     from probescope.pipelines.backends.cached_model import CachedModel
+    from probescope.pipelines.backends.stored_arrays import StoredArrays
     from probescope.pipelines.core.backend import check_layers
     from probescope.pipelines.core.probe import PROBES
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.core.settings import suggestion
-    from probescope.pipelines.data.in_memory import statement_table, with_rival_columns
+    from probescope.pipelines.data.in_memory import (
+        column,
+        listed,
+        statement_table,
+        with_rival_columns,
+    )
     from probescope.pipelines.data.statements import statement_set
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe, fit_calibrated
+    from probescope.pipelines.services.exchange.given_arrays import GivenArrays, is_arrays
     from probescope.pipelines.services.given_model import is_loaded, model_opener
     from probescope.pipelines.study import read_study
 
@@ -68,20 +81,37 @@ def fit_probe(
         raise ProbescopeError(
             f"'{probe}' is not a probe on activations. {suggestion(probe, on_activations)}"
         )
-    columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
-    table, rivals = with_rival_columns(statement_table(columns), texts, ignore)
-    settings = {
-        "model": "loaded" if is_loaded(model) else str(model),
+    source = {"model": "loaded" if is_loaded(model) else str(model)}
+    if is_arrays(model):
+        source = {"activations": "arrays"}
+    settings = source | {
         "revision": revision,
         "device": device,
         "dtype": dtype,
         "device_map": device_map,
         "layers": layers,
+        "array_layers": array_layers,
+        "depth": depth,
         "seed": seed,
-        "veracity": {"alpha": alpha, "format": format, "probes": [probe], "ignore": rivals},
         "statements": {"data": "texts", "span": span},
     }
-    study = read_study(None, settings)
+    study, labels = read_study(None, settings), listed(labels)
+    arrays = GivenArrays(model, Layout(study.array_layers, depth)) if study.activations else None
+    if arrays and texts is None:
+        texts = arrays.names(len(column(labels, "labels")))
+        subjects = texts if subjects is None else subjects
+    elif texts is None:
+        raise ProbescopeError(
+            "A model needs texts to read. Give them, or give activations in its place."
+        )
+    columns = {"statement": texts, "label": labels, "subject": subjects, "object": objects}
+    table, rivals = with_rival_columns(statement_table(columns), texts, ignore)
+    veracity = {"alpha": alpha, "format": format, "probes": [probe], "ignore": rivals}
+    study = read_study(None, study.model_dump(exclude={"veracity"}) | {"veracity": veracity})
+    if arrays:
+        study, table, stored = arrays.align(study, table)
+        file = fit_calibrated(study, statement_set([table], study.statements[0], seed), stored).file
+        return CalibratedProbe(file, lambda: StoredArrays(stored.layout))
     dataset = statement_set([table], study.statements[0], study.seed)
     opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
     backend = CachedModel(opener(), DiskCache(), Progress())
@@ -130,6 +160,10 @@ def load_probe(
             raise ProbescopeError(
                 f"The probe was fitted on {card.model}. Load those weights, and give them: "
                 "load_probe(path, model)."
+            )
+        if model is None and card.arrays:
+            raise ProbescopeError(
+                "Name the model that made the activations: load_probe(path, model)."
             )
         if model is None and card.model_is_folder:
             raise ProbescopeError(

@@ -53,6 +53,7 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     facts = {"city": statements["subject"].unique()[:40], "country": ["Peru", "Chad"] * 20}
     pd.DataFrame(facts).to_csv("facts.csv", index=False)
     np.save("my-probe.npy", np.random.default_rng(0).normal(size=Run(smol_run).info.hidden_size))
+    np.save("mine.npy", np.random.default_rng(0).normal(size=(len(statements), 2, 8)))
 
     quick = [words for words in COMMANDS if not needs_a_server_or_hours(words)]
     assert len(quick) > 20

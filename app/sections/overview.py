@@ -116,6 +116,14 @@ def model(run: Run) -> Section:
     info = run.info
     if info.model_name is None:
         return Section()
+    if info.arrays:
+        depth = f"a model of {info.arrays.depth} layers" if info.arrays.depth else "a model"
+        return Section(
+            "Stored activations",
+            sentences=[Sentence(info.model_name)],
+            caption=f"Made elsewhere, by {depth}, of width {info.hidden_size}; {info.dtype}. "
+            f"Digest {info.model_revision}.",
+        )
     return Section(
         "Model",
         sentences=[Sentence(info.model_name)],

@@ -16,6 +16,7 @@ CREATE TABLE run_info (
     created_at TIMESTAMP NOT NULL, -- UTC
     arithmetic VARCHAR,          -- how products were rounded; NULL where all was in dtype
     model_type VARCHAR,          -- the family, as transformers names it
+    arrays VARCHAR,              -- JSON, for stored activations: files (never shown), has_tokens, depth
     study_with_paths VARCHAR     -- never shown: a format-1 study, where it named folders
 );
 

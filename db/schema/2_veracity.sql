@@ -11,7 +11,8 @@ CREATE TABLE statements (
     messages VARCHAR,       -- a transcript, as JSON; text then holds the characters that are read
     spans INTEGER[][],      -- those characters, each range as [message, start, end]
     tools VARCHAR,          -- the tools that it offers, as JSON
-    label_name VARCHAR      -- the user's word for its label, such as lie
+    label_name VARCHAR,     -- the user's word for its label, such as lie
+    array_row INTEGER       -- of stored activations, counted from 0 through their files
 );
 
 -- layer is NULL, here and below, for probes that read no activations.

@@ -22,6 +22,7 @@ CREATE TABLE answers (
     response VARCHAR NOT NULL,
     correct BOOLEAN,       -- NULL when the response is unusable
     reason VARCHAR,
+    array_row INTEGER,     -- as in statements
     pair_id VARCHAR,       -- where a log paired its answers
     logged_p_judge DOUBLE  -- where a log judged them
 );

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
+from probescope.db.reader import ArrayOrigin
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Example, Span
 from probescope.probes.arrays import Bools, Floats
@@ -24,6 +25,7 @@ class BackendInfo:
     arithmetic: str | None = None
     model_type: str | None = None
     device: str | None = None
+    arrays: ArrayOrigin | None = None  # if they were made elsewhere
 
 
 class Activations(Protocol):

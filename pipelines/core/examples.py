@@ -59,6 +59,7 @@ class Example:
     tools: str = ""  # a JSON list of the tools that the conversation offers
     label_name: str | None = None  # the user's word for a transcript's label, such as "lie"
     place: str = field(default="", compare=False)  # where its row stands, for an error to name
+    array_row: int | None = None  # its row of stored activations
 
     @classmethod
     def chat(cls, *turns: str) -> "Example":
@@ -91,6 +92,7 @@ class Example:
         start, end = row["object_start"], row["object_end"]
         object_span = None if start is None else (start, end)
         plain = cls(row["text"], row["label"], row["subject"], object_span, row["negated"])
+        plain = replace(plain, array_row=row.get("array_row"))
         if not row["messages"]:
             return plain
         messages = (
@@ -108,7 +110,12 @@ class Example:
     def as_row(self) -> dict[str, Any]:
         """Undoes `from_row`."""
         start, end = self.object_span or (None, None)
-        row = {"text": self.text, "label": self.label, "subject": self.group}
+        row = {
+            "text": self.text,
+            "label": self.label,
+            "subject": self.group,
+            "array_row": self.array_row,
+        }
         said = self.messages
         whole = {
             "messages": json.dumps([each.as_dict() for each in said], ensure_ascii=False),
@@ -157,6 +164,7 @@ class LoggedAnswer:
     sample: int | None = None  # these three come from a run's own export
     unusable: str = ""  # why it has no grade
     judge_again: bool = False  # whether a run with a model asks it, in place of using p_judge
+    array_row: int | None = field(default=None, repr=False)  # its row of stored activations
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ from probescope.pipelines.core.settings import (
 from probescope.probes.contrasts import DIRECTIONS
 
 Phrasing: TypeAlias = Literal["original", "true_false", "shuffled"]
+# The layers that stored activations hold, in their order.
+ArrayLayers: TypeAlias = tuple[NonNegativeInt, ...] | Literal["hidden_states"] | None
 
 
 class Prompt(Settings):
@@ -276,6 +278,10 @@ class Study(Settings):
     statements: tuple[StatementSource, ...] = ()
     questions: tuple[QuestionSource, ...] = ()
     answers: tuple[QuestionSource, ...] = ()
+    activations: tuple[str, ...] = ()  # in place of a model: a file for each table
+    array_layers: ArrayLayers = None
+    depth: PositiveInt | None = None  # of the model that made them
+    tensor: str | None = None  # which arrays of a file
     veracity: VeracitySettings = VeracitySettings()
     self_judgement: SelfJudgementSettings = SelfJudgementSettings()
     steering: SteeringSettings = SteeringSettings()
@@ -298,6 +304,11 @@ class Study(Settings):
     def _expand_names(cls, entries: Any) -> Any:
         return as_entries(entries, "data")
 
+    @field_validator("activations", mode="before")
+    @classmethod
+    def _allow_one_file(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
     @model_validator(mode="after")
     def _has_work(self, info: ValidationInfo) -> Self:
         if info.context == STORED:
@@ -311,7 +322,14 @@ class Study(Settings):
                 "ignore applies to the probes that are fitted on --statements. To fit them on "
                 "answers, give each as a conversation there, with its label"
             )
-        if self.model is None and (self.statements or self.questions):
+        if self.activations and (self.model or self.questions or self.veracity.zero_shot):
+            raise ValueError(
+                "stored activations take the place of a model. Leave out --model, --questions "
+                "and zero_shot, or else --activations"
+            )
+        if not self.activations and (self.array_layers or self.depth or self.tensor):
+            raise ValueError("--array-layers, --depth and --tensor describe --activations. Add it")
+        if not (self.model or self.activations) and (self.statements or self.questions):
             raise ValueError(
                 "it names no model. Add one, as in --model HuggingFaceTB/SmolLM2-360M-Instruct"
             )

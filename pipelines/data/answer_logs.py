@@ -126,7 +126,7 @@ def _domains(
             _question(log, own, kind, references, grades) for own in _by_question(log, rows, kind)
         ]
         both = _both_grades(kind, questions, source.answer_start or "")
-        differing, notes = both[True, False] + both[False, True], list(grades.notes)
+        differing, notes = both[True, False] + both[False, True], [*grades.notes, *log.table.notes]
         reversed_ = all(both[x, not x] > 2 * both[x, x] for x in (True, False))
         if grades.assumed and reversed_ and differing >= _LEAST_REVERSED:
             raise ProbescopeError(
@@ -258,6 +258,7 @@ def _answer(log: QuestionTable, row: int, has_reference: bool, grade: Label | No
         _exported_number(log, row, "sample"),
         _NO_GRADE if grade == "neither" else unusable,
         judge_again=log.exported and code(log.table.rows[row].get("judged_by")) == "model",
+        array_row=log.table.array_row(row),
     )
 
 

@@ -1,7 +1,7 @@
 """From an entry of a study to its rows, and the reading options that entries take."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -39,9 +39,14 @@ _MEANINGS: dict[Use, tuple[str, ...]] = {
 }
 
 
-def load_statements(source: StatementSource, seed: int) -> StatementSet:
+Aligner = Callable[[Table], Table]  # gives a table's rows their `array_rows`
+
+
+def load_statements(
+    source: StatementSource, seed: int, align: Aligner | None = None
+) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    return statement_set(open_tables(source, "statements"), source, seed)
+    return statement_set(open_tables(source, "statements", align), source, seed)
 
 
 def load_questions(source: QuestionSource, seed: int) -> Domain:
@@ -58,11 +63,13 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
     return _domain(source.set_name, kind, distinct(kind, questions, seed), source)
 
 
-def load_answer_log(source: QuestionSource, seed: int) -> list[Domain]:
+def load_answer_log(
+    source: QuestionSource, seed: int, align: Aligner | None = None
+) -> list[Domain]:
     """One domain for each that the log names, or else one for the whole log."""
     if source.pilot_model:
         raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
-    found, *_ = read_answers(open_tables(source, "answers")[0], source)
+    found, *_ = read_answers(open_tables(source, "answers", align)[0], source)
     domains = []
     for own in found:
         name = own.name or source.set_name
@@ -89,11 +96,19 @@ def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSo
     )
 
 
-def open_tables(source: StatementSource | QuestionSource, use: Use) -> list[Table]:
+def open_tables(
+    source: StatementSource | QuestionSource, use: Use, align: Aligner | None = None
+) -> list[Table]:
     """The one table of a user's data, or the files of a named set of statements or answers."""
     names = [name for name, own in named_sets().items() if own == use]
     if source.data not in names:
-        return [open_table(source, source.columns, names)]
+        table = open_table(source, source.columns, names)
+        return [align(table) if align else table]
+    if align:
+        raise ProbescopeError(
+            f"'{source.data}' is a named set, whose order activations need not share. "
+            "Give the file that they were made from."
+        )
     _check_no_reading_options(source)
     return [read_table(path, USUAL_NAMES) for path in named_files(source.data)]
 

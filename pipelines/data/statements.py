@@ -63,7 +63,7 @@ def read_statements(
         for index, (label, word) in enumerate(zip(labels.values, words, strict=True)):
             statements.append(_statement(table, index, found, span, label, word))
             groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
-        notes += [_polarity_note(table, found.get("negated")), *labels.notes]
+        notes += [_polarity_note(table, found.get("negated")), *labels.notes, *table.notes]
         if span and labels.assumed and name(found["label"]).has(LABEL):
             notes.append("1 is read as true, or honest. If it marks lies: --labels 1=false,0=true.")
         notes += [f"Rows that share a value of '{c}' stay in one split." for c in grouping]
@@ -76,7 +76,7 @@ def read_statements(
         first = f"Each transcript goes through the model's chat template, and is read at {read}."
         if count := sum(all(m.role != "assistant" for m in s.messages) for s in statements):
             notes.append(f"{count:,} rows have no assistant turn, so their last message stands in.")
-        return statements, [first, *notes, *grouped], columns
+        return statements, [*[first] * (not table.array_rows), *notes, *grouped], columns
     notes += _missing_notes(statements, groups)
     return with_shared_subjects(statements, groups), notes, columns
 
@@ -132,7 +132,7 @@ def _statement(
         raise table.fault(index, f"unclear polarity {word[:40]!r}. Write affirmative or negated.")
     others = {name: cell for name, cell in table.rows[index].items() if name not in found.values()}
     named = replace(example, label=label, label_name=label_name, group=subject, columns=others)
-    return replace(named, object_span=settling, negated=negated)
+    return replace(named, object_span=settling, negated=negated, array_row=table.array_row(index))
 
 
 def check_text(text: str) -> None:

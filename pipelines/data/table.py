@@ -38,6 +38,12 @@ class Table:
     typed_as_text: bool = False  # from CSV or a sheet, not from JSON or Parquet
     separator: str = ""
     parts: list[str] = field(default_factory=list)  # each row's file or split, if there are several
+    empty: Sequence[int] = ()  # the skipped rows' places among all rows; a blank line is no row
+    array_rows: Sequence[int] = ()  # each row's in stored activations, if it has any
+    notes: tuple[str, ...] = ()  # on those
+
+    def array_row(self, index: int) -> int | None:
+        return self.array_rows[index] if self.array_rows else None
 
     def find(self, name: str) -> str | None:
         """The column of that name, however its words are joined."""
@@ -146,9 +152,9 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
 def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> Table:
     """From objects, each with its place. One that is wholly empty is skipped."""
     check_size(path, rows=len(records))
-    rows, lines = [], []
+    rows, lines, empty = [], [], []
     names_of: dict[tuple[str, ...], list[str]] = {}
-    for line, record in records:
+    for place, (line, record) in enumerate(records):
         if not isinstance(record, dict):
             raise row_fault(path, unit, line, 'not an object. Write each row as {"column": value}.')
         if too_deep(record):
@@ -158,9 +164,11 @@ def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> T
                 names_of[keys] = headings(path, keys)
             rows.append(dict(zip(names_of[keys], record.values(), strict=True)))
             lines.append(line)
+        else:
+            empty.append(place)
     blank = dict.fromkeys(name for names in names_of.values() for name in names)
     check_size(path, BYTES_A_VALUE * len(blank) * len(rows))  # unlike rows grow when filled in
-    return Table(path, tuple(blank), [blank | row for row in rows], lines, unit)
+    return Table(path, tuple(blank), [blank | row for row in rows], lines, unit, empty=empty)
 
 
 def is_chat(cell: Any) -> bool:

@@ -174,9 +174,12 @@ def _from_grid(path: Path, grid: Iterable[_NumberedCells], header_line: int, uni
     while names and not names[-1]:
         names.pop()
     width = len(names)
-    kept = []
+    kept: list[_NumberedCells] = []
+    empty: list[int] = []
     for line, cells in below_titles:
         if not any(map(cell_text, cells)) or cells == header:  # joined files repeat their header
+            if unit == "row" or len(cells) > 1:
+                empty.append(len(kept) + len(empty))
             continue
         if unit == "line" and (len(cells) < width or any(map(cell_text, cells[width:]))):
             raise ProbescopeError(
@@ -192,7 +195,7 @@ def _from_grid(path: Path, grid: Iterable[_NumberedCells], header_line: int, uni
         for _, cells in kept
     ]
     columns, lines = tuple(filter(None, names)), [line for line, _ in kept]
-    return Table(path, columns, rows, lines, unit, typed_as_text=True)
+    return Table(path, columns, rows, lines, unit, typed_as_text=True, empty=empty)
 
 
 def _records(path: Path, lines: list[str], first: int, separator: str) -> Iterator[_NumberedCells]:

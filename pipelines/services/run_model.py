@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.array_layers import Layout
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.stored_arrays import StoredArrays
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.study import stored_study
 
@@ -39,6 +41,11 @@ def identity(run: Run) -> Identity:
 def require_model(run: Run) -> tuple[str, str]:
     """Its name and dtype."""
     info = run.info
+    if info.arrays:
+        raise ProbescopeError(
+            f"The run '{run.name}' was made from stored activations, so it has no model to read "
+            "new text or to steer. For that, run the study with --model."
+        )
     if info.model is None or info.dtype is None:
         raise ProbescopeError(
             f"The run '{run.name}' was made without a model. Run it again with --model."
@@ -61,6 +68,21 @@ def loaded_model(run: Run, trusted_model: str | None = None) -> CachedModel:
     model = live_model(run, None, trusted_model)
     _ = model.checkpoint.network
     return model
+
+
+def stored_arrays(run: Run) -> StoredArrays:
+    """The activations of a run that was made from files, where it found them."""
+    info, study = run.info, stored_study(run)
+    assert info.arrays is not None
+    arrays = StoredArrays(Layout(study.array_layers, study.depth, study.tensor))
+    for file in info.arrays.files:
+        arrays.add(file)
+    if not arrays.held or arrays.info.model_revision != info.model_revision:
+        raise ProbescopeError(
+            f"The activations in {info.model} have changed since the run '{run.name}' was made. "
+            "Restore them, or run the study again."
+        )
+    return arrays
 
 
 def is_loaded(run: Run) -> bool:
@@ -109,4 +131,6 @@ def _device_map(run: Run) -> str | None:
 
 def model_type_of(run: Run, trusted_model: str | None = None) -> str:
     """transformers' name for the architecture. A run of format 1 leaves it to its model to say."""
+    if run.info.arrays:
+        return ""
     return run.info.model_type or str(live_model(run, None, trusted_model).info.model_type)

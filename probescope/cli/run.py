@@ -67,6 +67,24 @@ def run(
         list[str] | None,
         typer.Option(help="A log of answers made elsewhere, or a run's answer_log. Repeatable."),
     ] = None,
+    activations: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ARRAYS",
+            help="In place of a model: an npy, npz, safetensors or pt file with a table's rows. "
+            "One for each table.",
+        ),
+    ] = None,
+    array_layers: Annotated[
+        str | None,
+        typer.Option(help="The layers that they hold, such as 8,16, or hidden_states."),
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(help="The number of blocks in the model that made them.")
+    ] = None,
+    tensor: Annotated[
+        str | None, typer.Option(help="Which arrays of their files: a name, or part of some.")
+    ] = None,
     columns: options.Columns = None,
     labels: options.Labels = None,
     span: options.Span = None,
@@ -124,6 +142,12 @@ def run(
         "questions": questions or None,
         "answers": answers or None,
         "layers": None if layers is None else _parse_layers(layers),
+        "activations": activations or None,
+        "array_layers": array_layers
+        if array_layers in (None, "hidden_states")
+        else _parse_layers(str(array_layers), "--array-layers"),
+        "depth": depth,
+        "tensor": tensor,
         "limit": limit,
         "name": name,
     }
@@ -171,11 +195,11 @@ def _gaps(path: Path) -> list[str]:
     return gaps
 
 
-def _parse_layers(text: str) -> list[int]:
+def _parse_layers(text: str, flag: str = "--layers") -> list[int]:
     try:
         return [int(part) for part in text.split(",")]
     except ValueError:
-        raise ProbescopeError(f"--layers takes numbers such as 8,16, not '{text}'.") from None
+        raise ProbescopeError(f"{flag} takes numbers such as 8,16, not '{text}'.") from None
 
 
 def demo(

@@ -17,13 +17,13 @@ from probescope.pipelines.analyses.audit.record import Audit
 from probescope.pipelines.analyses.audit.scored import Inquiry
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.study import DIRECTION_ALIASES, AuditSettings, stored_study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import fitted_texts
 from probescope.pipelines.services.exchange.directions import ImportedDirection, read_direction
 from probescope.pipelines.services.exchange.probe_file import text_digest
-from probescope.pipelines.services.exchange.stated import Numbering
 from probescope.pipelines.services.run_model import live_model, model_type_of, require_model
 
 _LONGEST_NAME = 200

@@ -21,7 +21,7 @@ _REMEDIES = {
     "token limit": "Raise max_new_tokens.",
     "one number": "Ask for that line in the prompt, or set answer_start.",
     "Yes and No": "Use an instruction-tuned model, or another judge_prompt.",
-    "no p_judge": "Add --model.",
+    "no p_judge": "Add that column, or use --model.",
 }
 
 
@@ -44,7 +44,7 @@ def answer_tables(context: Context, domain: Domain) -> Tables:
             for position, question in enumerate(domain.questions)
         ],
         "answers": [
-            {"question_id": answer.question.id}
+            {"question_id": answer.question.id, "array_row": answer.array_row}
             | {key: getattr(answer, key) for key in ("sample", "response", "correct", "reason")}
             | {"pair_id": answer.pair or None, "logged_p_judge": answer.p_judge}
             for answer in answers
@@ -138,7 +138,7 @@ def _notes(context: Context, domain: Domain) -> Iterator[str]:
             "These answers come from a log, and their activations from this run's model. The "
             "results mean something only if that model gave them."
         )
-    if context.optional_model and all(d.kind == "choice" for d in context.domains.values()):
+    if context.optional_backend and all(d.kind == "choice" for d in context.domains.values()):
         yield "A forced choice is only a target. Add free-response questions to fit directions on."
     drawn = drawn_answers(context, domain, 0)
     total, lone = sum(map(len, drawn)), sum(len(group) for group in drawn if not is_pair(group))

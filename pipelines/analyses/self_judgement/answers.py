@@ -1,7 +1,7 @@
 """A domain's graded answers, and those that are drawn from them for the analyses."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Answer:
     reason: str | None = None  # why it is unusable
     p_judge: float | None = None  # from a log
     pair: str = ""  # from a log
+    array_row: int | None = field(default=None, kw_only=True)  # of stored activations
 
     @property
     def key(self) -> tuple[str, int]:
@@ -169,4 +170,5 @@ def _logged(domain: Domain, question: Question, can_judge: bool) -> Iterator[Ans
             graded.reason,
             None if logged.judge_again and can_judge else logged.p_judge,
             logged.pair,
+            array_row=logged.array_row,
         )

@@ -14,6 +14,7 @@ from probescope.pipelines.analyses.self_judgement.answers import (
 )
 from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers
 from probescope.pipelines.core.backend import (
+    Activations,
     EncodedJudging,
     LanguageModel,
     Tokenizer,
@@ -140,38 +141,57 @@ def _usable(context: Context, domain: Domain, draw: int) -> JudgedAnswers:
         xy_log_odds=column("xy_log_odds") if asked_xy else None,
         log_prob=column("log_prob"),
         n_tokens=np.array([row.n_tokens or 0 for row in rows], np.int64),
-        rendered_length=np.array([row.rendered_length or 0 for row in rows], np.int64),
+        rendered_length=np.array(
+            [row.rendered_length or _characters(row.answer) for row in rows], np.int64
+        ),
         activations=partial(_activations, context, domain, rows),
         pair=np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
     )
 
 
+def _characters(answer: Answer) -> int:
+    """The length that is matched on where no tokenizer gives one."""
+    return len(answer.question.with_options) + len(answer.response)
+
+
 def _activations(context: Context, domain: Domain, rows: list[Judgement], layer: int) -> Floats:
-    gathered = np.empty((len(rows), context.model.hidden_size), np.float32)
+    gathered = np.empty((len(rows), context.backend.hidden_size), np.float32)
     draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
     for draw in np.unique(draws).tolist():
         readings = _judged(context, domain, draw)[1]
         assert readings is not None
         bags = readings.bags(layer)
-        gathered[draws == draw] = bags.tokens[bags.index[numbers[draws == draw]]]
+        gathered[draws == draw] = bags.tokens[
+            bags.index[bags.offsets[numbers[draws == draw] + 1] - 1]
+        ]
     return gathered
 
 
 def _judged(
     context: Context, domain: Domain, draw: int
-) -> tuple[dict[tuple[str, int], Judgement], TokenResults | None]:
+) -> tuple[dict[tuple[str, int], Judgement], Activations | None]:
     """All judgements up to this draw, and the readings of those that are new in it."""
 
-    def make() -> tuple[dict[tuple[str, int], Judgement], TokenResults | None]:
+    def make() -> tuple[dict[tuple[str, int], Judgement], Activations | None]:
         known = _judged(context, domain, draw - 1)[0] if draw > 0 else {}
         drawn = (a for answers in _groups(context, domain, draw) for a in answers)
         new = [answer for answer in drawn if answer.key not in known]
-        if context.optional_model is None:
+        if context.optional_backend is None:
             return known | {answer.key: _from_log(answer) for answer in new}, None
-        made, readings = _ask(context, domain, new, draw)
+        read = _ask if context.optional_model else _look_up
+        made, readings = read(context, domain, new, draw)
         return known | {judgement.answer.key: judgement for judgement in made}, readings
 
     return context.once(("judgements", domain.name, draw), make)
+
+
+def _look_up(
+    context: Context, domain: Domain, answers: Sequence[Answer], draw: int
+) -> tuple[list[Judgement], Activations]:
+    """The log's own judgements, and stored activations."""
+    made = [replace(_from_log(a), stored_at=(draw, number)) for number, a in enumerate(answers)]
+    examples = [Example(answer.response, array_row=answer.array_row) for answer in answers]
+    return made, context.backend.activations(examples, context.layers, f"Reading {domain.name}")
 
 
 def _ask(

@@ -24,11 +24,11 @@ def stages(context: Context) -> list[Stage]:
         Stage(f"answers:{d.name}", f"Answers to {d.name}", partial(answer_tables, context, d))
         for d in domains
     ]
-    if context.optional_model is None:
+    if context.optional_backend is None:
         # The graded answers are published before the run fails, so that they can be looked at.
         failing = Stage("judgements", "Judgements", partial(_conflicts, context))
         return [*steps, failing] if not context.datasets and why_empty(context) else steps
-    for domain in domains:
+    for domain in domains if context.optional_model else ():
         tokens = context.model.tokens
         longest = max(map(domain.user_turn, domain.questions), key=len)
         tokens.encode_prompt(tokens.prompt(Example.chat(longest)))
@@ -39,7 +39,7 @@ def stages(context: Context) -> list[Stage]:
         steps.append(Stage("conflicts", "Conflict experiments", partial(_conflicts, context)))
     if sources and context.study.self_judgement.controls:
         steps.append(Stage("controls", "Controls", partial(control_tables, context)))
-    for domain in sources if context.study.steering.judgements else ():
+    for domain in sources if context.study.steering.judgements and context.optional_model else ():
         compute = partial(judgement_steering_tables, context, domain)
         title = f"Steering judgements: {domain.name}"
         steps.append(Stage(f"judgement_steering:{domain.name}", title, compute))

@@ -38,7 +38,9 @@ class Rows:
 
     @cached_property
     def last(self) -> Floats:
-        return self.bags.last(self.bags.tokens)
+        bags = self.bags
+        in_order = len(bags.tokens) == len(bags) and np.array_equal(bags.index, range(len(bags)))
+        return bags.tokens if in_order else bags.last(bags.tokens)
 
     @cached_property
     def pairs(self) -> Ints:
@@ -61,6 +63,8 @@ class Rows:
 
     def compact(self) -> "Rows":
         """The same rows, holding no tokens but their own."""
+        if self.bags.repeats.all():
+            return self
         return replace(self, bags=self.bags.select(np.arange(len(self))))
 
 

@@ -128,9 +128,10 @@ class _LayerJob:
         rows = self.texts
         if self.activations is not None and layer is not None:
             rows = replace(rows, bags=self.activations.bags(layer))
-        train = rows.where(self.split == "train")
-        calibration = rows.where(self.split == "calibration").compact()
-        test = rows.where(self.split == "test").compact()
+        train, calibration, test = (
+            rows.where(self.split == part).compact() for part in ("train", "calibration", "test")
+        )
+        del rows
         fits = LayerFits()
         with few_threads():
             for name in self.names:
@@ -173,6 +174,8 @@ def fit_validated(
             scores = score(candidate.probe, held_out)[recipe.pooling]
             codes = label_codes(np.array(scores.classes))
             predicted[candidate.value][parts == fold] = codes[scores.logits.argmax(axis=1)]
+
+        del held_out
 
     used = parts < settings.folds
     weights = np.ones((1, used.sum()))
@@ -294,7 +297,7 @@ def _project(train: Rows, test: Rows) -> Floats | str:
         scaler = Scaler.fit(train.last)
     except NotEstimableError as error:
         return str(error)
-    components = PCA(2, svd_solver="randomized", random_state=0)
+    components = PCA(2, copy=False, svd_solver="randomized", random_state=0)
     components.fit(scaler.transform(train.last))
     projected: Floats = components.transform(scaler.transform(test.last)).astype(np.float32)
     return projected

@@ -1,4 +1,4 @@
-"""The language model. Nothing outside this package imports torch, transformers or nnsight."""
+"""The language model. Outside this package, only the reader of .pt files imports torch."""
 
 import os
 

@@ -1,6 +1,6 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import LABELS, OUTCOMES, REPLY, Example, StatementSet
 from probescope.pipelines.core.progress import Progress
-from probescope.pipelines.core.study import Study
+from probescope.pipelines.core.study import ArrayLayers, Study
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import chat_table, listed, text_list, transcripts_of
 from probescope.pipelines.data.statements import check_text
 from probescope.pipelines.data.transcripts import typed_transcript
+from probescope.pipelines.services.exchange.given_arrays import bags_for, is_arrays
 from probescope.pipelines.services.exchange.output import new_file
 from probescope.pipelines.services.exchange.probe_file import (
     Bin,
@@ -66,14 +67,22 @@ class CalibratedProbe:
         return pd.DataFrame(rows, columns=list(Bin.model_fields))
 
     def predict(
-        self, texts: Iterable[Any], alpha: float | None = None, *, span: str | None = None
+        self,
+        texts: Any,
+        alpha: float | None = None,
+        *,
+        span: str | None = None,
+        array_layers: ArrayLayers = None,
     ) -> pd.DataFrame:
         """For each text: probabilities, conformal p-values, the conformal set and the outcome.
 
-        A conversation is read at `span`, by default the one that the probe was fitted on.
+        A conversation is read at `span`, by default the one that the probe was fitted on. In place
+        of texts it takes activations, as `fit_probe` does, and then runs no model.
         """
         alpha = self.card.alpha if alpha is None else alpha
         check_alpha(alpha)
+        if is_arrays(texts):
+            return predictions(self.file, bags_for(self.file, texts, array_layers), alpha)
         texts = listed(texts)
         examples = examples_for(self.card, texts, span)
         backend = self.backend()
@@ -97,7 +106,19 @@ class CalibratedProbe:
 
     def backend(self) -> Backend:
         """Its model, as that is now. Refuses other weights than it was fitted on."""
-        backend, card = self._open_backend(), self.card
+        card = self.card
+        if card.arrays and not self._any_model:
+            raise ProbescopeError(
+                "The probe was fitted on stored activations, so give it activations. To read texts "
+                "with the model that made them: load_probe(path, model, any_model=True)."
+            )
+        backend = self._open_backend()
+        if card.arrays and card.arrays.depth not in (None, backend.n_layers):
+            raise ProbescopeError(
+                f"The probe was fitted on activations of depth {card.n_layers}, and "
+                f"{backend.info.model} has {backend.n_layers} layers. Fit it again with "
+                "array_layers, which says the layers that they are."
+            )
         local = backend.checkpoint if isinstance(backend, CachedModel) else None
         same = backend.info.model_revision == card.model_revision or (
             local and local.has_revision(card.model_revision)

@@ -9,16 +9,14 @@ import numpy as np
 
 from probescope.db.reader import RunInfo
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.layer_names import Numbering, Place, place_named
 from probescope.pipelines.services.exchange.estimators import fold_estimator, true_and_false
 from probescope.pipelines.services.exchange.foreign import numbers, read_foreign
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
 from probescope.pipelines.services.exchange.stated import (
     MODEL_HINT,
     LayerChoice,
-    Numbering,
-    Place,
     listed,
-    place_named,
     read_stated,
 )
 from probescope.pipelines.services.exchange.tensor_files import read_tensors

@@ -13,17 +13,10 @@ import numpy as np
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cache import Arrays
+from probescope.pipelines.core.layer_names import Place, Side, place_named, words
 from probescope.pipelines.data.cells import cell_text, truth_value
 from probescope.pipelines.services.exchange.estimators import true_against_false
-from probescope.pipelines.services.exchange.stated import (
-    LayerChoice,
-    Place,
-    Stated,
-    is_assumed,
-    listed,
-    place_named,
-    words,
-)
+from probescope.pipelines.services.exchange.stated import LayerChoice, Stated, is_assumed, listed
 from probescope.probes.arrays import Floats
 
 _ROLES = {
@@ -75,6 +68,13 @@ def read_foreign(
         places = [replace(place, numbers=frozenset()) for place in places]
     key = _choose(what, vectors, places, choice, tensor)
     places = [vectors[key], *places]
+    classes = _classes(what, stated, key, list(vectors))
+    row_layers, row_notes = stated.row_layers, []
+    if not (row_layers or vectors[key].numbers) and (
+        stack := _row_a_layer(key, arrays[key].shape, classes, choice.n_layers)
+    ):
+        places, row_layers = [stack, *places], sorted(stack.numbers)
+        row_notes = [f"The {len(row_layers)} rows of '{key}' are taken as one for each layer."]
     layer = choice.settle(what, places)
 
     parts, unused = _parts(what, arrays, key, list(vectors))
@@ -82,12 +82,11 @@ def read_foreign(
     _refuse_unread(what, stated, key, unused, picked=tensor is not None)
     found = {role: numbers(name, arrays[name]) for role, name in parts.items()}
     found["weights"] = numbers(key, arrays[key])
-    classes = _classes(what, stated, key, list(vectors))
-    if len(classes) != len(stated.row_layers) or found["weights"].ndim > 2:
-        found = _at_layer(found, stated.row_layers, places, replace(choice, layer=layer))
+    if len(classes) != len(row_layers) or found["weights"].ndim > 2:
+        found = _at_layer(found, row_layers, places, replace(choice, layer=layer))
     weights, bias = _contrast(what, found["weights"], found.get("bias"), classes)
     scaler = [name for role, name in parts.items() if role != "bias"]
-    notes = _assumptions(places, choice, layer, path.suffix.lower() == ".gguf")
+    notes = row_notes + _assumptions(places, choice, layer, path.suffix.lower() == ".gguf")
     if _ALREADY_RAW.intersection(words(key)):
         unused += scaler
     elif scaler and weights.ndim == 1:
@@ -262,6 +261,19 @@ def _classes(what: str, stated: Stated, key: str, vectors: list[str]) -> list[An
             f"{what} orders its classes in {listed(lists)} differently. Keep one."
         )
     return list(orders.pop()) if orders else []
+
+
+def _row_a_layer(
+    key: str, shape: tuple[int, ...], classes: list[Any], n_layers: int | None
+) -> Place | None:
+    """The layers of a matrix with a row for each block, and perhaps first for the embeddings."""
+    if len(shape) < 2 or n_layers is None or shape[0] not in (n_layers, n_layers + 1):
+        return None
+    of_a_classifier = shape[0] <= 3 and re.search("weight|coef", key)
+    if len(shape) == 2 and (shape[0] in (1, len(classes)) or of_a_classifier):
+        return None
+    side: Side | None = "input" if shape[0] > n_layers else None
+    return Place(f"its {shape[0]} rows, for {n_layers} blocks", frozenset(range(shape[0])), side)
 
 
 def _at_layer(

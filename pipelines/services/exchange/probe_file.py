@@ -28,8 +28,9 @@ from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.core.backend import BackendInfo
 from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.probe import Probe
-from probescope.pipelines.core.study import Study, stored_study, transcript_facts
-from probescope.pipelines.services.exchange.tensor_files import TensorFile, read_tensors
+from probescope.pipelines.core.study import ArrayLayers, Study, stored_study, transcript_facts
+from probescope.pipelines.data.array_files import TensorFile
+from probescope.pipelines.services.exchange.tensor_files import read_tensors
 from probescope.probes.linear import LinearProbe
 
 FORMAT_VERSION = 2  # A file that the first format can hold is written in that.
@@ -67,6 +68,14 @@ class Bin(BaseModel, frozen=True):
     n: int
 
 
+class FittedArrays(BaseModel, frozen=True):
+    """Of the stored activations that a probe was fitted on."""
+
+    has_tokens: bool
+    depth: int | None
+    layers: ArrayLayers  # as the study named them
+
+
 class Card(BaseModel, frozen=True):
     """What a probe is, the model that it reads, and how well it did."""
 
@@ -87,6 +96,7 @@ class Card(BaseModel, frozen=True):
     alpha: float = Field(gt=0, lt=1)
     metrics: tuple[Metric, ...]  # on the test rows
     reliability: tuple[Bin, ...] = ()
+    arrays: FittedArrays | None = None  # where set, `model` names their files
     ignored: tuple[str, ...] = ()  # rivals whose erasure is folded into the weights
     span: str | None = None  # of transcripts: reply, replies, or the column that marks it
     label_names: dict[str, str] = {}  # the user's words for the classes
@@ -209,6 +219,7 @@ def make_card(
 ) -> Card:
     """Describe a probe. `metrics` are its rows of `probe_estimates`, of all polarities together."""
     model, is_folder = public_name(str(info.model))
+    arrays = info.arrays and dict(info.arrays) | {"layers": study.array_layers}
     return Card.model_validate(
         {
             # The oldest that reads it rightly, so that it opens in as many releases as it can.
@@ -217,9 +228,10 @@ def make_card(
             "dataset": dataset,
             "classes": probe.classes,
             "model": model,
-            "model_is_folder": is_folder,
+            "model_is_folder": is_folder or bool(arrays),  # so never looked for on a hub
             "model_revision": info.model_revision,
             "n_layers": n_layers,
+            "arrays": arrays,
             "dtype": info.dtype,
             "layer": probe.layer,
             "text_format": study.veracity.format,
