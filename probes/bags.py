@@ -60,6 +60,11 @@ class Bags:
         return np.diff(self.offsets)
 
     @property
+    def are_rows(self) -> bool:
+        """Whether bag `i` is row `i` of `tokens` alone, so that pooling needs no copy."""
+        return len(self.tokens) == len(self) and np.array_equal(self.index, np.arange(len(self)))
+
+    @property
     def repeats(self) -> Ints:
         """How often each distinct token occurs."""
         return np.bincount(self.index, minlength=len(self.tokens))

@@ -73,7 +73,8 @@ def plant_one_axis(
     del noise
     remove_class_means(planted, codes)  # or the deal's chance differences would add to the effects
     planted *= scaler.scale
-    planted += (means * scaler.scale + scaler.mean).astype(planted.dtype)[codes]
+    for code, centre in enumerate((means * scaler.scale + scaler.mean).astype(planted.dtype)):
+        np.add(planted, centre, out=planted, where=(codes == code)[:, None])
 
     unmasked, dealt = _deal(bags.tokens, bags.index[~mask], token_labels[~mask], rng)
     index = np.empty(len(mask), np.intp)

@@ -92,7 +92,7 @@ class SawMIL(BagEstimator):
 
 def bag_solver(bags: Bags, scaler: Scaler, tolerance: float = TOLERANCE) -> HingeSolver:
     """Its points are the distinct tokens, and then each bag's mean."""
-    means = bag_means(bags)
+    means = bags.tokens if bags.are_rows else bag_means(bags)
     return HingeSolver(bags.tokens, scaler, means, tolerance)
 
 

@@ -38,9 +38,7 @@ class Rows:
 
     @cached_property
     def last(self) -> Floats:
-        bags = self.bags
-        in_order = len(bags.tokens) == len(bags) and np.array_equal(bags.index, range(len(bags)))
-        return bags.tokens if in_order else bags.last(bags.tokens)
+        return self.bags.tokens if self.bags.are_rows else self.bags.last(self.bags.tokens)
 
     @cached_property
     def pairs(self) -> Ints:

@@ -1,6 +1,7 @@
 """The one routine that every probe goes through at a layer: fit, calibrate, predict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import signature
@@ -77,6 +78,13 @@ class LayerFits:
     probes: dict[str, Tested | str] = field(default_factory=dict)
     projection: Floats | str | None = None  # (test rows, 2); None where there are no activations
 
+    @contextmanager
+    def noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except NotEstimableError as error:
+            self.probes[name] = str(error)
+
 
 def fit_layers(
     context: Context, corpus: Corpus, names: Sequence[str], layers: Sequence[int]
@@ -124,25 +132,26 @@ class _LayerJob:
     activations: Activations | None  # None for the baselines
 
     def __call__(self, layer: int | None) -> LayerFits:
-        """Only this layer's activations are held."""
-        rows = self.texts
-        if self.activations is not None and layer is not None:
-            rows = replace(rows, bags=self.activations.bags(layer))
-        train, calibration, test = (
-            rows.where(self.split == part).compact() for part in ("train", "calibration", "test")
-        )
-        del rows
-        fits = LayerFits()
+        """Only this layer's activations are held, and while fitting, only its training rows."""
+        (train,) = self._read(layer, "train")
+        fits, fitted = LayerFits(dict.fromkeys(self.names, "")), {}
         with few_threads():
             for name in self.names:
-                try:
-                    fitted = fit_validated(self.study, PROBES[name], layer, train, self.parts)
-                    fits.probes[name] = _tested(fitted, calibration, test, self.study.veracity)
-                except NotEstimableError as error:
-                    fits.probes[name] = str(error)
+                with fits.noting_failure(name):
+                    fitted[name] = fit_validated(self.study, PROBES[name], layer, train, self.parts)
+            calibration, test = self._read(layer, "calibration", "test")
+            for name, each in fitted.items():
+                with fits.noting_failure(name):
+                    fits.probes[name] = _tested(each, calibration, test, self.study.veracity)
             if layer is not None:
                 fits.projection = _project(train, test)
         return fits
+
+    def _read(self, layer: int | None, *splits: str) -> list[Rows]:
+        rows = self.texts
+        if self.activations is not None and layer is not None:
+            rows = replace(rows, bags=self.activations.bags(layer))
+        return [rows.where(self.split == split).compact() for split in splits]
 
 
 def _tested(fit: FittedProbe, calibration: Rows, test: Rows, settings: VeracitySettings) -> Tested:
@@ -273,7 +282,7 @@ def _fitted(
 def as_read(recipe: Recipe, rows: Rows) -> Rows:
     """With only the vectors that the probe reads."""
     if recipe.pooling in ("last_token", "mean"):
-        one = rows.last if recipe.pooling == "last_token" else bag_means(rows.bags)
+        one = rows.last if recipe.pooling == "last_token" or rows.bags.are_rows else bag_means(rows.bags)
         bags = Bags.singletons(one.astype(rows.bags.tokens.dtype, copy=False))
         return replace(rows, bags=bags, masks=np.ones(len(rows), bool))
     return rows.compact()
