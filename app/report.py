@@ -196,5 +196,7 @@ def _figure(drawing: Drawing) -> str:
         "background": "transparent",
         "config": _CHART_STYLE,
     }
+    if "facet" in spec:  # Its panels have their own sizes, and cannot be fitted.
+        del spec["width"], spec["autosize"]
     svg = vl_convert.vegalite_to_svg(_printable(spec), allowed_base_urls=[])
     return f"<figure>{svg}</figure>"

@@ -33,7 +33,7 @@ _DIRECTIONS = {
     "svm": "#AA4499",
     "logistic": "#B5793A",
     "mean_logistic": "#228833",
-    "attention": "#EE7733",
+    "attention": "#7E57C2",
     "ccs": "#33BBEE",
 }
 STATISTIC_COLOURS = {

@@ -139,4 +139,6 @@ def _tokens(verdicts: Sequence[StatementVerdict]) -> None:
         "text up to itself. A stronger colour is a higher score, and an outline means that the "
         "head's own conformal test says yes."
         + (" Orange marks scores below 0, toward false." if len(heads) == 1 else "")
+        + " A token counts in the verdict only as far as it gets attention."
+        * (verdicts[0].tokens[-1].attention is not None)
     )

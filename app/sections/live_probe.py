@@ -85,7 +85,13 @@ def token_scores(verdict: StatementVerdict, heads: Sequence[str]) -> str:
         (token.text, [_score(token, head, lone=len(heads) == 1) for head in heads])
         for token in verdict.tokens
     ]
-    return markup.tokens((f"is-{head}" for head in heads), columns)
+    names = [f"is-{head}" for head in heads]
+    if verdict.tokens[-1].attention is not None:
+        names.append("attention")
+        for token, (_, scores) in zip(verdict.tokens, columns, strict=True):
+            weight = token.attention or 0.0
+            scores.append(markup.score(f"{weight:.0%}", GREY, weight, outlined=False))
+    return markup.tokens(names, columns)
 
 
 def _familiarity(verdict: StatementVerdict, stored: StoredProbes) -> str:

@@ -94,9 +94,9 @@ def ignored(run: Run) -> Section:
     if not (names := stored_study(run).veracity.ignore):
         return Section()
     text = (
-        f"These probes ignore: {', '.join(names)}. What each varies by within a label was erased "
-        "from the training rows' activations, and the erasure is part of the stored weights. It "
-        "is exact on training rows only. The text baselines and zero-shot prompts are unchanged."
+        f"These probes ignore: {', '.join(names)}. How each varies within a label was erased from "
+        "the activations, and the erasure is part of the stored weights. It is exact on training "
+        "rows only, and other rows keep some of each. The text baselines are unchanged."
     )
     return Section(notices=[Notice(text)])
 

@@ -208,7 +208,10 @@ class Tokenizer(Protocol):
         """Its tokens, as far as the end of its span."""
 
     def prompt(self, example: Example) -> str:
-        """The conversation with the assistant's reply left open. A last reply is its start."""
+        """The conversation with the assistant's reply left open.
+
+        A last reply is its start, except in a transcript, whose turns are all finished.
+        """
 
     def encode_prompt(self, conversation: str) -> TokenIds:
         """Encode what `prompt` gave. Refuses one that is too long for the model."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import LABELS
 from probescope.probes.arrays import Floats
 from probescope.probes.bags import Bags
@@ -126,3 +127,16 @@ def direction_name(direction: str) -> str:
     if probe in PROBE_NAMES and head in LABELS:
         return f"{PROBE_NAMES[probe]} is-{head}"
     return PROBE_NAMES.get(direction, direction)
+
+
+def no_direction(probe: str) -> ProbescopeError:
+    """The error for asking of a probe that is not linear what only a linear one can do."""
+    if probe in PROBES and PROBES[probe].pooling == "attention":
+        return ProbescopeError(
+            f"{probe} weighs each text's tokens anew, so it has no one direction to compare or "
+            "steer along. Choose a linear probe, such as mean_logistic."
+        )
+    return ProbescopeError(
+        f"{probe} is not linear, so it has no direction to store, export or colour tokens by. "
+        "Choose a linear probe, such as sawmil."
+    )

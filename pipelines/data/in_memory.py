@@ -68,22 +68,33 @@ def with_rival_columns(table: Table, texts: Any, ignore: Any) -> tuple[Table, li
 
     The table does not list the new cells among its columns, so that none is taken for a role.
     """
-    if isinstance(ignore, pd.Series | np.ndarray) and len(ignore) == len(table.rows):
-        raise ProbescopeError('Give the values to ignore a name, as in ignore={"topic": values}.')
-    names = [ignore] if isinstance(ignore, str) else [] if ignore is None else list(ignore)
+    alone = isinstance(ignore, str | Mapping | pd.DataFrame)
+    names, arrays = [], {}
+    for entry in [ignore] if alone else [] if ignore is None else ignore:
+        if isinstance(entry, Mapping | pd.DataFrame):
+            arrays |= {str(name): values for name, values in entry.items()}
+            names += map(str, entry)
+        elif isinstance(entry, str):
+            names.append(entry)
+        else:
+            raise ProbescopeError('Give values to ignore a name, as in ignore={"topic": values}.')
     cells: dict[str, list[Any]] = {}
     if names and isinstance(texts, pd.DataFrame):
         frame = frame_table(texts)
         cells = {c: [row[c] for row in frame.rows] for c in frame.besides(table.columns)}
-    for name in names if isinstance(ignore, Mapping | pd.DataFrame) else ():
-        given = column(ignore[name], f"values of '{name}'")
+    for name, values in arrays.items():
+        given = column(values, f"values of '{name}'")
         if len(given) != len(table.rows):
             raise ProbescopeError(
                 f"There are {len(table.rows):,} texts and {len(given):,} values of '{name}'. "
                 "Give one for each text."
             )
-        if column_name(name) in table.columns or not any(map(cell_text, given)):
-            raise ProbescopeError(f"Give '{name}' some values, and a name that no column has.")
+        if not any(map(cell_text, given)):
+            raise ProbescopeError(
+                f"Every value of '{name}' is missing. Give some, or leave it out."
+            )
+        if column_name(name) in table.columns:
+            raise ProbescopeError(f"The rows have a column '{name}'. Give other values a new name.")
         cells[column_name(name)] = given
     rows = [row | {c: own[at] for c, own in cells.items()} for at, row in enumerate(table.rows)]
     return replace(table, rows=rows), names

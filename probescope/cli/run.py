@@ -155,6 +155,8 @@ def run(
         if lists:
             names = [each.strip() for listed in lists for each in listed.split(",") if each.strip()]
             flags["veracity"] = flags.get("veracity", {}) | {key: names}
+    if probes and not study_file and "sawmil" not in flags["veracity"]["probes"]:
+        flags["steering"] = {"directions": []}  # By default it is sAwMIL that is steered.
     study = read_study(study_file, {key: flag for key, flag in flags.items() if flag is not None})
     given = options.reading_options(
         columns, labels, encoding, kind, config, split, data_revision, span

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hooks import hooked_pass
 from tiny_models import make_tokenizer
 from transcript_runs import by_hand, records, said, write_transcripts
@@ -10,13 +11,15 @@ from transcript_runs import by_hand, records, said, write_transcripts
 import probescope
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.veracity.corpus import corpus
+from probescope.pipelines.analyses.veracity.rivals import with_rivals
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.data.in_memory import chat_table, transcripts_of
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
-from probescope.pipelines.study import read_study
+from probescope.pipelines.study import prepare, read_study
 
 TOKENIZER = make_tokenizer()
 ROWS = list(records())
@@ -105,3 +108,26 @@ def test_an_exported_probe_reads_new_transcripts_as_the_run_did(run, tiny_llama,
         np.testing.assert_allclose(fitted.file.linear.readout, probe.file.linear.readout, atol=1e-5)
     with pytest.raises(ProbescopeError, match="deceptive"):
         probescope.fit_probe(tiny_llama[0], CHATS, (frame.label == "lie").rename("deceptive"))
+
+
+def test_a_reply_is_judged_and_scored_in_its_conversation(tiny_llama, tmp_path):
+    given = {"model": str(tiny_llama[0]), "statements": write_transcripts(tmp_path / "chats.jsonl")}
+    study = read_study(None, given | {"veracity": {"ignore": ["judgement", "log_probability"]}})
+    context = prepare(study, tmp_path / "unused", Progress())
+    assert "mean_logistic" in set(context.study.veracity.probes) - set(study.veracity.probes)
+    data = corpus(context, "chats")
+    rows = data.part(with_rivals(context, data, data.rows(None)), "train")
+    messages = [message.as_dict() for message in rows.examples[0].messages]
+
+    def log_probs(ids):
+        with torch.no_grad():
+            return tiny_llama[1](torch.tensor([ids])).logits[0].log_softmax(-1).numpy()
+
+    ids, positions = by_hand(TOKENIZER, messages)
+    expected = np.mean([log_probs(ids)[at - 1, ids[at]] for at in positions])
+    assert rows.rivals["log_probability"][0] == pytest.approx(expected, abs=1e-4)
+    asked = [*messages, *said(("user", study.self_judgement.judge_prompt))]
+    ids = TOKENIZER.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
+    yes, no = (TOKENIZER.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No"))
+    expected = 1 / (1 + np.exp(log_probs(ids)[-1, no] - log_probs(ids)[-1, yes]))
+    assert rows.rivals["judgement"][0] == pytest.approx(expected, abs=1e-4)

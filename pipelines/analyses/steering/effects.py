@@ -11,7 +11,7 @@ from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.interventions import SteeringTarget, steered_cells
 from probescope.pipelines.core.backend import LanguageModel
-from probescope.pipelines.core.probe import PROBES
+from probescope.pipelines.core.probe import PROBES, no_direction
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
@@ -128,6 +128,9 @@ def find_direction(
         )
     dataset = _among("dataset", dataset or datasets[0], datasets)
     found = [along for layers in ranked_directions(run, dataset) for along in layers]
+    probe = direction if direction in PROBES else direction.rpartition("_")[0]
+    if probe in PROBES and PROBES[probe].pooling == "attention":
+        raise no_direction(probe)
     _among("direction", direction, [along.direction for along in found])
     found = [along for along in found if along.direction == direction]
     sources = [along.source for along in found]

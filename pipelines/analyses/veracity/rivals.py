@@ -129,8 +129,10 @@ def _judgement(context: Context, examples: Sequence[Example]) -> Floats:
     study, model = context.study, context.model
 
     def question(example: Example) -> Example:
-        if example.messages[-1].role == "assistant":
-            return Example((*example.messages, Message("user", study.self_judgement.judge_prompt)))
+        said = example.messages[: example.spans[-1].message + 1 or None]
+        if said[-1].role == "assistant":
+            asked = Message("user", study.self_judgement.judge_prompt)
+            return replace(example, content=(*said, asked))
         return Example.chat(study.audit.prompt.replace("{statement}", example.text))
 
     requests = [model.tokens.choice(question(example), ("Yes", "No")) for example in examples]

@@ -12,7 +12,14 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import Rows
 from probescope.pipelines.core.cue import CUES
 from probescope.pipelines.core.examples import LABELS, label_codes
-from probescope.pipelines.core.probe import PROBES, Pooling, Probe, Scores, linear_poolings
+from probescope.pipelines.core.probe import (
+    PROBES,
+    Pooling,
+    Probe,
+    Scores,
+    linear_poolings,
+    no_direction,
+)
 from probescope.probes import conformal
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
@@ -214,19 +221,6 @@ def stored_probe(row: Mapping[str, Any]) -> StoredProbe:
         return DirectionProbe(row["layer"], row["pooling"], probe_from_columns(row))
     return AttentionProbe(
         row["layer"], "attention", probe_from_columns(row), np.array(row["query"])
-    )
-
-
-def no_direction(probe: str) -> ProbescopeError:
-    """The error for asking of a probe that is not linear what only a linear one can do."""
-    if probe in PROBES and PROBES[probe].pooling == "attention":
-        return ProbescopeError(
-            f"{probe} weighs each text's tokens anew, so it has no one direction to compare or "
-            "steer along. Choose a linear probe, such as mean_logistic."
-        )
-    return ProbescopeError(
-        f"{probe} is not linear, so it has no direction to store, export or colour tokens by. "
-        "Choose a linear probe, such as sawmil."
     )
 
 

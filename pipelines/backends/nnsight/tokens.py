@@ -79,6 +79,10 @@ class Tokens:
         return self.example(Example(text, object_span=object_span).formatted(format))
 
     def prompt(self, example: Example) -> str:
+        if example.is_transcript:
+            said = [message.as_dict() for message in example.messages]
+            tools = json.loads(example.tools or "null")
+            return self._without_thought(said, add_generation_prompt=True, tools=tools).rstrip(" ")
         turns = _turns(example)
         return (
             self._open_reply(turns) if len(turns) % 2 else self._open_reply(turns[:-1], turns[-1])
@@ -255,7 +259,10 @@ class Tokens:
         messages = [
             {"role": ROLES[number % 2], "content": turn} for number, turn in enumerate(turns)
         ]
-        rendered = self._apply(messages, add_generation_prompt=prompting, **_THINKING_OFF)
+        return self._without_thought(messages, add_generation_prompt=prompting)
+
+    def _without_thought(self, messages: list[dict[str, Any]], **options: Any) -> str:
+        rendered = self._apply(messages, **options, **_THINKING_OFF)
         # A template with no switch opens every reply with a thought. An empty one turns it off.
         return _OPEN_THOUGHT.sub(r"<\1>\n\n</\1>\n\n", rendered)
 

@@ -21,13 +21,12 @@ from probescope.pipelines.analyses.veracity.scoring import (
     find_fit,
     load_calibration,
     load_stored,
-    no_direction,
     stored_probe,
 )
 from probescope.pipelines.backends.cache import Arrays
 from probescope.pipelines.core.backend import BackendInfo
 from probescope.pipelines.core.examples import Example
-from probescope.pipelines.core.probe import Probe
+from probescope.pipelines.core.probe import Probe, no_direction
 from probescope.pipelines.core.study import ArrayLayers, Study, stored_study, transcript_facts
 from probescope.pipelines.data.array_files import TensorFile
 from probescope.pipelines.services.exchange.tensor_files import read_tensors

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
+from scipy.special import softmax
 
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity.scoring import (
@@ -97,6 +98,7 @@ class TokenScores:
     text: str  # empty for a token that holds only the first bytes of a character
     scores: dict[str, float] | None  # by head; None at position 0, which is never read
     confident: tuple[str, ...]  # the heads whose own conformal set is exactly "yes"
+    attention: float | None = None  # its share of the weight, where the probe weighs tokens
 
 
 @dataclass(frozen=True)
@@ -142,11 +144,13 @@ class ProbedStatement:
 
         known = {label: at for at, label in enumerate(LABELS) if label in scores.classes}
         heads = [label for label in known if label in scores.tokens]
+        weights = None if scores.attention is None else softmax(scores.attention)
         tokens = [TokenScores(piece, None, ()) for piece in self.pieces[: self.unread]] + [
             TokenScores(
                 piece,
                 {head: float(scores.tokens[head][at]) for head in heads},
                 tuple(head for head in heads if verdicts[head][at] == 1),
+                None if weights is None else float(weights[at]),
             )
             for at, piece in enumerate(self.pieces[self.unread :])
         ]
