@@ -1,0 +1,177 @@
+"""Slopes of several scores on one label, with rivals held fixed and errors by question."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from probescope.probes.arrays import Floats
+from probescope.probes.cues import CueColumns, indicator_matrix
+from probescope.probes.ranks import numbered
+from probescope.probes.words import without_words
+
+# Columns have unit variance, so what is left below this variance is rounding.
+_NOTHING = 1e-10
+# Without floors, a score that is exactly a rival would give a ratio of rounding errors.
+_LEAST_ERROR, _LEAST_SPREAD = 1e-5, 1e-3
+# The words are fitted with some error, which is all that is left of a label that they decide.
+_LEAST_LEFT_BY_WORDS = 0.01
+_DEMEANING_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A value for each score, with each question's part in its error. NaN is not estimable.
+
+    Sums of statistics have the sums of these terms, so they need no fit of their own.
+    """
+
+    value: Floats  # (scores,)
+    terms: Floats  # (questions, scores)
+
+    def __sub__(self, other: "Statistic") -> "Statistic":
+        return Statistic(self.value - other.value, self.terms - other.terms)
+
+    def __mul__(self, factor: float | Floats) -> "Statistic":
+        return Statistic(self.value * factor, self.terms * factor)
+
+    def __getitem__(self, scores: int | slice) -> "Statistic":
+        kept = scores if isinstance(scores, slice) else [scores]
+        return Statistic(self.value[kept], self.terms[:, kept])
+
+    @property
+    def error(self) -> Floats:
+        error: Floats = np.maximum(np.linalg.norm(self.terms, axis=0), _LEAST_ERROR)
+        return error
+
+    @property
+    def t(self) -> Floats:
+        return self.value / self.error
+
+
+@dataclass(frozen=True)
+class Fit:
+    slope: Statistic
+    spread: Statistic  # the standard deviation of the residuals
+    label_left: float  # the share of the label's variance that the rivals leave
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """All that the scores and the steps of a ladder share."""
+
+    scores: Floats  # (rows, scores), centred
+    columns: Floats  # (rows, columns), standardised
+    scales: Floats  # (columns,)
+    places: dict[str, range]  # each name's columns
+    categories: dict[str, sparse.csr_array]
+    questions: sparse.csr_array  # (rows, questions)
+    score_words: Floats  # what the words predict of `scores`
+    column_words: Floats  # and of `columns`
+
+    @classmethod
+    def of(
+        cls,
+        scores: Floats,
+        named: Mapping[str, CueColumns],
+        questions: Sequence[str],
+        responses: Sequence[str] | None,
+    ) -> Self:
+        dense = {name: cue for name, cue in named.items() if isinstance(cue, np.ndarray)}
+        categories = {name: cue for name, cue in named.items() if name not in dense}
+        columns = np.hstack(list(dense.values()), dtype=np.float64)
+        scales = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), np.inf)
+        columns = (columns - columns.mean(axis=0)) / scales
+        ends = np.cumsum([cue.shape[1] for cue in dense.values()])
+        places = {n: range(e - dense[n].shape[1], e) for n, e in zip(dense, ends, strict=True)}
+        scores = scores - scores.mean(axis=0)
+        both = np.hstack([scores, columns])
+        both -= without_words(both, questions, responses)
+        asked = indicator_matrix(numbered(questions)[1])
+        score_words, column_words = np.hsplit(both, [scores.shape[1]])
+        return cls(scores, columns, scales, places, categories, asked, score_words, column_words)
+
+    def fit(self, label: str, rivals: Sequence[str], words: bool = False) -> Fit:
+        """The least-squares slopes on the first column of `label`."""
+        first = self.places[label][0]
+        held = [first, *(place for name in rivals for place in self.places.get(name, ()))]
+        categories = [self.categories[name] for name in rivals if name in self.categories]
+        y, design = (_within(categories, each) for each in (self.scores, self.columns[:, held]))
+        own = np.zeros_like(y)  # a control of each score's own
+        if words:
+            # The words' part of the label, and of the score, is what they add to the other columns.
+            y_words = _within(categories, self.score_words)
+            design_words = _within(categories, self.column_words[:, held])
+            rest = design - design_words
+            own = y_words - design_words @ _solve(rest, y - y_words)[0]
+            contrast = np.append(1, -_solve(rest[:, 1:], rest[:, 0])[0])
+            part = design_words @ contrast
+            # Where each answer is as often right as wrong, the other folds predict the opposite of
+            # a row's label. That is no knowledge of words, and holding it fixed only costs power.
+            if part @ design @ contrast > 0:
+                design = np.column_stack([design, part])
+
+        controls = design[:, 1:]
+        stacked = np.column_stack([design[:, 0], y, own])
+        coefficients, rank = _solve(controls, stacked)
+        x, y, own = np.hsplit(stacked - controls @ coefficients, [1, 1 + y.shape[1]])
+        label_left = float(np.mean(x**2))
+        x, y = _less_own(x, own), _less_own(y, own)
+
+        rows, groups = self.questions.shape
+        free = rows - rank - 2 - words - sum(map(self._spanning, categories))
+        information = (x**2).sum(axis=0)
+        least = _LEAST_LEFT_BY_WORDS if words else _NOTHING
+        information[(information < least * rows) | (free < 1)] = np.nan
+        slope = (x * y).sum(axis=0) / information
+        residuals = y - x * slope
+        correction = np.sqrt(groups / (groups - 1) * (rows - 1) / max(free, 1))
+        terms = self.questions.T @ (x * residuals) * correction / information
+        squares = residuals**2
+        spread = np.maximum(np.sqrt(squares.sum(axis=0) / max(free, 1)), _LEAST_SPREAD)
+        spread_terms = self.questions.T @ (squares - squares.mean(axis=0)) / (2 * rows * spread)
+        return Fit(
+            Statistic(slope, terms) * (1 / self.scales[first]),
+            Statistic(spread, spread_terms),
+            label_left,
+        )
+
+    def effective_questions(self, label: str) -> float:
+        """How many questions of equal weight a slope on `label` rests on (Carter et al., 2017).
+
+        With ten wrong answers among a thousand, it is about ten.
+        """
+        weights = self.questions.T @ self.columns[:, self.places[label][0]] ** 2
+        return float(weights.sum() ** 2 / (weights @ weights))
+
+    def _spanning(self, indicators: sparse.csr_array) -> int:
+        """What categories cost in degrees of freedom. Clustering pays for those in a question."""
+        return int((np.diff((indicators.T @ self.questions).tocsr().indptr) > 1).sum())
+
+
+def _solve(design: Floats, outcomes: Floats) -> tuple[Floats, int]:
+    """Least-squares coefficients, and the design's rank. Columns may be collinear."""
+    sizes, axes = np.linalg.eigh(design.T @ design)
+    kept = sizes > _NOTHING * len(design)
+    inverse = axes[:, kept] / sizes[kept] @ axes[:, kept].T
+    return inverse @ (design.T @ outcomes), int(kept.sum())
+
+
+def _less_own(values: Floats, own: Floats) -> Floats:
+    """Each column's residuals on the same column of `own`."""
+    size = (own**2).sum(axis=0)
+    size[size < _NOTHING * len(own)] = np.inf
+    residuals: Floats = values - own * (own * values).sum(axis=0) / size
+    return residuals
+
+
+def _within(categories: Sequence[sparse.csr_array], values: Floats) -> Floats:
+    """Less the means of each category: the same as a column for each, and far smaller."""
+    values = values - values.mean(axis=0)
+    for _ in range(_DEMEANING_ROUNDS if len(categories) > 1 else 1):
+        for indicators in categories:
+            sizes = np.maximum(indicators.sum(axis=0), 1)
+            values -= indicators @ (indicators.T @ values / sizes[:, None])
+    return values
