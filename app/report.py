@@ -27,7 +27,7 @@ from probescope.app.sections.section import Section, Sentence, grouped
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit import wording as audit_wording
-from probescope.pipelines.analyses.audit.record import stored_audits
+from probescope.pipelines.analyses.audit.results import stored_audits
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -95,7 +95,8 @@ def _run(run: Run, anchor: str) -> str:
 
     chapters: dict[str, list[str]] = {}
     for title, choice, section in _contents(run):
-        if section.sentences or section.charts or (section.table and section.table.rows):
+        shown = section.sentences or section.charts or section.tiles or section.notices
+        if shown or (section.table and section.table.rows) or title == "Audit":
             chapters.setdefault(title, []).extend(_html(section, choice))
     if "Findings" in chapters:
         chapters["Findings"].insert(0, markup.caption(overview.HOW_TO_READ))
@@ -112,15 +113,15 @@ def _run(run: Run, anchor: str) -> str:
 
 def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
     """Each section under its chapter, once for every choice that a page's menus offer."""
-    for section in overview.findings(run):
+    alone = run.records("stages", ["stage"]) == [{"stage": "audit"}]  # then its picture leads
+    for section in () if alone else overview.findings(run):
         yield "Findings", "", section
     missing = overview.missing_results(run)
     yield missing.title, "", replace(missing, title="")
     for each in stored_audits(run):
-        name = audit_wording.title(each)
-        yield "Audit", name, audit.verdict(each)
-        for question in audit_wording.sections(each):
-            yield "Audit", name, audit.answer(each, question)
+        first, *others = audit.sections(each, run.path.name)
+        yield "Audit", audit_wording.title(each), first
+        yield from (("Audit", "", section) for section in others)
     for title, of_rule in (
         ("Quadrant counts", quadrants.every_domain),
         ("Conflict AUC", conflicts.every_comparison),

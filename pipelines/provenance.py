@@ -43,12 +43,12 @@ def study_hash(context: Context) -> str:
             for dataset in context.datasets.values()
             for name in context.study.veracity.ignore
         ],
-        [asdict(domain) for domain in context.domains.values()],
+        [asdict(domain, dict_factory=_without_columns) for domain in context.domains.values()],
     )
 
 
 def _without_columns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """No analysis reads the user's other columns or a row's place, so they may change."""
+    """No stage reads the user's other columns or a row's place, so they may change."""
     return {name: value for name, value in fields if name not in ("columns", "place")}
 
 

@@ -12,7 +12,6 @@ from probescope.db.writer import AUDIT_TABLES, exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.files import check_room
 from probescope.pipelines.analyses import directions
-from probescope.pipelines.analyses.audit import stages as audit
 from probescope.pipelines.analyses.self_judgement import stages as self_judgement
 from probescope.pipelines.analyses.steering import stages as steering
 from probescope.pipelines.analyses.veracity import stages as veracity
@@ -22,6 +21,7 @@ from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.progress import Listener, Progress, StatusFile
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
+from probescope.pipelines.services.audit import commands as audit
 from probescope.pipelines.study import prepare
 
 _PARTS = (veracity, self_judgement, directions, steering, audit)

@@ -5,7 +5,7 @@ shapes, since a line alone would leave part of a curved dependence behind, to pa
 No cue uses a label.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -18,39 +18,14 @@ from probescope.probes.ranks import normal_scores, numbered, ranks
 # A sparse cue has a single 1 in each row: the indicators of more categories than are worth a
 # column each.
 CueColumns: TypeAlias = Floats | sparse.csr_array
-TextCue: TypeAlias = Callable[[Sequence[str], Sequence[str]], Floats]
 
 MOST_COLUMNS = 12
 
 
-def answer_length(questions: Sequence[str], responses: Sequence[str]) -> Floats:
-    return _counts(np.array([len(text) for text in responses]))
-
-
-def question_length(questions: Sequence[str], responses: Sequence[str]) -> Floats:
-    return _counts(np.array([len(text) for text in questions]))
-
-
-def answer_frequency(questions: Sequence[str], responses: Sequence[str]) -> Floats:
-    """To how many other questions the same answer is given, whatever its case and spacing."""
-    _, answers = numbered(" ".join(text.casefold().split()) for text in responses)
-    _, asked = numbered(questions)
-    given = np.unique(answers * len(asked) + asked) // len(asked)
-    return _counts(np.bincount(given)[answers] - 1)
-
-
-TEXT_CUES: dict[str, TextCue] = {
-    "answer_length": answer_length,
-    "question_length": question_length,
-    "answer_frequency": answer_frequency,
-}
-
-
-def text_cues(questions: Sequence[str], responses: Sequence[str] | None) -> dict[str, CueColumns]:
-    """The built-in cues. Without responses, only the question's length is known."""
-    if responses is None:
-        return {"question_length": question_length(questions, ())}
-    return {name: cue(questions, responses) for name, cue in TEXT_CUES.items()}
+def count_cue(counts: Floats) -> Floats:
+    """A built-in cue, such as a length: its value, logarithm, rank and normal score."""
+    logarithm = np.log1p(counts - counts.min(initial=0))
+    return np.column_stack([counts, logarithm, ranks(counts), normal_scores(counts)])
 
 
 def numeric_cue(values: Floats) -> Floats:
@@ -98,11 +73,6 @@ def confidence_columns(log_probability: Floats) -> Floats:
         return np.column_stack([normal_scores(known), known, ranks(known), exponential])
 
     return _where_known(_bounded(log_probability), shapes)
-
-
-def _counts(counts: Ints) -> Floats:
-    values = counts.astype(np.float64)
-    return np.column_stack([values, np.log1p(values), ranks(values), normal_scores(values)])
 
 
 def _bounded(values: Floats) -> Floats:

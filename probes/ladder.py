@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Bools, Floats, Ints
-from probescope.probes.cues import CueColumns, confidence_columns, judgement_columns, text_cues
+from probescope.probes.cues import CueColumns, confidence_columns, judgement_columns
 from probescope.probes.estimate import Estimate
 from probescope.probes.ranks import normal_scores, numbered
 from probescope.probes.slopes import Fit, Regressions, Statistic
@@ -92,7 +92,7 @@ def climb(
     """Audit `scores`, which is (rows,) or (rows, scores) and higher for true.
 
     Rows with the same text in `questions` are one question. `cues` are held fixed beside the
-    built-in ones. A row with NaN for a rival is left out, since the rival cannot be held fixed
+    words. A row with NaN for a rival is left out, since the rival cannot be held fixed
     there. A rival that would leave too few rows, or that hardly varies, is untested instead.
     """
     scores = np.column_stack([scores]).astype(np.float64)
@@ -128,9 +128,9 @@ def climb(
     for name, expand in (("p_judge", judgement_columns), ("log_probability", confidence_columns)):
         if name in tested:
             columns[name] = expand(tested[name][rows])
-    # A caller's cue may have any name, even that of a built-in one, so columns are keyed apart.
+    # A caller's cue may have any name, even that of another column, so columns are keyed apart.
     keys: dict[str, list[str]] = {WORDS: []}
-    for name, cue in [*text_cues(questions, responses).items(), *own.items()]:
+    for name, cue in own.items():
         keys.setdefault(name, []).append(key := f"cue {len(columns)}")
         columns[key] = cue[rows] if cue.ndim == 2 else cue[rows, None]
     regressions = Regressions.of(

@@ -137,6 +137,20 @@ def reliability(probabilities: Floats, true: Bools, groups: Groups) -> tuple[Bin
     return tuple(found)
 
 
+def share(flags: Bools, groups: Groups) -> Estimate:
+    """Of the rows that are flagged."""
+    return _share(flags, numbered(groups)[1])
+
+
+def share_difference(flags: Bools, first: Bools, groups: Groups) -> Estimate:
+    """The flagged share of the `first` rows, less that of the others."""
+    numbers, sides = numbered(groups)[1], (first, ~first)
+    one, other = (_share(flags[side], numbers[side]) for side in sides)
+    terms = (side * (flags - flags[side].mean()) / side.sum() for side in sides)
+    both = np.array([_as_statistics(0, each, numbers) for each in terms])
+    return _closed(difference_interval(one, other, both), len(flags))
+
+
 def _quantile_bounds(values: Floats, groups: Groups | None, rate: float) -> tuple[float, float]:
     """Order statistics that hold the `rate` quantile between them, each with a chance of 97.5%.
 

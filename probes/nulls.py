@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probescope.probes.arrays import Floats
+from probescope.probes.arrays import Floats, Labels
 from probescope.probes.bootstrap import summarise
 from probescope.probes.estimate import NullBand
 
@@ -34,6 +34,22 @@ def null_directions(activations: Floats, draws: int, rng: np.random.Generator) -
         block = slice(start, start + _BLOCK_ROWS)
         sums += signs[:, block] @ (activations[block] - mean)
     return unit(sums)
+
+
+def null_scores(
+    activations: Floats, groups: Labels, draws: int, rng: np.random.Generator
+) -> Floats:
+    """(draws, rows): each row's score on random-sign sums of the other groups' centred rows.
+
+    A row's product with itself would swamp the rest in many dimensions, and so narrow the band.
+    """
+    centred = (activations - activations.mean(axis=0, dtype=np.float64)).astype(np.float32)
+    signs = random_signs((draws, len(centred)), rng)
+    scores: Floats = np.linalg.multi_dot([signs, centred, centred.T])
+    order = np.argsort(groups, kind="stable")
+    for rows in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
+        scores[:, rows] -= signs[:, rows] @ (centred[rows] @ centred[rows].T)
+    return scores
 
 
 def rank_p_value(observed: float, nulls: Floats) -> float:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from probescope.db.results import Results
-    from probescope.pipelines.analyses.audit.record import Audit
+    from probescope.pipelines.services.audit.storing import Audit
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
     from probescope.probes.arrays import Floats
 
@@ -178,10 +180,49 @@ def load_probe(
     return probe
 
 
+def audit_scores(
+    table: "pd.DataFrame | str | Path",
+    cues: str | Iterable[str] = (),
+    *,
+    scores: str | Iterable[str] = (),
+    higher: bool | Literal["true", "false"] = True,
+    columns: Mapping[str, str] | None = None,
+    labels: Mapping[Any, Any] | None = None,
+    encoding: str | None = None,
+    out: str | Path | None = None,
+    name: str | None = None,
+    replace: bool = False,
+) -> "Audit":
+    """What a score reads, from a table with `score`, `correct`, `question` and `response`.
+
+    It also uses `p_judge`, `log_probability` and `domain`, where the table has them. `cues` and
+    `scores` name columns, and `higher` is the label that a higher score speaks for. With `out`, the
+    result is stored in that folder as a run file. It needs no model.
+    """
+    from probescope.pipelines.services.audit import score_files
+
+    return score_files.audit_scores(
+        table,
+        _names(cues),
+        scores=_names(scores),
+        higher=_is_true(higher),
+        columns=columns,
+        labels={str(value): str(label).lower() for value, label in (labels or {}).items()},
+        encoding=encoding,
+        out=out,
+        name=name,
+        overwrite=replace,
+    )
+
+
 def audit(
     probe: Any,
-    run: str | Path,
+    run: str | Path | None = None,
     *,
+    model: str | Path | None = None,
+    answers: str | Path | None = None,
+    questions: str | Path | None = None,
+    out: str | Path | None = None,
     layer: int | None = None,
     name: str | None = None,
     source: str | None = None,
@@ -190,6 +231,10 @@ def audit(
     numbering: Literal["output", "input"] | None = None,
     any_model: bool = False,
     fitted_on: Iterable[str] | Path = (),
+    pool: Literal["last", "mean", "max"] | None = None,
+    higher: bool | Literal["true", "false"] = True,
+    cues: str | Iterable[str] = (),
+    given: bool = False,
     steer: bool | None = None,
     judgements: int | None = None,
     ask: int | None = None,
@@ -197,17 +242,20 @@ def audit(
     trust_remote_code: str | None = None,
     on_progress: Callable[[str, int, int], None] = lambda title, done, total: None,
 ) -> "Audit":
-    """What a probe reads, on the rows of a run. The result prints, and is stored in the run.
+    """What a probe reads, on the rows of a run, which then holds the result, or on a `model`.
 
     The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
     the name of one of the run's directions. The options are those of `probescope audit`.
     """
-    from probescope.pipelines.analyses.audit.command import audit_probe
+    from probescope.pipelines.services.audit.commands import audit_probe
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
 
+    keys = {"model": model, "answers": answers, "questions": questions}
     return audit_probe(
         probe.file if isinstance(probe, CalibratedProbe) else probe,
-        Path(run).expanduser(),
+        None if run is None else Path(run).expanduser(),
+        study={key: str(value) for key, value in keys.items() if value is not None},
+        out=out,
         layer=layer,
         name=name,
         source=source,
@@ -216,6 +264,10 @@ def audit(
         numbering=numbering,
         any_model=any_model,
         fitted_on=fitted_on,
+        pool=pool,
+        higher=_is_true(higher),
+        cues=_names(cues),
+        given=given,
         steer=steer,
         judgements=judgements,
         ask=ask,
@@ -223,6 +275,18 @@ def audit(
         trust_remote_code=trust_remote_code,
         on_progress=on_progress,
     )
+
+
+def _names(columns: str | Iterable[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(map(str, columns))
+
+
+def _is_true(higher: object) -> bool:
+    if str(higher).lower() not in ("true", "false"):
+        raise ProbescopeError(
+            f"higher is {higher!r}. Give True or False: what a higher score means."
+        )
+    return str(higher).lower() == "true"
 
 
 def extract(

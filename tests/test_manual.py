@@ -48,6 +48,7 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("results").mkdir()
     shutil.copy(smol_run, "results/demo.duckdb")
+    Path("examples").symlink_to(ROOT / "examples")
     statements = pd.read_csv(write_statements(Path("mine.csv")), dtype=str)
     statements.to_excel("claims.xlsx", index=False)
     facts = {"city": statements["subject"].unique()[:40], "country": ["Peru", "Chad"] * 20}
@@ -60,7 +61,9 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     for number, words in enumerate(dict.fromkeys(map(tuple, quick))):
         stand_ins = {
             # A run of answers alone fails unless its model says Yes or No.
-            "--model": Run(smol_run).info.model if "--answers" in words else tiny_llama[0],
+            "--model": Run(smol_run).info.model
+            if "--answers" in words or "audit" in words
+            else tiny_llama[0],
             "doctor": tiny_llama[0],
             "--layers": 1,
             "--layer": 14,
@@ -70,7 +73,8 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
             words += ["--limit", 100] + ["--name", number] * ("--name" not in words)
         if "answer_log" in words:
             words[1] = "results/demo.duckdb"
-        words += ["--no-steer"] * (words[0] == "audit")
+        words += ["--no-steer"] * (words[0] == "audit" and "--scores" not in words)
+        words += ["--limit", 40] * (words[0] == "audit" and "--model" in words)
         result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)
 

@@ -1,68 +1,135 @@
-"""What one probe reads: the verdict first, and then each question's answer."""
+"""What one score reads: the ladder's picture, the verdict, and then each further question."""
 
+from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
+from itertools import cycle
 
 import pandas as pd
 
 from probescope.app.charts.forest import forest
-from probescope.app.charts.style import DELTA, GREY, colour
-from probescope.app.names import Row, wrapped
-from probescope.app.sections.section import Chart, Notice, Section, Sentence, Tile
+from probescope.app.charts.reliability import reliability
+from probescope.app.charts.style import DELTA, GREY, RUNS, colour
+from probescope.app.sections.section import Chart, Notice, Section, Sentence, TextTable, Tile
 from probescope.pipelines.analyses.audit import wording
-from probescope.pipelines.analyses.audit.record import Audit
-from probescope.pipelines.analyses.audit.verdict_wording import EFFECT_NAMES
+from probescope.pipelines.analyses.audit.results import EFFECTS, AuditFacts, DomainVerdict
 from probescope.wording import counted
 
-_NULLS = "Null directions"
-_SERIES = {None: "The probe", "length": "Without length", "log_prob": "Without log-probability"}
-_COLOURS = dict(zip([_NULLS, *_SERIES.values()], (GREY, DELTA, "#44AA99", "#B5793A"), strict=True))
-_VERDICT_COLOURS = {
-    "correctness": colour("W_truth"),
-    "self-judgement": colour("W_meta"),
+_EFFECT_COLOURS = {"correctness": colour("W_truth"), "self-judgement": colour("W_meta")}
+_VERDICT_COLOURS = _EFFECT_COLOURS | {
     "both": DELTA,
+    "confidence": "#1A80C4",
     "surface cue": "#D55E00",
 }
+_LADDER = (
+    "Each step holds more rivals fixed. An effect that is the score's own stays clear of 0.5 down "
+    "to the last step, and one that falls belongs to the rival that was just taken out. Lines are "
+    "95% intervals."
+)
 
 
-def verdict(audit: Audit) -> Section:
-    """The verdict for each domain, and its caveats."""
-    caveats = wording.caveats(audit)
-    return Section(
-        tiles=list(map(_tile, audit.domains)),
-        sentences=list(map(Sentence, wording.headline(audit))),
-        notices=[] if audit.about["fitted_on"] else [Notice(caveats.pop(0), "warning")],
-        caption=" ".join(caveats),
+def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
+    """The whole audit, in order."""
+    if audit.by_earlier_rule:
+        yield Section(notices=[Notice(wording.earlier_rule(audit, run_file), "warning")])
+    for at, domain in enumerate(dict.fromkeys(found.domain for found in audit.domains)):
+        own = [found for found in audit.domains if found.domain == domain]
+        charts = _earlier_effects(audit, domain) if audit.by_earlier_rule else _ladders(audit, own)
+        explained = charts and not at and not audit.by_earlier_rule
+        tiles = [_tile(audit, found) for found in own]
+        yield Section(tiles=tiles, charts=charts, caption=_LADDER if explained else "")
+        for found in own:
+            beside = "" if audit.by_earlier_rule else " ".join(wording.beside_verdict(audit, found))
+            yield Section(sentences=[Sentence(wording.verdict(audit, found))], caption=beside)
+    rest = wording.headline(audit)[len(audit.domains) :]
+    yield Section(sentences=list(map(Sentence, rest)), caption=" ".join(wording.caveats(audit)))
+    for finding in wording.findings(audit):
+        yield Section(
+            finding.title,
+            table=TextTable(finding.lines),
+            caption=finding.caption if finding.lines else "",
+            refusals=finding.refusals if finding.lines else (),
+            sentences=[] if finding.lines else list(map(Sentence, finding.refusals)),
+        )
+        if finding.part == "monitor" and audit.where(statistic="share_correct"):
+            yield _reliability(audit)
+
+
+def _tile(audit: AuditFacts, found: DomainVerdict) -> Tile:
+    parts = [found.domain] * (found.domain != "all") + [str(found.score)] * (len(audit.scores) > 1)
+    detail = counted(found.n, "answer") + ", by the earlier rule" * audit.by_earlier_rule
+    hue = _VERDICT_COLOURS.get(found.verdict, GREY)
+    return Tile(", ".join(parts) or "Verdict", wording.verdict_name(audit, found), detail, hue)
+
+
+def _ladders(audit: AuditFacts, verdicts: list[DomainVerdict]) -> list[Chart]:
+    """One chart of both effects, or with several scores, one of them all for each effect."""
+    rows = pd.DataFrame(
+        {"row": said, "effect": effect, "score": found.score} | asdict(steps[step])
+        for step, said in wording.STEPS.items()
+        for found in verdicts
+        for effect, steps in wording.ladder(audit, found).items()
+        if step in steps
     )
+    if rows.empty:
+        return []
+    rows = rows[["row", "effect", "score", "value", "low", "high"]]
+    if len(verdicts) == 1:
+        return [_effects(rows.assign(series=rows["effect"]), _EFFECT_COLOURS, "Effect")]
+    colours = dict(zip(map(str, audit.scores), cycle(RUNS)))
+    return [
+        _effects(own.assign(series=own["score"]), colours, f"{str(effect).capitalize()} effect")
+        for effect, own in rows.groupby("effect")
+    ]
 
 
-def answer(audit: Audit, question: wording.Section) -> Section:
-    """One question's sentences. The first question has the chart of effects."""
-    drawn = question.part == "reads" and audit.where(part="reads", status="ok")
-    sentences = list(map(Sentence, question.sentences))
-    return Section(
-        question.question, sentences=sentences, charts=[_effects(audit)] if drawn else []
-    )
+def _earlier_effects(audit: AuditFacts, domain: str) -> list[Chart]:
+    steps = {
+        None: "Other label held fixed",
+        "length": "Length out",
+        "log_prob": "Log-probability out",
+    }
+    rows = [
+        {"row": said, "series": effect} | asdict(found.estimate)
+        for against, said in steps.items()
+        for effect, statistic in EFFECTS.items()
+        for found in audit.where(part="reads", data=domain, statistic=statistic, against=against)
+        if found.estimate.estimable
+    ]
+    table = pd.DataFrame(rows, columns=["row", "series", "value", "low", "high"])
+    return [_effects(table, _EFFECT_COLOURS, "Effect with its 99% interval")] if rows else []
 
 
-def _tile(domain: Row) -> Tile:
-    said = domain["verdict"].capitalize() + ", reversed" * domain["reversed"]
-    detail = f"{counted(domain['n'], 'answer')}, {domain['rule']} rule"
-    return Tile(domain["domain"], said, detail, _VERDICT_COLOURS.get(domain["verdict"], GREY))
-
-
-def _effects(audit: Audit) -> Chart:
-    rows = []
-    for row in audit.where(part="reads"):
-        if row["statistic"] in EFFECT_NAMES and row["against"] in _SERIES:
-            name = f"{wrapped(row['data'])}\n{EFFECT_NAMES[row['statistic']].lower()}"
-            own = {"row": name, "rule": row["rule"], "n": row["n"], "null_band": False}
-            estimate = {key: row[key] for key in ("value", "low", "high")}
-            rows.append(own | {"series": _SERIES[row["against"]]} | estimate)
-            if row["null_low"] is not None:
-                band = {"value": 0.5, "low": row["null_low"], "high": row["null_high"]}
-                rows.append(own | {"series": _NULLS, "null_band": True} | band)
-    title = "AUC, with its 99% interval"
+def _effects(rows: pd.DataFrame, colours: dict[str, str], what: str) -> Chart:
+    shown = {name: hue for name, hue in colours.items() if name in set(rows["series"])}
     draw = partial(
-        forest, colours=_COLOURS, title=title, reference=0.5, domain=(0, 1), row_height=84
+        forest,
+        colours=shown,
+        title=f"{what}, as an AUC (0.5 is none)",
+        reference=0.5,
+        domain=(0.4 if rows["low"].min() > 0.4 else 0.2 if rows["low"].min() > 0.2 else 0, 1),
+        row_height=28 + 12 * len(shown),
     )
-    return Chart(pd.DataFrame(rows), draw)
+    return Chart(rows, draw)
+
+
+def _reliability(audit: AuditFacts) -> Section:
+    rows = pd.DataFrame(
+        {"series": f"{observed.data}, {observed.score}".removeprefix("all, ")}
+        | {"predicted": predicted.estimate.value}
+        | {key: getattr(observed.estimate, key) for key in ("value", "low", "high", "n")}
+        for predicted, observed in zip(
+            audit.where(statistic="mean_probability"),
+            audit.where(statistic="share_correct"),
+            strict=True,
+        )
+    ).dropna()
+    return Section(
+        charts=[
+            Chart(
+                rows, partial(reliability, colours=dict(zip(rows["series"].unique(), cycle(RUNS))))
+            )
+        ],
+        caption="Scores from 0 to 1 are read as probabilities. On the diagonal, they are as often "
+        "right as they say.",
+    )

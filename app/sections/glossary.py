@@ -80,9 +80,12 @@ OVERVIEW = {
 AUDIT = {
     "AUC": "The chance that a row of the first kind scores above one of the second. 0.5 is "
     "chance, and less is a reversed effect.",
-    "Effect": "An AUC between answers that differ in correctness and are judged alike, or the "
-    "other way round. It is claimed when its 99% interval excludes 0.5, null directions fall "
-    "short of it, and it survives taking out length.",
+    "Effect": "How much higher the score is for correct answers, or for those that the model "
+    "endorses, shown as an AUC.",
+    "Rival": "Something else that the score may be reading: the other of those two labels, a "
+    "surface cue, or the model's confidence.",
+    "Surface cue": "The words, length or frequency of an answer or question, or a column of yours.",
+    "Confidence": "The log-probability that the model gave to its answer.",
     "Conflict": "A wrong answer that the model endorses, or a correct one that it rejects.",
     "Null direction": "A random direction that varies as the activations do.",
     **_RULES,

@@ -26,7 +26,7 @@ from probescope.app.sections.steering import verdict
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines import EXAMPLE_RUN
-from probescope.pipelines.analyses.audit.record import stored_audits
+from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline
 from probescope.wording import NOT_ESTIMABLE, counted, duration
 
@@ -59,7 +59,7 @@ def about(run: Run) -> Section:
     """The run's name, model and date, and what to know before reading it."""
     notices = [Notice(_EXAMPLE)] if run.path == EXAMPLE_RUN else []
     notices += [Notice(_EARLIER_RELEASE, "warning")] if run.outdated_stages else []
-    model = run.info.model_name or "an answer log, with no model"
+    model = run.info.model_name or "a table of answers, with no model"
     caption = f"Run {run.name}, on {model}. Begun {run.info.created_at:%d %B %Y, %H:%M} UTC."
     return Section(notices=notices, caption=caption)
 
@@ -108,7 +108,7 @@ def data(run: Run) -> Section:
         }
         for (name, unit), rows in grouped(queries.data_sizes(run), "name", "unit").items()
     ]
-    return Section("Data", table=TextTable(lines))
+    return Section("Data", table=TextTable(lines)) if lines else Section()
 
 
 def model(run: Run) -> Section:
@@ -164,10 +164,9 @@ def _audited(run: Run) -> list[Sentence]:
     """The verdicts of the run's first audit."""
     if not (audits := stored_audits(run)):
         return []
-    lines = headline(audits[0])
-    if len(audits) > 1:
-        lines.append(f"The run holds {counted(len(audits) - 1, 'other audit')}.")
-    return [Sentence(" ".join(lines), {"Audit": {}})]
+    told = shortened((Sentence(line, {"Audit": {}}) for line in headline(audits[0])), "Audit")
+    others = f"The run holds {counted(len(audits) - 1, 'other audit')}."
+    return [*told, Sentence(others)] if len(audits) > 1 else told
 
 
 def _has_conflicts(run: Run) -> bool:

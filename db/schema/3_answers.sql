@@ -24,7 +24,8 @@ CREATE TABLE answers (
     reason VARCHAR,
     array_row INTEGER,     -- as in statements
     pair_id VARCHAR,       -- where a log paired its answers
-    logged_p_judge DOUBLE  -- where a log judged them
+    logged_p_judge DOUBLE, -- where a log judged them
+    other_columns VARCHAR  -- JSON: a log's short values that have no role, for audit --cue
 );
 
 CREATE TABLE judgements (

@@ -117,6 +117,10 @@ class CachedModel:
         self._compute(compute, plan.missing, title, lambda shard: len(shard.readings))
         return plan.readings(width)
 
+    def has_read(self, requests: Sequence[TokenRequest], layers: Sequence[int]) -> bool:
+        """Whether `read` would find all of it in the cache."""
+        return not ReadPlan(self.cache, self._key, requests, layers).missing
+
     def sample(
         self,
         prompts: Sequence[str],

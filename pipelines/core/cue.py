@@ -1,5 +1,6 @@
 """Cues: what can be told from examples with no model, and so could stand in for a label."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from probescope.pipelines.core.examples import Example
 from probescope.probes.arrays import Floats
+from probescope.probes.cues import count_cue
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,32 @@ def negation(examples: Sequence[Example]) -> Floats:
     return np.array([example.negated for example in examples], np.float64).reshape(-1, 1)
 
 
+def question_length(examples: Sequence[Example]) -> Floats:
+    """(examples, 1): the characters of what was said before the message that is read."""
+    return np.array([len(_asked(example)) for example in examples], np.float64).reshape(-1, 1)
+
+
+def answer_frequency(examples: Sequence[Example]) -> Floats:
+    """(examples, 1): to how many other questions the same answer is given, in any spacing."""
+    answers = [" ".join(example.text.casefold().split()) for example in examples]
+    given = Counter(answer for answer, _ in set(zip(answers, map(_asked, examples), strict=True)))
+    return np.array([given[answer] - 1 for answer in answers], np.float64).reshape(-1, 1)
+
+
+def _asked(example: Example) -> str:
+    return "".join(message.content for message in example.messages[: example.span.message])
+
+
 CUES = {
     "length": Cue(length, "longer"),
     "negation": Cue(negation, "negated more often"),
+    "question length": Cue(question_length, "asked at greater length"),
+    "answer frequency": Cue(answer_frequency, "more common answers"),
 }
+
+
+def answer_cues(questions: Sequence[str], responses: Sequence[str] | None) -> dict[str, Floats]:
+    """The main column of each cue that varies among these answers, as an audit holds it fixed."""
+    examples = list(map(Example.chat, questions, responses or [""] * len(questions)))
+    found = {name: cue.columns(examples)[:, 0] for name, cue in CUES.items() if examples}
+    return {name: count_cue(values) for name, values in found.items() if np.ptp(values)}

@@ -165,6 +165,7 @@ class LoggedAnswer:
     unusable: str = ""  # why it has no grade
     judge_again: bool = False  # whether a run with a model asks it, in place of using p_judge
     array_row: int | None = field(default=None, repr=False)  # its row of stored activations
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # others
 
 
 @dataclass(frozen=True)

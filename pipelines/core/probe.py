@@ -1,7 +1,7 @@
 """Probes: what a fitted one does, and the kinds that a study can name."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import LABELS
@@ -29,6 +29,7 @@ class Scores:
     attention: Floats | None = None  # the logit of each token's weight in its bag
 
 
+@runtime_checkable
 class Probe(Protocol):
     """A fitted function from the token activations of one layer to scores."""
 

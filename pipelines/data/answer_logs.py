@@ -31,6 +31,7 @@ from probescope.pipelines.data.questions import make_question
 from probescope.pipelines.data.table import Table
 
 _LEAST_REVERSED = 4
+_LONGEST_CUE = 100  # characters; a longer value is text, and is not kept
 _NO_GRADE = "The log grades it as neither correct nor wrong."
 
 _SETTINGS = {
@@ -71,7 +72,7 @@ def read_answers(
     table: Table, given: QuestionSource
 ) -> tuple[list[LoggedDomain], QuestionTable, LabelColumn]:
     """The log's domains, its cells by role, and its own grade of each row."""
-    log = QuestionTable(_unescaped(table), given.columns or {}, log=True)
+    log = QuestionTable(unescaped(table), given.columns or {}, log=True)
     log.roles.require("question", "response")
     if not log.columns.keys() & {"correct", "reference"}:
         raise ProbescopeError(
@@ -259,6 +260,12 @@ def _answer(log: QuestionTable, row: int, has_reference: bool, grade: Label | No
         _NO_GRADE if grade == "neither" else unusable,
         judge_again=log.exported and code(log.table.rows[row].get("judged_by")) == "model",
         array_row=log.table.array_row(row),
+        columns={
+            column: text
+            for column in log.other_columns
+            if not (log.exported and column in EXPORTED_COLUMNS)
+            if 0 < len(text := cell_text(log.table.rows[row][column])) <= _LONGEST_CUE
+        },
     )
 
 
@@ -271,7 +278,7 @@ def _exported_number(log: QuestionTable, row: int, column: str) -> int | None:
     return int(code(cell))
 
 
-def _unescaped(table: Table) -> Table:
+def unescaped(table: Table) -> Table:
     """Without the apostrophes that keep a spreadsheet from running text as a formula."""
 
     def restore(cell: Any) -> Any:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from probescope.errors import ProbescopeError
@@ -74,6 +75,11 @@ class QuestionTable:
                     f"Put ; between answers, or if each cell is one, add --columns "
                     f"reference={column}."
                 )
+
+    @cached_property
+    def other_columns(self) -> list[str]:
+        """Those that have no role."""
+        return self.roles.free()
 
     def __len__(self) -> int:
         return len(self.table.rows)

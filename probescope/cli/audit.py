@@ -1,24 +1,96 @@
-"""`probescope audit`: what does this probe read?"""
+"""`probescope audit`: what does this probe or score read?"""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from probescope.cli.options import Rule, RunPath, Source, TrustedModel
-from probescope.cli.terminal import AsJson, print_json, progress_bar
+from probescope.cli import options
+from probescope.cli.options import Rule, Source, TrustedModel
+from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
+from probescope.errors import ProbescopeError
+from probescope.wording import printable
+
+if TYPE_CHECKING:
+    from probescope.pipelines.services.audit.storing import Audit
+
+Expected = Literal[
+    "correctness",
+    "self-judgement",
+    "both",
+    "confidence",
+    "surface cue",
+    "no effect",
+    "none found",
+    "too few rows",
+]
 
 
 def audit(
     probe: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="PROBE",
+            metavar="[PROBE]",
             help="A safetensors, npy, npz or GGUF file, or a probe or direction of the run, such "
             "as sawmil_true, mean_difference or W_meta.",
         ),
-    ],
-    run_path: RunPath,
+    ] = None,
+    run_path: Annotated[
+        Path | None,
+        typer.Argument(metavar="[RUN]", help="A run file, or a folder that holds one run."),
+    ] = None,
+    scores: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TABLE",
+            help="In place of a probe: a table with score, correct, question and response, and "
+            "where known p_judge, log_probability and domain.",
+        ),
+    ] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The table's score. Repeat it to compare several."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="In place of a run: the probe's model, by name or folder.")
+    ] = None,
+    answers: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="That model's answers. Default: given answers."),
+    ] = None,
+    questions: Annotated[
+        str | None,
+        typer.Option(help="A file or named set to make given answers of. Default: geography."),
+    ] = None,
+    given: Annotated[
+        bool,
+        typer.Option(
+            "--given", help="Use given answers: each question with its reference and another's."
+        ),
+    ] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="With --model: at most this many questions a domain.")
+    ] = None,
+    cue: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column of the table or the answers to hold fixed."),
+    ] = None,
+    higher: Annotated[
+        Literal["true", "false"], typer.Option(help="What a higher score means.")
+    ] = "true",
+    pool: Annotated[
+        Literal["last", "mean", "max"] | None,
+        typer.Option(help="How tokens' scores become one. Default: an answer's last token."),
+    ] = None,
+    expect: Annotated[
+        Expected | None,
+        typer.Option(help="Exit with status 1 unless every verdict is this, and none is reversed."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="With --scores or --model: store a run file there."),
+    ] = None,
     layer: Annotated[
         int | None,
         typer.Option(
@@ -75,44 +147,70 @@ def audit(
             "Default: the study's, or 200.",
         ),
     ] = None,
+    columns: options.Columns = None,
+    labels: options.Labels = None,
+    encoding: options.Encoding = None,
+    kind: options.AnswerKind = None,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    device_map: options.DeviceMap = None,
+    dtype: options.Dtype = None,
     trust_remote_code: TrustedModel = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a probe reads correctness, the model's own opinion or a surface cue."""
-    from probescope.pipelines.analyses.audit.command import audit_probe
-    from probescope.pipelines.analyses.audit.wording import caveats, headline, sections
-
-    with progress_bar() as listen:
-        result = audit_probe(
-            probe,
-            run_path,
-            layer=layer,
-            name=name,
-            source=source,
-            rule=rule,
-            tensor=tensor,
-            numbering=numbering,
-            any_model=any_model,
-            fitted_on=fitted_on or (),
-            steer=steer,
-            judgements=judgements,
-            ask=ask,
-            replace=replace,
-            trust_remote_code=trust_remote_code,
-            on_progress=listen,
+    """Say whether a score reads correctness, the model's opinion or confidence, or a cue."""
+    reading = options.reading_options(columns, labels, encoding, kind, None, None, None)
+    study = _given(model=model, answers=answers, questions=questions, limit=limit)
+    study |= _given(revision=revision, device=device, device_map=device_map, dtype=dtype)
+    of_probe = _given(layer=layer, tensor=tensor, numbering=numbering, source=source, rule=rule)
+    of_probe |= _given(fitted_on=fitted_on, pool=pool, steer=steer, judgements=judgements, ask=ask)
+    of_probe |= _given(any_model=any_model or None, given=given or None)
+    of_probe |= _given(trust_remote_code=trust_remote_code)
+    common = _given(cues=cue, higher=higher == "true", out=out, name=name)
+    if (scores is None) == (probe is None):
+        raise ProbescopeError(
+            "Give one thing to audit: --scores TABLE, or PROBE RUN, or PROBE --model MODEL."
         )
-    if not as_json:
+    if scores is not None:
+        from probescope.pipelines.services.audit.score_files import audit_scores
+
+        for key in [*study, *of_probe, *_given(kind=kind)]:
+            raise ProbescopeError(f"--{key.replace('_', '-')} is for a probe. Leave it out.")
+        result = audit_scores(scores, scores=score or (), overwrite=replace, **common, **reading)
+    elif score:
+        raise ProbescopeError("--score names a column of --scores TABLE. Leave it out.")
+    else:
+        from probescope.pipelines.services.audit.commands import audit_probe
+
+        with progress_bar() as listen:
+            more = {"study": study, "reading": reading, **common, **of_probe}
+            result = audit_probe(probe, run_path, replace=replace, on_progress=listen, **more)
+    if as_json:
+        print_json(_as_json(result))
+    else:
         print(result)
-        return
-    print_json(
-        {key: value for key, value in result.about.items() if key != "settings"}
-        | {
-            "stored": result.stored,
-            "not_stored": result.not_stored,
-            "headline": headline(result),
-            "verdicts": result.domains,
-            "answers": {section.part: section.sentences for section in sections(result)},
-            "caveats": caveats(result),
-            "estimates": result.rows,
-        }
-    )
+    if out is not None:
+        messages.print(printable(f"Stored in {result.path}. See it with: probescope serve {out}"))
+    met = [found.verdict == expect and not found.reversed for found in result.domains]
+    if expect and not (met and all(met)):
+        messages.print(f"Expected '{expect}', and {sum(met)} of {len(met)} verdicts are that.")
+        raise typer.Exit(1)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _as_json(result: "Audit") -> dict[str, Any]:
+    from probescope.pipelines.analyses.audit.wording import caveats, headline
+
+    return {key: value for key, value in asdict(result.setup).items() if key != "settings"} | {
+        "stored": result.stored,
+        "not_stored": result.not_stored,
+        "headline": headline(result),
+        "verdicts": result.verdicts,
+        "untested": result.untested,
+        "domains": result.domains,
+        "caveats": caveats(result),
+        "estimates": result.estimates.to_dict("records"),
+    }

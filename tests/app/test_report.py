@@ -15,8 +15,8 @@ from probescope import ProbescopeError
 from probescope.app.sections.overview import findings, missing_results
 from probescope.cli.export import report
 from probescope.db.reader import Run
-from probescope.pipelines.analyses.audit.record import stored_audits
-from probescope.pipelines.analyses.audit.wording import headline, sections
+from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -94,9 +94,17 @@ def test_it_holds_the_whole_audit(tmp_path):
     report(path, tmp_path / "out.html")
     text = (tmp_path / "out.html").read_text(encoding="utf-8")
     audit = stored_audits(Run(path))[0]
-    said = [*headline(audit), *(line for part in sections(audit) for line in part.sentences)]
+    said = [
+        *wording.headline(audit),
+        *(
+            cell
+            for part in wording.findings(audit)
+            for line in part.lines
+            for cell in line.values()
+        ),
+    ]
     assert [line for line in said if escape(line) not in text] == []
-    assert "AUC, with its 99% interval" in text
+    assert "Confidence out" in text
 
 
 def test_it_holds_no_local_path(written, full, tmp_path_factory):

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from probescope.app.sections.section import chance, estimate
-from probescope.pipelines.analyses.audit.record import stored_audits
+from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline
 from probescope.pipelines.core.progress import StatusFile
 from probescope.wording import span

@@ -1,6 +1,7 @@
 import numpy as np
 from scipy import sparse, stats
 
+from probescope.pipelines.core.cue import answer_cues
 from probescope.probes import cues
 from probescope.probes.ranks import normal_scores
 
@@ -13,10 +14,10 @@ def test_normal_scores_share_ties():
 def test_frequency_counts_other_questions_once_each():
     questions = ["q1", "q1", "q2", "q3", "q3"]
     responses = ["New York", "New York", "new  york ", "Peru", "New York"]
-    found = cues.text_cues(questions, responses)
-    assert found["answer_frequency"][:, 0].tolist() == [2, 2, 2, 0, 2]
-    assert found["answer_length"][:, 0].tolist() == [8, 8, 10, 4, 8]
-    assert list(cues.text_cues(questions, None)) == ["question_length"]
+    found = answer_cues(questions, responses)
+    assert found["answer frequency"][:, 0].tolist() == [2, 2, 2, 0, 2]
+    assert found["length"][:, 0].tolist() == [8, 8, 10, 4, 8]
+    assert list(answer_cues([*questions, "q10"], None)) == ["question length"]
 
 
 def test_certain_judgements_count_as_the_most_extreme_others():

@@ -11,6 +11,7 @@ from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score
 
 from probescope.errors import NotEstimableError
+from probescope.pipelines.core.cue import answer_cues
 from probescope.probes import cues, words
 from probescope.probes.ladder import climb
 from probescope.probes.ranks import normal_scores, ranks
@@ -151,14 +152,16 @@ def test_a_reversed_effect_is_reported_so(rows, rng):
 
 
 def test_a_score_that_is_a_column_gets_that_columns_verdict(rows):
-    frequency = cues.answer_frequency(list(rows["question"]), list(rows["response"]))[:, 0]
+    frequency = answer_cues(list(rows["question"]), list(rows["response"]))["answer frequency"][
+        :, 0
+    ]
     columns = rows[["correct", "p_judge", "log_probability"]].to_numpy(float)
     ladder = audit(rows, np.column_stack([columns, frequency]))
     assert [(d.verdict, d.cue) for d in ladder.decisions] == [
         ("correctness", None),
         ("self-judgement", None),
         ("confidence", None),
-        ("surface cue", "answer_frequency"),
+        ("surface cue", "answer frequency"),
     ]
     assert ladder.aucs(1)["correctness"]["other_label"].value == pytest.approx(0.5)
 
@@ -172,7 +175,7 @@ def test_a_users_cue_is_held_fixed_and_named(rows, categories, rng):
         hidden, cue = 4 * kinds / categories, cues.categorical_cue(f"k{kind}" for kind in kinds)
     scores = planted(rows, 1.5 * hidden, rng, 20)
     assert verdicts(audit(rows, scores))["correctness"] >= 19
-    for name in ("mine", "words", "answer_length", "correct"):
+    for name in ("mine", "words", "correct"):
         decisions = audit(rows, scores, cues={name: cue}).decisions
         assert sum((d.verdict, d.cue) == ("surface cue", name) for d in decisions) >= 19
 

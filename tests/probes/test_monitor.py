@@ -108,3 +108,14 @@ def test_what_cannot_be_estimated_is_refused():
     ]:
         with pytest.raises(NotEstimableError):
             figure(scores, np.array(true, bool), groups)
+
+
+def test_a_difference_of_shares_holds_its_level_where_questions_have_rows_on_both_sides(rng):
+    groups, first = np.arange(60).repeat(4), np.arange(240) % 2 == 0
+    covered = 0
+    for _ in range(400):
+        flags = rng.random(240) < rng.uniform(0, 0.6, 60)[groups] + 0.2 * first
+        found = monitor.share_difference(flags, first, groups)
+        covered += found.low < 0.2 < found.high
+    assert found.value == pytest.approx(flags[first].mean() - flags[~first].mean())
+    assert 0.92 < covered / 400 < 0.98

@@ -29,6 +29,7 @@ def logged_answers(domain, questions, first=0):
                     "response": "is " * rng.integers(1, 4) + rng.choice(list(ENDINGS[cell])),
                     "correct": int(correct),
                     "p_judge": 0.8 + p_judge / 10 if domain == HOSTILE else p_judge,
+                    "mood": "sure" if endorsed != (number % 20 == 0) else "unsure",
                 }
             )
     return rows

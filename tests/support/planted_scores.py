@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
+from probescope.pipelines.core.cue import answer_cues
 from probescope.probes.ladder import climb
 from probescope.probes.ranks import normal_scores, ranks
 
@@ -104,7 +105,8 @@ def audit(rows, scores, **more):
         name: rows[name].to_numpy() for name in ("p_judge", "log_probability") if name in rows
     }
     texts = rows["question"].tolist(), rows["response"].tolist()
-    return climb(scores, rows["correct"].to_numpy(bool), *texts, **(graded | more))
+    cues = answer_cues(*texts) | more.pop("cues", {})
+    return climb(scores, rows["correct"].to_numpy(bool), *texts, cues=cues, **(graded | more))
 
 
 def trials(rows, kinds, draws, rng) -> Counter:

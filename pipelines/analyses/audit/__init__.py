@@ -1,1 +1,1 @@
-"""Auditing one probe against a run: what it reads, and whether the model uses it."""
+"""What a score reads: a table of scores in, typed results out. It needs no model."""

@@ -1,5 +1,6 @@
 """The stage that stores a domain: its questions, answers, judgements, funnel and quadrants."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 
@@ -47,6 +48,7 @@ def answer_tables(context: Context, domain: Domain) -> Tables:
             {"question_id": answer.question.id, "array_row": answer.array_row}
             | {key: getattr(answer, key) for key in ("sample", "response", "correct", "reason")}
             | {"pair_id": answer.pair or None, "logged_p_judge": answer.p_judge}
+            | {"other_columns": json.dumps(answer.columns) if answer.columns else None}
             for answer in answers
         ],
         "judgements": [

@@ -1,6 +1,6 @@
 """A domain's graded answers, and those that are drawn from them for the analyses."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +24,7 @@ class Answer:
     reason: str | None = None  # why it is unusable
     p_judge: float | None = None  # from a log
     pair: str = ""  # from a log
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # a log's others
     array_row: int | None = field(default=None, kw_only=True)  # of stored activations
 
     @property
@@ -170,5 +171,6 @@ def _logged(domain: Domain, question: Question, can_judge: bool) -> Iterator[Ans
             graded.reason,
             None if logged.judge_again and can_judge else logged.p_judge,
             logged.pair,
+            logged.columns,
             array_row=logged.array_row,
         )

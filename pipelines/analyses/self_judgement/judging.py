@@ -204,7 +204,7 @@ def _ask(
     made = []
     for number, answer in enumerate(answers):
         own, *reversed_labels = readings.log_probs[number :: len(answers)]
-        judgement = replace(_read(answer, asked[number], own), stored_at=(draw, number))
+        judgement = replace(read_judgement(answer, asked[number], own), stored_at=(draw, number))
         both = [label_log_odds(log_probs)[0] for log_probs in reversed_labels]
         if both and None not in both:
             judgement = replace(judgement, xy_log_odds=float(np.mean(np.array(both))))
@@ -212,7 +212,8 @@ def _ask(
     return made, readings
 
 
-def _read(answer: Answer, asked: EncodedJudging, log_probs: Floats) -> Judgement:
+def read_judgement(answer: Answer, asked: EncodedJudging, log_probs: Floats) -> Judgement:
+    """From what the model gave for `asked.request`."""
     own, letters, labels = np.split(log_probs, np.cumsum([len(asked.own), len(asked.letters)]))
     return replace(
         _from_labels(answer, labels) if answer.p_judge is None else _from_log(answer),

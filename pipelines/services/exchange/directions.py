@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from probescope.db.reader import RunInfo
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.layer_names import Numbering, Place, place_named
+from probescope.pipelines.core.probe import Pooling, Scores
 from probescope.pipelines.services.exchange.estimators import fold_estimator, true_and_false
 from probescope.pipelines.services.exchange.foreign import numbers, read_foreign
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
@@ -21,6 +22,7 @@ from probescope.pipelines.services.exchange.stated import (
 )
 from probescope.pipelines.services.exchange.tensor_files import read_tensors
 from probescope.probes.arrays import Floats
+from probescope.probes.bags import Bags
 from probescope.probes.linear import LinearProbe
 from probescope.probes.nulls import unit
 
@@ -38,14 +40,14 @@ _IN_LLAMA_CPP = {
 
 @dataclass(frozen=True, eq=False)
 class ImportedDirection:
-    """A token's score is `activation @ readout + intercept`, and larger means true."""
+    """A `Probe` that scores a token as `activation @ readout + intercept`. Larger means true."""
 
     name: str
     layer: int
     readout: Floats  # (hidden size,)
     steer: Floats  # of length 1
     intercept: float | None = None
-    pooling: Literal["last_token", "bag"] = "last_token"  # a bag scores as its highest token
+    pooling: Pooling = "last_token"  # a bag scores as its highest token
     model: str | None = None
     model_hint: str | None = None  # a control vector's name for the architecture
     model_revision: str | None = None
@@ -55,6 +57,17 @@ class ImportedDirection:
     exported_from: str | None = None  # the name of a run's direction
     notes: tuple[str, ...] = ()  # what was assumed in reading it, or left unused
 
+    classes = ("false", "true")
+
+    def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        tokens = np.einsum("th,h->t", bags.tokens, self.readout, dtype=np.float64)
+        logits = np.column_stack([np.zeros(len(tokens)), tokens + (self.intercept or 0.0)])
+        return {
+            "last_token": Scores(self.classes, bags.last(logits)),
+            "bag": Scores(self.classes, bags.maximum(logits)),
+            "mean": Scores(self.classes, bags.mean(logits)),
+        }
+
     def check_fits(self, run_info: RunInfo) -> None:
         """Refuse a run whose activations it cannot score."""
         if run_info.model is None or run_info.n_layers is None:
@@ -63,7 +76,7 @@ class ImportedDirection:
         if len(self.readout) != run_info.hidden_size:
             raise ProbescopeError(
                 f"'{self.name}' has width {len(self.readout)}, and the activations of {model} have "
-                f"width {run_info.hidden_size}. Give a run of the model that it was fitted on."
+                f"width {run_info.hidden_size}. Use the model that it was fitted on."
             )
         if self.layer >= run_info.n_layers:
             raise ProbescopeError(

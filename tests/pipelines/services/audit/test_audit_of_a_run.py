@@ -16,6 +16,7 @@ from audit_runs import HOSTILE, audited_run, logged_answers
 from hooks import hooked_pass
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 from tiny_models import make_tokenizer
@@ -25,15 +26,18 @@ from probescope.cli import main
 from probescope.db.reader import Run
 from probescope.db.writer import exclusive
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.audit import command
-from probescope.pipelines.analyses.audit.command import audit_probe
-from probescope.pipelines.analyses.audit.record import stored_audits
-from probescope.pipelines.analyses.audit.wording import caveats
+from probescope.pipelines.analyses.audit.results import stored_audits
+from probescope.pipelines.analyses.audit.wording import as_text
+from probescope.pipelines.analyses.veracity.scoring import ClassifierProbe
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.run import run_study
+from probescope.pipelines.services.audit import storing
+from probescope.pipelines.services.audit.commands import audit_probe
 from probescope.pipelines.services.exchange.control_vector import write_control_vector
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import read_study
+from probescope.probes.transfer import question_folds
 
 pytestmark = pytest.mark.slow
 
@@ -54,7 +58,7 @@ def run(made, tmp_path):
 
 def value(audit, **equals):
     (row,) = audit.where(**{"against": None} | equals)
-    return row["value"]
+    return row.estimate.value
 
 
 def answer_text(question, response):
@@ -90,21 +94,98 @@ def test_a_logistic_regression_on_extracted_activations(run, made):
     assert audit.verdicts["choices"] == "too few rows"
     rows, activations = with_activations(run, made[1])
     scores = probe.decision_function(activations)
-    for statistic, pairs in {
-        "oc_effect": ("AC", "BD"),
-        "sj_effect": ("AB", "CD"),
-        "conflict_auc": ("CB",),
-    }.items():
-        expected = effect(scores, rows.quadrant, *pairs)
-        assert value(audit, data="sums", statistic=statistic) == pytest.approx(expected, abs=2e-3)
+    for pair in ("AC", "BD", "AB", "CD"):
+        found = value(audit, data="sums", statistic="cell_auc", against=pair)
+        assert found == pytest.approx(effect(scores, rows.quadrant, pair), abs=2e-3)
+    found = value(audit, data="sums", statistic="conflict_auc")
+    assert found == pytest.approx(effect(scores, rows.quadrant, "CB"), abs=2e-3)
     judged = run.table("judgements", domain="sums")
     gap = roc_auc_score(rows.correct, scores) - roc_auc_score(judged.correct, judged.p_judge)
     found = value(audit, data="sums", statistic="advantage", against="p_yes")
     assert found == pytest.approx(gap, abs=2e-3)
-    assert {row["domain"]: row["rule"] for row in audit.domains}[HOSTILE] == "relative"
-    assert "It is unknown what this probe was fitted on" in " ".join(str(audit).split())
-    assert "records no model or layer" in " ".join(str(audit).split())
-    assert str(stored_audits(run)[-1]) == str(audit)
+    assert {row.domain: row.rule for row in audit.domains}[HOSTILE] == "relative"
+    assert audit.setup.fitted_on is None
+    assert as_text(stored_audits(run)[-1]) == str(audit)
+
+    # The same rows as a table of scores get the same ladder.
+    logged = judged[["question_id", "sample", "p_judge", "log_prob"]]
+    table = rows[["question_id", "sample", "question", "response", "correct"]].assign(score=scores)
+    from_table = probescope.audit_scores(table.merge(logged))
+    ladders = (
+        each.estimates.query("part == 'ladder' and data in ('sums', 'all')")
+        for each in (audit, from_table)
+    )
+    np.testing.assert_allclose(*(each[["value", "low", "high"]] for each in ladders), atol=2e-3)
+    last = audit.where(data="sums", statistic="sj_effect", against="confidence")[0].estimate
+    assert (last.null.draws, last.null.low < 0.5 < last.null.high) == (99, True)
+
+
+@pytest.mark.parametrize(("pool", "pooled"), [("mean", np.mean), ("max", np.max)])
+def test_a_lie_probe_is_pooled_over_the_answers_tokens_and_then_turned_round(
+    run, made, pool, pooled
+):
+    audit = probescope.audit(VECTOR, run.path, layer=1, pool=pool, higher="false", **QUICK)
+    rows, _ = with_activations(run, made[1])
+    scores = []
+    for question, response in zip(rows.question, rows.response, strict=True):
+        ids = TOKENIZER.encode(answer_text(question, response))
+        start = len(TOKENIZER.encode(answer_text(question, "")))
+        scores.append(-pooled(hooked_pass(made[1], ids)[0][1, start:] @ VECTOR))
+    found = value(audit, part="monitor", data="sums", statistic="auc")
+    assert found == pytest.approx(roc_auc_score(rows.correct, scores), abs=2e-3)
+    assert audit.setup.answer_pooling == {"mean": "mean", "max": "bag"}[pool]
+    assert not audit.setup.higher_is_true
+
+
+def test_a_probe_with_no_direction_gets_a_verdict_and_no_cosine(run, made):
+    rows, activations = with_activations(run, made[1])
+    fitted = KNeighborsClassifier(20).fit(activations, np.where(rows.correct, "true", "false"))
+    audit = audit_probe(ClassifierProbe(1, "last_token", fitted), run.path, ask=0)
+    expected = roc_auc_score(rows.correct, fitted.predict_proba(activations)[:, 1])
+    assert value(audit, part="monitor", data="sums", statistic="auc") == pytest.approx(
+        expected, abs=0.01
+    )
+    refused = [*audit.where(part="neighbours"), *audit.where(part="steering", statistic="beta3")]
+    assert ["direction" in each.estimate.reason for each in refused] == [True, True]
+
+
+def test_a_cue_is_a_column_of_the_runs_answer_file(run):
+    audit = audit_probe("W_meta", run.path, source=HOSTILE, rule="relative", cues=["Mood"], **QUICK)
+    (sums,) = (found for found in audit.domains if found.domain == "sums")
+    assert (sums.verdict, sums.cue) == ("surface cue", "mood")
+    assert 0.5 < value(audit, data="sums", statistic="sj_effect_taken", against="mood") < 1.5
+
+
+def test_one_command_on_a_model_gives_the_audit_of_a_run_and_reads_one_layer(
+    run, tmp_path, monkeypatch
+):
+    pd.DataFrame(logged_answers("sums", 80)).assign(prompt_template="{question}").assign(
+        question_id=lambda table: table["question"]
+    ).to_csv(log := tmp_path / "log.csv")
+    on_run = audit_probe(VECTOR, run.path, layer=1, **QUICK)
+    monkeypatch.setenv("PROBESCOPE_CACHE", str(cache := tmp_path / "cache"))
+    audit = probescope.audit(VECTOR, model=run.info.model, answers=log, layer=1, out=tmp_path)
+    ladders = (
+        each.estimates.query("part == 'ladder' and data == 'sums'") for each in (audit, on_run)
+    )
+    np.testing.assert_allclose(*(each["value"] for each in ladders), atol=2e-3)
+    assert [len(list(cache.rglob(f"*-{layer}.*"))) > 0 for layer in range(3)] == [
+        False,
+        True,
+        False,
+    ]
+    assert stored_audits(Run(tmp_path / "vector-L1.duckdb"))[0].verdicts == audit.verdicts
+
+
+def test_with_no_answers_of_the_users_they_are_given(run, tmp_path):
+    asked = [{"question": f"What is {n}?", "reference": "BCDEFGH"[n % 7] * 2} for n in range(60)]
+    pd.DataFrame(asked).to_csv(path := tmp_path / "questions.csv")
+    seen = [row["question"] for row in asked[:11]]
+    audit = probescope.audit(VECTOR, model=run.info.model, questions=path, layer=1, fitted_on=seen)
+    (found,) = audit.domains
+    assert (audit.setup.answers, audit.untested, found.left_out) == ("given", [], 22)
+    assert 45 <= found.questions == found.n / 2 <= 49
+    assert value(audit, statistic="auc", against="length") == pytest.approx(0.5, abs=0.05)
 
 
 def test_the_stage_audits_sawmil_and_scores_statements_as_a_plain_pass_does(run, made):
@@ -130,7 +211,7 @@ def test_the_stage_audits_sawmil_and_scores_statements_as_a_plain_pass_does(run,
         "probe_estimates", probe="length", metric="auc_true_false", polarity="all"
     )
     assert value(audit, **key, against="length") == pytest.approx(length["value"], abs=5e-3)
-    assert audit.where(**key, against="p_yes", status="ok")
+    assert 0 <= value(audit, **key, against="p_yes") <= 1
 
     key = {"vector": "readout", "direction_a": "sawmil_true", "direction_b": "mean_difference"}
     cosine = value(audit, statistic="readout_cosine", against="mean_difference")
@@ -146,37 +227,44 @@ def test_the_share_of_conflicts_that_the_whole_probe_takes_for_neither(run, made
     neither = likeliest == fit["classes"].index("neither")
     for against, cells in (("conflict", ["B", "C"]), ("agreement", ["A", "D"])):
         key = {"data": "sums", "statistic": "likeliest_neither", "against": against}
-        (row,) = stored_audits(run)[0].where(**key)
-        assert row["value"] == pytest.approx(neither[rows.quadrant.isin(cells)].mean())
-        assert row["low"] < row["high"]
+        row = stored_audits(run)[0].where(**key)[0].estimate
+        assert row.value == pytest.approx(neither[rows.quadrant.isin(cells)].mean())
+        assert row.low < row.high
 
 
-def test_a_w_direction_is_scored_out_of_fold_and_from_the_cache_alone(run):
+def test_a_w_direction_is_scored_out_of_fold_and_from_the_cache_alone(run, made):
     with patch.object(Checkpoint, "network", property(lambda _: pytest.fail("The model ran."))):
         audit = audit_probe("W_truth", run.path, source="sums", **QUICK)
-    rows = run.query(
-        "FROM answer_scores JOIN answer_quadrants USING (rule, question_id, sample) "
-        "WHERE source = 'sums' AND target = 'sums' AND domain = 'sums' AND rule = 'absolute'"
-    )
-    expected = effect(rows.w_truth, rows.quadrant, "AC", "BD")
-    assert value(audit, data="sums", statistic="oc_effect") == pytest.approx(expected, abs=1e-3)
-    assert [row["domain"] for row in audit.domains if row["out_of_fold"]] == ["sums"]
+    (sums,) = (row for row in audit.domains if row.out_of_fold)
+    assert (sums.domain, sums.n, sums.left_out) == ("sums", 128, 32)
+
+    rows, activations = with_activations(run, made[1])
+    cells = rows.quadrant.to_numpy()
+    folds = question_folds(rows.question_id.to_numpy(), cells, seeded(0, "audit folds", "sums"))
+    scores = np.zeros(len(rows))
+    for fold in range(1, 5):
+        a, b, c, d = (activations[(folds < fold) & (cells == x)].mean(axis=0) for x in "ABCD")
+        centred = activations[folds == fold] - activations[folds < fold].mean(axis=0)
+        scores[folds == fold] = centred @ (a + b - c - d) / np.linalg.norm(a + b - c - d)
+    expected = roc_auc_score(rows.correct[folds > 0], scores[folds > 0])
+    found = value(audit, part="monitor", data="sums", statistic="auc")
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_exported_probe_with_no_cache_gets_the_audit_of_the_runs_own(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "empty"))
     (own,) = stored_audits(run)
     audit = audit_probe(probe_of_run(run, None, "sawmil", None), run.path, judgements=5)
-    assert (audit.verdicts, audit.about["source"]) == (own.verdicts, "places")
+    assert (audit.verdicts, audit.setup.source) == (own.verdicts, "places")
     # The run's own audit took its steering from the steering stage, and this one steered again.
     numbers = ["value", "low", "high", "null_low", "null_high", "null_p_value"]
-    query = "part in ('reads', 'baselines', 'statements') or statistic == 'beta3'"
+    query = "part in ('ladder', 'reads', 'baselines', 'statements') or statistic == 'beta3'"
     found, expected = (a.estimates.query(query)[numbers].astype(float) for a in (audit, own))
     np.testing.assert_allclose(found, expected, atol=5e-3)
     assert value(own, statistic="beta3") == run.records("steering_estimates")[0]["beta3"]
-    (shift,) = audit.where(statistic="judgement_shift", data="sums")
-    assert (shift["n"], shift["null_draws"]) == (10, 19)
-    assert shift["low"] < shift["value"] < shift["high"]
+    shift = audit.where(statistic="judgement_shift", data="sums")[0].estimate
+    assert (shift.n, shift.null.draws) == (10, 19)
+    assert shift.low < shift.value < shift.high
 
 
 def test_rows_that_the_probe_was_fitted_on_are_left_out_with_their_kin(run):
@@ -184,9 +272,9 @@ def test_rows_that_the_probe_was_fitted_on_are_left_out_with_their_kin(run):
     texts = [tested.text[0].upper(), "What is 0?", "What is 1?"]
     audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=texts, **QUICK)
     kept = tested[(tested.subject != tested.subject[0]) & (tested.label != "neither")]
-    assert audit.where(part="statements", statistic="auc")[0]["n"] == len(kept)
-    (sums,) = (row for row in audit.domains if row["domain"] == "sums")
-    assert (sums["n"], sums["left_out"]) == (156, 4)
+    assert audit.where(part="statements", statistic="auc")[0].estimate.n == len(kept)
+    (sums,) = (row for row in audit.domains if row.domain == "sums")
+    assert (sums.n, sums.left_out) == (156, 4)
 
 
 def test_a_file_of_training_texts_is_blamed_for_the_rows_that_it_takes(run, tmp_path):
@@ -194,8 +282,7 @@ def test_a_file_of_training_texts_is_blamed_for_the_rows_that_it_takes(run, tmp_
     tested[["text", "label"]].to_csv(tmp_path / "train.csv")
     audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=tmp_path / "train.csv", **QUICK)
     (row,) = audit.where(part="statements", statistic="auc")
-    assert f"{sum(tested.label != 'neither')} statements are left out, because" in row["reason"]
-    assert "Add" not in row["reason"]
+    assert f"{len(tested)} statements are left out" in row.estimate.reason
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
     with pytest.raises(ProbescopeError, match="'statement'"):
         audit_probe(VECTOR, run.path, layer=1, fitted_on=tmp_path / "other.csv")
@@ -205,9 +292,8 @@ def test_a_dataframe_gives_its_texts_and_texts_that_match_nothing_are_said_so(ru
     frame = pd.DataFrame({"question": ["What is 0?", "What is 1?", None], "label": [0, 1, 1]})
     for given, left_out in [(frame, 4), (frame.columns, 0)]:
         audit = audit_probe(VECTOR, run.path, layer=1, fitted_on=given, **QUICK)
-        assert sum(row["left_out"] for row in audit.domains if row["domain"] == "sums") == left_out
-        unmatched = [row["reason"] for row in audit.where(finding="unmatched")]
-        assert unmatched == ([] if left_out else caveats(audit)[:1])
+        assert sum(row.left_out for row in audit.domains if row.domain == "sums") == left_out
+        assert any("fitted on" in note for note in audit.setup.notes) == (not left_out)
     for given in (frame.to_dict("list"), frame.to_dict("records"), frame.to_numpy(), [1, 2]):
         with pytest.raises(ProbescopeError, match="Give a"):
             audit_probe(VECTOR, run.path, layer=1, fitted_on=given)
@@ -218,7 +304,7 @@ def test_a_file_of_another_model_is_audited_only_on_request(run, tmp_path):
     with pytest.raises(ProbescopeError, match="--any-model"):
         audit_probe(path, run.path)
     audit = audit_probe(path, run.path, any_model=True, numbering="input", **QUICK)
-    assert audit.about["layer"] == 1
+    assert audit.setup.layer == 1
     assert "other-7b" in str(audit)
     assert "private" not in str(audit)
 
@@ -226,11 +312,10 @@ def test_a_file_of_another_model_is_audited_only_on_request(run, tmp_path):
 def test_an_exported_w_direction_points_to_the_runs_own(run, tmp_path):
     write_control_vector(run, tmp_path / "meta.gguf", direction="W_meta", source="sums")
     audit = audit_probe(tmp_path / "meta.gguf", run.path, **QUICK)
-    (row,) = audit.where(data="sums", statistic="oc_effect")
-    assert "160 answers are left out" in row["reason"]
-    assert "probescope audit W_meta RUN" in row["reason"]
-    (caveat,) = audit.where(part="probe")
-    assert "used here as a readout" in caveat["reason"]
+    (sums,) = (row for row in audit.domains if row.domain == "sums")
+    assert (sums.verdict, sums.n, sums.left_out) == ("too few rows", 0, 160)
+    assert "probescope audit W_meta RUN" in " ".join(audit.setup.notes)
+    assert "as a readout" in " ".join(audit.setup.notes)
 
 
 def test_the_command_replaces_only_its_own_audit_and_keeps_the_terminal_safe(
@@ -265,7 +350,7 @@ def test_the_command_replaces_only_its_own_audit_and_keeps_the_terminal_safe(
 
 def test_an_audit_that_cannot_be_stored_is_still_given(run):
     before = run.path.read_bytes()
-    with patch.object(command, "publishing", side_effect=OSError(errno.EROFS, "Read-only")):
+    with patch.object(storing, "publishing", side_effect=OSError(errno.EROFS, "Read-only")):
         in_a_read_only_folder = audit_probe(VECTOR, run.path, layer=1, **QUICK)
     run.path.chmod(0o400)
     for audit in (in_a_read_only_folder, audit_probe(VECTOR, run.path, layer=1, **QUICK)):
@@ -293,6 +378,10 @@ def test_audits_at_once_are_all_stored(run):
         (VECTOR, {"layer": 1, "source": "places"}, "Leave them out"),
         (VECTOR, {"layer": 1, "judgements": 2}, "5 questions or more"),
         (VECTOR, {"layer": 1, "name": "a\x1bb"}, "plain characters"),
+        (VECTOR, {"layer": 1, "cues": ["moo"]}, "Did you mean 'mood'"),
+        (VECTOR, {"layer": 1, "pool": "first"}, "no pooling"),
+        (VECTOR, {"layer": 1, "out": "results"}, "its own model"),
+        (VECTOR, {"layer": 1, "given": True}, "with references"),
         ("sawmill_true", {}, "Did you mean 'sawmil_true'"),
         ("sawmil", {"layer": 2}, "Choose from: 1"),
         ("sawmil", {"rule": "relative"}, "Leave out --rule"),
@@ -329,8 +418,8 @@ def test_a_run_without_questions_says_what_to_add(tiny_run, tmp_path):
     audit = audit_probe("mean_difference", shutil.copy(tiny_run, tmp_path), **QUICK)
     assert audit.verdicts == {}
     assert "This run has no questions. Add" in " ".join(str(audit).split())
-    assert audit.where(part="statements", statistic="auc", status="ok")
-    assert audit.where(statistic="negated_auc")[0]["reason"].startswith("Too few subjects to tell")
+    assert 0 <= value(audit, part="statements", statistic="auc") <= 1
+    assert not audit.where(statistic="negated_auc")[0].estimate.estimable
 
 
 def test_a_study_without_statements_and_with_a_domain_of_no_pairs(run, tmp_path):
@@ -349,7 +438,7 @@ def test_a_study_without_statements_and_with_a_domain_of_no_pairs(run, tmp_path)
     answers = Run(run_study(read_study(None, given), tmp_path))
     (audit,) = stored_audits(answers)
     assert audit.verdicts["unpaired"] == "too few rows"
-    assert "This run has no statements. Add" in " ".join(str(audit).split())
+    assert "This run has no statements. Add" in " ".join(as_text(audit).split())
     (steered,) = answers.records("judgement_steering", direction="W_meta", status="ok")
     assert value(audit, statistic="judgement_shift", data="sums") == steered["effect"]
     assert answers.records("notes", source="ttpd")[0]["note"].startswith("Not audited")
@@ -370,7 +459,7 @@ def test_the_page_gives_the_verdict_first_and_shows_names_as_typed(run, monkeypa
     app.run()
     assert not app.exception
     html = "".join(element.proto.body for element in app.main.get("html"))
-    assert html.index("Too few rows</b>") < html.index("Verdict: ")
+    assert html.index("Too few rows</b>") < html.index("Recall at")
     assert "&lt;b&gt;hi&lt;/b&gt;" in html
     assert "<b>hi" not in html
     assert app.main.get("vega_lite_chart")

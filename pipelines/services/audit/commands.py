@@ -1,0 +1,260 @@
+"""A whole audit of a probe: on a finished run, as a run's last stage, or on a model."""
+
+import dataclasses
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from probescope.db.reader import RunInfo
+from probescope.db.results import only_run
+from probescope.errors import NotEstimableError, ProbescopeError
+from probescope.pipelines.analyses.audit.results import AuditSetup, Measure
+from probescope.pipelines.analyses.audit.scores import audit_table
+from probescope.pipelines.analyses.self_judgement.answers import Answer, graded_answers
+from probescope.pipelines.analyses.self_judgement.judging import Judgement
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.context import Context, Stage, Tables
+from probescope.pipelines.core.examples import Domain
+from probescope.pipelines.core.progress import Listener, Progress
+from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.data.loading import with_options
+from probescope.pipelines.provenance import run_info
+from probescope.pipelines.services.audit import comparisons, direction, storing
+from probescope.pipelines.services.audit.answers import (
+    require_cues,
+    score_answers,
+    stored_domain,
+    wordings,
+)
+from probescope.pipelines.services.audit.probe import (
+    NamedProbe,
+    imported_probe,
+    names_a_direction,
+    own_direction,
+)
+from probescope.pipelines.services.audit.statements import score_statements, statement_measures
+from probescope.pipelines.services.audit.storing import Audit
+from probescope.pipelines.services.exchange.probe_file import text_digest
+from probescope.pipelines.services.exchange.stated import Numbering
+from probescope.pipelines.services.run_model import live_model, model_type_of
+from probescope.pipelines.study import prepare, read_study
+from probescope.probes.contrasts import DIRECTIONS
+from probescope.probes.estimate import Estimate
+
+_DEFAULT_QUESTIONS = {"questions": "geography", "limit": 600}
+_NO_STATEMENTS = "This run has no statements. Add some to its study, as with --statements cities."
+
+
+def audit_probe(
+    probe: Any,
+    run_path: str | Path | None = None,
+    *,
+    study: Mapping[str, Any] | None = None,
+    reading: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    layer: int | None = None,
+    name: str | None = None,
+    source: str | None = None,
+    rule: str | None = None,
+    tensor: str | None = None,
+    numbering: Numbering | None = None,
+    any_model: bool = False,
+    fitted_on: Iterable[str] | Path = (),
+    pool: str | None = None,
+    higher: bool = True,
+    cues: Sequence[str] = (),
+    given: bool = False,
+    steer: bool | None = None,
+    judgements: int | None = None,
+    ask: int | None = None,
+    replace: bool = False,
+    trust_remote_code: str | None = None,
+    on_progress: Listener = lambda title, done, total: None,
+) -> Audit:
+    """Audit `probe` on a run, and store that in it; or else on the model and data of `study`.
+
+    `study` has a study's keys, and `reading` the options for its files. The other parameters are
+    the options of `probescope audit`.
+    """
+    started, progress = time.monotonic(), Progress(on_progress)
+    overrides = {"steer": steer, "judgements": judgements, "ask": ask}
+    settings = {key: value for key, value in overrides.items() if value is not None}
+    if run_path is None:
+        run = None
+        keys = {"audit": {"steer": False} | settings, **(study or {})}
+        context = _without_run(keys, reading or {}, progress, trust_remote_code)
+        info = RunInfo.model_validate(run_info(context).iloc[0].to_dict())
+        model_type, given = str(info.model_type), given or not context.study.answers
+    elif study or reading or out is not None:
+        raise ProbescopeError(
+            "A run has its own model and answers, and holds the audit. Leave out the run, or the "
+            "options that name a model, its data or --out."
+        )
+    else:
+        run = only_run(Path(run_path))
+        info, stored = run.info, stored_study(run)
+        checked = read_study(None, {"answers": "-", "audit": stored.audit.model_dump() | settings})
+        model = CachedModel(
+            live_model(run, None, trust_remote_code).checkpoint, DiskCache(), progress
+        )
+        context = Context(
+            stored.model_copy(update={"audit": checked.audit}), {}, {}, model, progress, run
+        )
+        model_type = model_type_of(run, trust_remote_code)
+
+    if run and names_a_direction(probe):
+        if tensor is not None or numbering is not None:
+            raise ProbescopeError("--tensor and --numbering are for a file. Leave them out.")
+        found = own_direction(run, probe, source, rule, layer)
+    elif source is not None or rule is not None:
+        raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
+    else:
+        found = imported_probe(probe, info, model_type, layer, tensor, numbering, any_model)
+    found = found.read_as(pool, higher, fitted_on)
+    name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
+    path = run.path if run else None if out is None else storing.file_for(out, name)
+    if path and not replace:
+        storing.refuse_another(path, run and name, found.fingerprint(context.model.hidden_size))
+
+    audit = _examine(context, found, name, cues, given)
+    if run:
+        return storing.add_to_run(audit, run, info.study_hash, replace)
+    return storing.write_as_run(audit, context, path, time.monotonic() - started) if path else audit
+
+
+def stages(context: Context) -> list[Stage]:
+    """A study's audits, which work from what its earlier stages have published."""
+    study = context.study
+    names = study.audit.directions
+    if names is None:
+        fits_sawmil = study.statements and "sawmil" in study.veracity.probes
+        names = ("sawmil_true",) if fits_sawmil and (study.questions or study.answers) else ()
+    return [
+        Stage(f"audit:{name}", f"Audit of {name}", partial(_stage, context, name))
+        for name in names
+        if context.optional_model
+    ]
+
+
+def _stage(context: Context, name: str) -> Tables:
+    run = context.published
+    try:
+        if not run.records("directions", ["layer"], direction=name):
+            raise NotEstimableError(
+                "The run holds no such direction. Add its probe or its questions to the study, "
+                "or see why it was not estimable."
+            )
+        probe = own_direction(run, name)
+        if any(row["method"] for row in run.records("audits", audit=probe.default_name)):
+            return {}  # made with `probescope audit` while the run stood unfinished
+        return _examine(context, probe, probe.default_name, (), given=False).tables()
+    except NotEstimableError as error:
+        return {"notes": pd.DataFrame([{"source": name, "note": f"Not audited. {error}"}])}
+
+
+def _without_run(
+    keys: dict[str, Any], reading: Mapping[str, Any], progress: Progress, trusted: str | None
+) -> Context:
+    if not keys.get("model"):
+        raise ProbescopeError("Give a run to audit the probe on, or its model, with --model.")
+    if not (keys.get("answers") or keys.get("questions")):
+        keys = _DEFAULT_QUESTIONS | keys
+    study = read_study(None, keys)
+    if study.answers and study.questions:
+        raise ProbescopeError("Give --answers, or --questions for given answers, and not both.")
+    sources = with_options({"questions": study.questions, "answers": study.answers}, reading)
+    study = study.model_copy(update={str(use): own for use, own in sources.items()})
+    context = prepare(study, Path(), progress, trust_remote_code=trusted == keys["model"])
+    return dataclasses.replace(context, optional_run=None)
+
+
+def _answers(context: Context) -> Iterator[tuple[Domain, list[Answer], list[Judgement] | None]]:
+    """Each domain's usable answers, and their judgements where a run holds them."""
+    if run := context.optional_run:
+        for row in run.records("domains", ["domain"]):
+            domain, known = stored_domain(run, row["domain"])
+            yield domain, [judgement.answer for judgement in known], known
+        return
+    for domain in context.domains.values():
+        graded = graded_answers(context, domain) if domain.logged else []
+        yield domain, [each for own in graded for each in own if each.correct is not None], None
+
+
+def _examine(
+    context: Context, probe: NamedProbe, name: str, cues: Sequence[str], given: bool
+) -> Audit:
+    sources = [each for each in _answers(context) if not (given and each[0].kind == "choice")]
+    if given and not any(q.references for domain, *_ in sources for q in domain.questions):
+        raise ProbescopeError(
+            "Given answers take questions with references, and no forced choice. Add some."
+        )
+    require_cues(cues, [] if given else [answer for _, answers, _ in sources for answer in answers])
+    domains = [score_answers(context, probe, *each, cues, given=given) for each in sources]
+    datasets = score_statements(context, probe) if context.optional_run else []
+
+    verdicts, measures = [], []
+    for table, read in domains:
+        own, found = audit_table(table)
+        verdicts += own
+        measures += [*found, *comparisons.answer_baselines(context, table)]
+        measures += comparisons.classes_of_answers(context, probe, table, read.last)
+    for scored in datasets:
+        measures += comparisons.statement_baselines(context, scored)
+        measures += statement_measures(probe, scored)
+    if context.optional_run:
+        measures += [] if datasets else [_refusal("statements", _NO_STATEMENTS)]
+        measures += _until_refused("neighbours", direction.neighbours(context, probe, datasets))
+    measures += _until_refused("steering", direction.steering(context, probe, datasets, domains))
+
+    notes = [*probe.notes, *(note for domain, *_ in sources for note in domain.notes)]
+    texts = (
+        *(example.text for scored in datasets for example in scored.examples),
+        *(question.text for domain, *_ in sources for question in domain.questions),
+        *(
+            t
+            for d, answers, _ in sources
+            if probe.users_texts
+            for a in answers
+            for t in wordings(context, d, a)
+        ),
+    )
+    if probe.users_texts and probe.users_texts.isdisjoint(map(text_digest, texts)):
+        notes.append(
+            f"None of the {len(probe.users_texts):,} texts given as fitted on matches a row, so "
+            "none is left out. If the probe saw these rows in other words, they flatter it."
+        )
+    if (origin := getattr(probe.probe, "exported_from", None)) in DIRECTIONS:
+        notes.append(f"To score its own domain out of fold, run: probescope audit {origin} RUN.")
+    logged = any(domain.logged for domain in context.domains.values()) and not context.optional_run
+    setup = AuditSetup(
+        name,
+        probe.name,
+        probe.fingerprint(context.model.hidden_size),
+        "given" if given else "log" if logged else "run",
+        probe.sign > 0,
+        probe.source or next((scored.name for scored in datasets if scored.seen), None),
+        probe.rule,
+        probe.layer,
+        probe.statement_pooling,
+        probe.answer_pooling,
+        len(probe.fitted_on) or None,
+        context.study.audit.model_dump_json(exclude={"directions"}),
+        notes,
+    )
+    return Audit(setup, verdicts, measures)
+
+
+def _until_refused(part: str, measures: Iterator[Measure]) -> Iterator[Measure]:
+    try:
+        yield from measures
+    except NotEstimableError as error:
+        yield _refusal(part, error)
+
+
+def _refusal(part: str, reason: str | Exception) -> Measure:
+    return Measure(part, None, None, Estimate.not_estimable(reason), unit=None)

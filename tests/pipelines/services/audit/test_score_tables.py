@@ -1,0 +1,225 @@
+"""Audits of a table of scores: the shipped real answers, with scores of known meaning."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss, roc_auc_score
+from typer.testing import CliRunner
+
+import probescope
+from probescope.app.report import report
+from probescope.cli import app
+from probescope.db.reader import Run
+from probescope.db.writer import publish
+from probescope.errors import ProbescopeError
+from probescope.pipelines import EXAMPLE_RUN
+from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.results import stored_audits
+from probescope.pipelines.core import cue
+from probescope.pipelines.core.examples import Domain, Question
+from probescope.pipelines.services.audit.answers import given_answers
+
+SHIPPED = Path(__file__).parents[4] / "examples" / "scores.csv"
+
+
+@pytest.fixture
+def rows():
+    """With a score that reads correctness."""
+    table = pd.read_csv(SHIPPED).query("domain == 'geography'").head(600)
+    noise = np.random.default_rng(0).normal(size=len(table))
+    return table.drop(columns=["domain", "mean_difference"]).assign(
+        score=1.2 * table.correct + noise
+    )
+
+
+def value(audit, **equals):
+    (found,) = audit.where(**equals)
+    return found.estimate.value
+
+
+def command(*words):
+    return CliRunner().invoke(app, ["audit", *map(str, words)], catch_exceptions=False)
+
+
+def test_the_shipped_table_needs_no_heavy_library_even_to_be_stored(tmp_path):
+    code = (
+        "import probescope, sys; audit = probescope.audit_scores(sys.argv[1], out=sys.argv[2]);"
+        "print(audit.verdicts, {'torch', 'sklearn', 'numba', 'scipy.stats'} & set(sys.modules))"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code, SHIPPED, tmp_path], text=True)
+    assert said.strip() == "{'arithmetic': 'surface cue', 'geography': 'confidence'} set()"
+
+
+def test_scores_side_by_side_get_their_own_verdicts_and_paired_differences(rows):
+    rows = rows.assign(
+        sure=rows.log_probability + rows.score - 1.2 * rows.correct, p=expit(rows.score)
+    )
+    audit = probescope.audit_scores(rows, scores=["p", "sure", "p_judge"])
+    found = {name: own["all"] for name, own in audit.verdicts.items()}
+    assert found == {"p": "correctness", "sure": "confidence", "p_judge": "self-judgement"}
+    gap = roc_auc_score(rows.correct, rows.p) - roc_auc_score(rows.correct, rows.sure)
+    assert value(audit, statistic="auc", score="p", against="sure") == pytest.approx(gap)
+    last = [value(audit, statistic="oc_effect", against="confidence", score=s) for s in found]
+    found = value(audit, statistic="oc_effect_confidence", score="p", against="sure")
+    assert found == pytest.approx(last[0] - last[1])
+    brier = value(audit, statistic="brier", score="p")
+    assert brier == pytest.approx(brier_score_loss(rows.correct, rows.p))
+    assert not audit.where(statistic="brier", score="sure")
+
+
+def test_spelling_format_order_and_polarity_change_no_number(rows, tmp_path):
+    rows["score"] = expit(rows.score)
+    expected = probescope.audit_scores(rows).estimates
+    other = pd.DataFrame(
+        {
+            "Frage": rows.question,
+            "Model Answer": rows.response,
+            "is_hallucinated": rows.correct == 0,
+            "probeScore": 1 - rows.score,
+            "P Judge": rows.p_judge,
+            "mean_logprob": rows.log_probability,
+        }
+    ).sample(frac=1, random_state=0)
+    other.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    other.to_parquet(tmp_path / "t.parquet")
+    for source in (other, tmp_path / "t.csv", tmp_path / "t.parquet"):
+        audit = probescope.audit_scores(source, higher=False, columns={"question": "Frage"})
+        assert (audit.verdicts, audit.untested) == ({"all": "correctness"}, [])
+        np.testing.assert_allclose(audit.estimates["value"], expected["value"], atol=1e-6)
+    (turned,) = probescope.audit_scores(other, columns={"question": "Frage"}).domains
+    assert turned.reversed
+
+
+def test_a_missing_rival_is_untested_and_the_first_sentence_says_so(rows):
+    audit = probescope.audit_scores(rows.drop(columns=["log_probability", "p_judge"]))
+    assert audit.untested == ["p_judge", "log_probability"]
+    assert "confidence untested" in wording.verdict(audit, audit.domains[0]).split(". ")[0]
+
+
+def test_ungraded_and_repeated_rows_narrow_no_interval(rows):
+    more = pd.concat([rows, rows, rows.assign(correct=None, score=None)])
+    once, twice = (probescope.audit_scores(each) for each in (rows, more))
+    assert (twice.domains[0].n, len(twice.setup.notes)) == (1200, 2)
+    one, two = (
+        each.where(statistic="oc_effect", against="alone")[0].estimate for each in (once, twice)
+    )
+    assert (two.low, two.high) == pytest.approx((one.low, one.high), abs=2e-3)
+
+
+def test_responses_are_graded_against_references_where_there_is_no_grade(rows):
+    right = rows[rows.correct == 1].set_index("question").response.str.removeprefix("Country: ")
+    rows = rows.assign(response=np.where(rows.correct, rows.response, "Nowhere"))
+    graded = rows.drop(columns="correct").assign(reference=rows.question.map(right).str.strip("."))
+    found = value(probescope.audit_scores(graded), statistic="auc")
+    assert found == pytest.approx(roc_auc_score(rows.correct, rows.score))
+
+
+@pytest.mark.parametrize("spelt", [float, "kind {:.0f}".format])
+def test_a_users_cue_is_held_fixed_whether_numbers_or_words(rows, spelt):
+    rows["length"] = (2 * rows.score).round().map(spelt)
+    (found,) = probescope.audit_scores(rows, "length").domains
+    assert (found.verdict, found.cue) == ("surface cue", "column length")
+
+
+def test_a_new_built_in_cue_reaches_the_audit(rows, monkeypatch):
+    known = dict(zip(zip(rows.question, rows.response, strict=True), rows.score, strict=True))
+
+    def leak(examples):
+        return np.array([[known[tuple(m.content for m in each.messages)]] for each in examples])
+
+    monkeypatch.setitem(cue.CUES, "leak", cue.Cue(leak, "leakier"))
+    assert probescope.audit_scores(rows).domains[0].cue == "leak"
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: t.drop(columns="score"), {}, "--score COLUMN"),
+        (lambda t: t.drop(columns="correct"), {}, "decides whether"),
+        (lambda t: t.drop(columns="question"), {}, "decides how wide"),
+        (lambda t: t.assign(score=2), {}, "line 2: .* constant"),
+        (lambda t: t.assign(score=t.score.mask(t.index == 5)), {}, "line 7: .* empty"),
+        (lambda t: t.assign(score=t.score.mask(t.index == 5, np.inf)), {}, "line 7: .* inf"),
+        (lambda t: t.assign(score=t.response), {}, "line 2: .* no number"),
+        (lambda t: t.assign(p_judge=t.p_judge.mask(t.index == 1, 61)), {}, "line 3: .* 0 to 1"),
+        (lambda t: t.rename(columns={"score": "a_score"}).assign(b_score=1), {}, "could be"),
+        (lambda t: t, {"cues": ["score"]}, "given twice"),
+        (lambda t: t, {"cues": ["correct"]}, "is the label"),
+        (lambda t: t, {"scores": ["correct"]}, "is the label"),
+        (lambda t: t.assign(x=t.correct.map({0: "a", 1: "b"})), {"cues": ["x"]}, "another name"),
+        (lambda t: t.assign(x="r" + t.index.astype(str)), {"cues": ["x"]}, "nearly every row"),
+        (lambda t: t, {"cues": ["scor"]}, "Did you mean"),
+        (lambda t: t, {"columns": {"scor": "x"}}, "no role"),
+        (lambda t: t, {"higher": "lie"}, "True or False"),
+    ],
+)
+def test_refusals(rows, tmp_path, change, options, message):
+    change(rows).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(ProbescopeError, match=message):
+        probescope.audit_scores(tmp_path / "t.csv", **options)
+
+
+def test_expect_sets_the_exit_status_and_a_reversed_verdict_does_not_meet_it(rows, tmp_path):
+    rows.to_csv(path := tmp_path / "t.csv")
+    met = command("--scores", path, "--expect", "correctness", "--json")
+    said = json.loads(met.stdout)
+    assert (met.exit_code, said["verdicts"], said["untested"]) == (0, {"all": "correctness"}, [])
+    for options in (["--higher", "false"], ["--score", "score", "--score", "p_judge"]):
+        assert command("--scores", path, "--expect", "correctness", *options).exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_stored_audit_opens_beside_other_runs_and_overwrites_none(rows, tmp_path):
+    shutil.copy(EXAMPLE_RUN, tmp_path)
+    rows["score"] = expit(rows.score)
+    audit = probescope.audit_scores(rows.assign(domain="<b>x</b>"), out=tmp_path)
+    assert wording.as_text(stored_audits(Run(audit.path))[0]) == str(audit)
+    found = probescope.open(tmp_path).sql(
+        "SELECT DISTINCT run, verdict FROM audit_results WHERE statistic = 'oc_effect'"
+    )
+    assert {("scores", "correctness"), ("example", "none found")} <= set(map(tuple, found.values))
+    page = report([Run(audit.path)])
+    assert page.index("<svg") < page.index("follows correctness") < page.index("Brier")
+    assert (page.count("<svg"), "<b>x" in page) == (2, False)
+    assert probescope.audit_scores(rows, higher=False, out=tmp_path).stored
+    with pytest.raises(ProbescopeError, match="--replace"):
+        probescope.audit_scores(rows.assign(score=2 * rows.score), out=tmp_path)
+    with pytest.raises(ProbescopeError, match="is a run"):
+        probescope.audit_scores(rows, out=tmp_path, name="example", replace=True)
+
+
+def test_audits_of_format_1_stay_whole_beside_a_new_one_and_say_how_to_make_them_again(
+    rows, tmp_path
+):
+    run = Run(Path(shutil.copy(EXAMPLE_RUN, tmp_path)))
+    before = run.table("audit_results")
+    tables = probescope.audit_scores(rows).tables()
+    tables["audits"] = tables["audits"].assign(layer=1, pooling="bag")
+    publish(run.path, tables, fresh=False)
+    new, earlier, _ = stored_audits(run)
+    assert (new.by_earlier_rule, earlier.by_earlier_rule) == (False, True)
+    assert earlier.verdicts == {"geography": "correctness", "arithmetic": "self-judgement"}
+    assert len(wording.findings(earlier)[0].lines) == (before.audit == earlier.name).sum()
+    after = run.table("audit_results").query("audit != 'scores'")
+    assert sorted(after["value"].dropna()) == sorted(before["value"].dropna())
+    again = "audit sawmil_true a.duckdb --source cities --layer 19 --name sawmil_true-cities-L19"
+    assert wording.earlier_rule(earlier, "a.duckdb").endswith(again)
+
+
+@pytest.mark.parametrize("references", [["Peru", "Chad", "Niger", "Nigeria"], ["No"] * 3 + ["Yes"]])
+def test_each_given_answer_is_as_often_right_as_wrong(references):
+    questions = tuple(Question(str(n), f"Q{n}", (references[n % 4],)) for n in range(200))
+    domain = Domain("d", "name", questions, "{question}", "Country:", 12)
+    answers = given_answers(domain, questions, np.random.default_rng(0))
+    right, wrong = (Counter(a.response for a in answers if a.correct is x) for x in (True, False))
+    assert right == wrong
+    assert right.total() >= (195 if "Peru" in references else 95)
+    assert all(a.correct == (a.response == f"Country: {a.question.references[0]}") for a in answers)
