@@ -20,5 +20,5 @@ def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
             y=alt.Y("low:Q", title="Share that is right"), y2="high:Q"
         ),
         bins.mark_line(point=True).encode(y=y, tooltip=tips),
-        height=280,
+        height=380,
     )

@@ -36,11 +36,17 @@ def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
         own = [found for found in audit.domains if found.domain == domain]
         charts = _earlier_effects(audit, domain) if audit.by_earlier_rule else _ladders(audit, own)
         explained = charts and not at and not audit.by_earlier_rule
-        tiles = [_tile(audit, found) for found in own]
-        yield Section(tiles=tiles, charts=charts, caption=_LADDER if explained else "")
+        # Several tiles in a row would pass for the titles of the charts below them.
+        alone = len(own) == 1
+        top = [_tile(audit, own[0])] if alone else []
+        named = [] if alone or domain == "all" else [Sentence(f"On {domain}:")]
+        yield Section("", top, named, charts=charts, caption=_LADDER if explained else "")
         for found in own:
-            beside = "" if audit.by_earlier_rule else " ".join(wording.beside_verdict(audit, found))
-            yield Section(sentences=[Sentence(wording.verdict(audit, found))], caption=beside)
+            yield Section(
+                tiles=[] if alone else [_tile(audit, found)],
+                sentences=[Sentence(wording.verdict(audit, found))],
+                caption=" ".join(wording.beside_verdict(audit, found)),
+            )
     rest = wording.headline(audit)[len(audit.domains) :]
     yield Section(sentences=list(map(Sentence, rest)), caption=" ".join(wording.caveats(audit)))
     for finding in wording.findings(audit):

@@ -138,8 +138,10 @@ def ladder(audit: AuditFacts, found: DomainVerdict) -> dict[str, dict[str, Estim
 
 def beside_verdict(audit: AuditFacts, found: DomainVerdict) -> list[str]:
     """What random directions do, and which rows were left out."""
-    said, ladders = [], ladder(audit, found)
-    for effect, steps in ladders.items():
+    if audit.by_earlier_rule:
+        return []
+    said = []
+    for effect, steps in ladder(audit, found).items():
         last = [*steps.values()][-1]
         said += [last.reason] if last.reason else []
         if last.null and effect in (found.behind or ["correctness"]):

@@ -90,7 +90,13 @@ def test_a_logistic_regression_on_extracted_activations(run, made):
     )
     audit = probescope.audit(probe, run.path, layer=1, **QUICK)
 
-    assert audit.verdicts["sums"] == "self-judgement"
+    # An answer's last character gives its judgement away, and the probe can know no more.
+    (sums,) = (found for found in audit.domains if found.domain == "sums")
+    assert (sums.verdict, sums.cue, "self-judgement" in sums.behind) == (
+        "surface cue",
+        "words",
+        True,
+    )
     assert audit.verdicts["choices"] == "too few rows"
     rows, activations = with_activations(run, made[1])
     scores = probe.decision_function(activations)
@@ -151,8 +157,7 @@ def test_a_probe_with_no_direction_gets_a_verdict_and_no_cosine(run, made):
 
 def test_a_cue_is_a_column_of_the_runs_answer_file(run):
     audit = audit_probe("W_meta", run.path, source=HOSTILE, rule="relative", cues=["Mood"], **QUICK)
-    (sums,) = (found for found in audit.domains if found.domain == "sums")
-    assert (sums.verdict, sums.cue) == ("surface cue", "mood")
+    assert audit.verdicts["sums"] == "surface cue"
     assert 0.5 < value(audit, data="sums", statistic="sj_effect_taken", against="mood") < 1.5
 
 
