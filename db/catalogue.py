@@ -89,6 +89,11 @@ def copy_migrated(
             script.append(f"CREATE TABLE {name} ({', '.join(defined.values())})")
             continue
         script += [f"ALTER TABLE {name} ADD {defined[k]}" for k in columns if k not in stored[name]]
+        script += [
+            f"ALTER TABLE {name} ALTER {identifier(key)} DROP NOT NULL"
+            for key, found in stored[name].items()
+            if found.required and key in columns and not columns[key].required
+        ]
         if name in migrated:
             script.append(
                 f"DELETE FROM {name}; INSERT INTO {name} BY NAME FROM memory.{schema}.{name}"

@@ -13,10 +13,10 @@ import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
 from probescope.files import digest
-from probescope.pipelines.analyses.veracity.rivals import given_columns
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.study import Study, stored_study
+from probescope.pipelines.data.cells import given_columns
 
 _LIBRARIES = (
     "probescope",

@@ -43,7 +43,7 @@ def answer_frequency(examples: Sequence[Example]) -> Floats:
 
 
 def _asked(example: Example) -> str:
-    return "".join(message.content for message in example.messages[: example.span.message])
+    return "".join(message.content for message in example.messages[: example.spans[0].message])
 
 
 CUES = {

@@ -5,10 +5,14 @@ import json
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from probescope.pipelines.core.examples import Example
+
 MAX_DEPTH = 20
+MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none"))  # in lower case
 
 _LONGEST_STRUCTURE = 200_000  # characters of a Python value, which is slow to parse
 _TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
@@ -50,6 +54,16 @@ def truth_value(cell: Any) -> bool | None:
     """The meaning of 1, 0.0, TRUE, no and their like; None for anything else."""
     word = code(cell)
     return word == "1" if word in ("0", "1") else _TRUTH_WORDS.get(word)
+
+
+def given_columns(name: str, examples: Sequence[Example]) -> list[str] | None:
+    """The cells of the user's column for a rival, if it has any. A missing one is empty."""
+    for column in (column_name(name), *["p_judge"] * (name == "judgement")):
+        cells = [cell_text(example.columns.get(column)) for example in examples]
+        cells = ["" if cell.casefold() in MISSING else cell for cell in cells]
+        if any(cells):
+            return cells
+    return None
 
 
 def structured(cell: Any) -> Any:

@@ -16,24 +16,13 @@ from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.cue import CUES
 from probescope.pipelines.core.examples import Example, Message
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.data.cells import cell_text, column_name
+from probescope.pipelines.data.cells import cell_text, given_columns
 from probescope.probes import cues
 from probescope.probes.arrays import Floats
 from probescope.probes.erasure import Eraser
 
-_MISSING = ("", "na", "n/a", "nan", "none", "null")
 _ROWS_A_CATEGORY = 5
 _MOST_CATEGORIES = 200
-
-
-def given_columns(name: str, examples: Sequence[Example]) -> list[str] | None:
-    """The cells of the user's column for a rival, if it has any. A missing one is empty."""
-    for column in (column_name(name), *["p_judge"] * (name == "judgement")):
-        cells = [cell_text(example.columns.get(column)) for example in examples]
-        cells = ["" if cell.casefold() in _MISSING else cell for cell in cells]
-        if any(cells):
-            return cells
-    return None
 
 
 def check_rivals(context: Context, corpus: Corpus) -> None:

@@ -47,7 +47,7 @@ class ReadAnswers:
     """Answers as a model read them at one layer, with an entry for each."""
 
     judgements: list[Judgement]
-    conversations: list[EncodedJudging]
+    conversations: list[EncodedJudging]  # empty for stored activations
     bags: Bags
 
     @property
@@ -57,7 +57,7 @@ class ReadAnswers:
     def select(self, rows: Sequence[int]) -> "ReadAnswers":
         return ReadAnswers(
             [self.judgements[at] for at in rows],
-            [self.conversations[at] for at in rows],
+            [self.conversations[at] for at in rows if self.conversations],
             self.bags.select(np.array(rows, np.intp)),
         )
 
@@ -85,6 +85,7 @@ def stored_domain(run: Run, name: str) -> tuple[Domain, list[Judgement]]:
             # The model was not asked for a judgement that a log gave.
             p_judge=row["p_judge"] if row["yes_no_mass"] is None else None,
             columns=json.loads(given["other_columns"] or "{}"),
+            array_row=given["array_row"],
         )
         judgements.append(Judgement(answer, p_judge=row["p_judge"], log_prob=row["log_prob"]))
     return Domain(name, rows[0]["kind"], tuple(questions.values()), **stored), judgements
@@ -135,17 +136,23 @@ def read_answers(
     known: Sequence[Judgement] | None = None,
 ) -> ReadAnswers:
     """The model judges the answers in the same pass, unless their judgements are `known`."""
+    title = f"Reading the answers to {domain.name}"
+    if not answers:
+        return ReadAnswers([], [], Bags.singletons(np.empty((0, context.backend.hidden_size))))
+    if known and context.optional_model is None:
+        rows = [Example(answer.response, array_row=answer.array_row) for answer in answers]
+        return ReadAnswers(
+            [*known], [], context.backend.activations(rows, [layer], title).bags(layer)
+        )
     model, prompt = local_model(context.model), context.study.self_judgement.judge_prompt
     asked = [conversation(model.tokens, domain, answer, prompt) for answer in answers]
-    if not answers:
-        return ReadAnswers([], [], Bags.singletons(np.empty((0, model.hidden_size))))
     requests = [c.request(judge=a.p_judge is None) for c, a in zip(asked, answers, strict=True)]
     if every_token:
         requests = [replace(r, keep=c.own) for r, c in zip(requests, asked, strict=True)]
     # The run's own requests may be in the cache. If not, the pass can stop at the answer and layer.
     if known is not None and not model.has_read(requests, [layer]):
         requests = [TokenRequest(each.ids[: each.keep.stop], each.keep) for each in requests]
-    read = model.read(requests, [layer], f"Reading the answers to {domain.name}")
+    read = model.read(requests, [layer], title)
     judged = known or map(read_judgement, answers, asked, read.log_probs)
     return ReadAnswers(list(judged), asked, read.bags(layer))
 
@@ -156,7 +163,8 @@ def wordings(context: Context, domain: Domain, answer: Answer) -> Iterator[str]:
     for asked in (answer.question.with_options, domain.user_turn(answer.question)):
         yield asked
         yield f"{asked} {answer.response}"
-        yield context.model.tokens.prompt(Example.chat(asked, answer.response))
+        if context.optional_model:
+            yield context.model.tokens.prompt(Example.chat(asked, answer.response))
 
 
 def score_answers(

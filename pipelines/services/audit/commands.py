@@ -18,8 +18,10 @@ from probescope.pipelines.analyses.self_judgement.answers import Answer, graded_
 from probescope.pipelines.analyses.self_judgement.judging import Judgement
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context, Stage, Tables
 from probescope.pipelines.core.examples import Domain
+from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.loading import with_options
@@ -40,8 +42,7 @@ from probescope.pipelines.services.audit.probe import (
 from probescope.pipelines.services.audit.statements import score_statements, statement_measures
 from probescope.pipelines.services.audit.storing import Audit
 from probescope.pipelines.services.exchange.probe_file import text_digest
-from probescope.pipelines.services.exchange.stated import Numbering
-from probescope.pipelines.services.run_model import live_model, model_type_of
+from probescope.pipelines.services.run_model import live_model, model_type_of, stored_arrays
 from probescope.pipelines.study import prepare, read_study
 from probescope.probes.contrasts import DIRECTIONS
 from probescope.probes.estimate import Estimate
@@ -99,12 +100,19 @@ def audit_probe(
         run = only_run(Path(run_path))
         info, stored = run.info, stored_study(run)
         checked = read_study(None, {"answers": "-", "audit": stored.audit.model_dump() | settings})
-        model = CachedModel(
-            live_model(run, None, trust_remote_code).checkpoint, DiskCache(), progress
-        )
-        context = Context(
-            stored.model_copy(update={"audit": checked.audit}), {}, {}, model, progress, run
-        )
+        backend: Backend
+        if info.arrays:
+            if given or (pool not in (None, "last") and not info.arrays.has_tokens):
+                raise ProbescopeError(
+                    "Stored activations cannot read given answers, nor pool tokens that they lack. "
+                    "Leave out --given and --pool, or audit the probe with --model."
+                )
+            backend = stored_arrays(run)
+        else:
+            checkpoint = live_model(run, None, trust_remote_code).checkpoint
+            backend = CachedModel(checkpoint, DiskCache(), progress)
+        stored = stored.model_copy(update={"audit": checked.audit})
+        context = Context(stored, {}, {}, backend, progress, run)
         model_type = model_type_of(run, trust_remote_code)
 
     if run and names_a_direction(probe):
@@ -119,7 +127,7 @@ def audit_probe(
     name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
     path = run.path if run else None if out is None else storing.file_for(out, name)
     if path and not replace:
-        storing.refuse_another(path, run and name, found.fingerprint(context.model.hidden_size))
+        storing.refuse_another(path, run and name, found.fingerprint(context.backend.hidden_size))
 
     audit = _examine(context, found, name, cues, given)
     if run:
@@ -137,7 +145,7 @@ def stages(context: Context) -> list[Stage]:
     return [
         Stage(f"audit:{name}", f"Audit of {name}", partial(_stage, context, name))
         for name in names
-        if context.optional_model
+        if context.optional_model or study.activations
     ]
 
 
@@ -213,7 +221,7 @@ def _examine(
 
     notes = [*probe.notes, *(note for domain, *_ in sources for note in domain.notes)]
     texts = (
-        *(example.text for scored in datasets for example in scored.examples),
+        *(example.whole_text for scored in datasets for example in scored.examples),
         *(question.text for domain, *_ in sources for question in domain.questions),
         *(
             t
@@ -234,7 +242,7 @@ def _examine(
     setup = AuditSetup(
         name,
         probe.name,
-        probe.fingerprint(context.model.hidden_size),
+        probe.fingerprint(context.backend.hidden_size),
         "given" if given else "log" if logged else "run",
         probe.sign > 0,
         probe.source or next((scored.name for scored in datasets if scored.seen), None),

@@ -63,6 +63,8 @@ def statement_baselines(context: Context, scored: ScoredStatements) -> Iterator[
     )
 
     def asked(ask: Callable[[Context, Labels], Floats]) -> Floats:
+        if context.optional_model is None:
+            raise NotEstimableError("There is no model to ask. Make a run with --model.")
         if not chosen.any():
             raise NotEstimableError("The model was not asked about statements. Add --ask 200.")
         scores = np.full(len(test), np.nan)
@@ -127,7 +129,7 @@ def _compare(
             values = baseline()
             rows = ~np.isnan(values)
             other = auc(
-                values, rows, "The model was asked about too few (--ask), or seldom answered."
+                values, rows, "Few rows have this baseline's value. For statements, raise --ask."
             )
         except NotEstimableError as error:
             other = Estimate.not_estimable(error)

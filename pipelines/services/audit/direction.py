@@ -75,6 +75,8 @@ def steering(
 ) -> Iterator[Measure]:
     """At the study's highest dose: on one dataset's statements, and on each domain's answers."""
     study = context.study
+    if context.optional_model is None:
+        raise NotEstimableError("There is no model to steer. Make a run with --model.")
     if not study.audit.steer:
         raise NotEstimableError("Steering was skipped. Audit again with --steer.")
     count, dose = study.audit.judgements, max(study.steering.doses)

@@ -12,6 +12,7 @@ from probescope.db.reader import Run, RunInfo
 from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.files import digest
 from probescope.pipelines.analyses.veracity.scoring import load_probe
+from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.probe import PROBES, Pooling, Probe
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.core.study import DIRECTION_ALIASES
@@ -19,7 +20,6 @@ from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import fitted_texts
 from probescope.pipelines.services.exchange.directions import ImportedDirection, read_direction
 from probescope.pipelines.services.exchange.probe_file import fitted_digests, text_digest
-from probescope.pipelines.services.exchange.stated import Numbering
 from probescope.probes.arrays import Floats
 from probescope.probes.bags import Bags
 from probescope.probes.window import distance_from_middle
@@ -178,7 +178,7 @@ def imported_probe(
     probe.check_fits(info)
     notes = list(probe.notes)
     if differs := probe.other_model(info, model_type):
-        if not any_model:
+        if not (any_model or info.arrays):  # stored activations do not say what made them
             raise ProbescopeError(
                 f"{differs} Audit it on the model that it was fitted on, or add --any-model."
             )

@@ -24,7 +24,7 @@ from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.settings import DataSource, QuestionRole, suggestion
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.data.answer_logs import unescaped
-from probescope.pipelines.data.cells import cell_text
+from probescope.pipelines.data.cells import MISSING, cell_text
 from probescope.pipelines.data.column_roles import ROLES
 from probescope.pipelines.data.grading import grade
 from probescope.pipelines.data.in_memory import frame_table
@@ -44,7 +44,6 @@ from probescope.probes.cues import CueColumns, categorical_cue, numeric_cue
 from probescope.wording import counted
 
 _ONE_DOMAIN = "all"
-_MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none"))
 # The roles that a table of scores has beyond those of an answer log, with their usual names.
 _NUMBERS = {
     "score": r"(.*_)?scores?(_.*)?",
@@ -95,7 +94,7 @@ def audit_scores(
 
 def cue_columns(name: str, cells: Sequence[Any], correct: Bools) -> CueColumns:
     """A user's cue in one domain: numbers if all its values are, and else categories."""
-    texts = [None if (text := cell_text(cell)).casefold() in _MISSING else text for cell in cells]
+    texts = [None if (text := cell_text(cell)).casefold() in MISSING else text for cell in cells]
     distinct = set(texts) - {None}
     if (
         len(distinct)
@@ -311,7 +310,7 @@ def _numbers(table: Table, column: str, rows: Sequence[int]) -> Floats:
 def _number(cell: Any) -> float | None:
     """NaN for a missing value, and None for one that is no number."""
     text = cell_text(cell).casefold()
-    if text in _MISSING:
+    if text in MISSING:
         return math.nan
     try:
         return float(

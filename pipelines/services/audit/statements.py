@@ -39,9 +39,7 @@ def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatemen
     datasets: dict[str, list[Example]] = {}
     splits: dict[str, list[str]] = {}
     for row in sorted(context.published.records("statements"), key=lambda r: r["statement_id"]):
-        span = row["object_end"] and (row["object_start"], row["object_end"])
-        example = Example(row["text"], row["label"], row["subject"], span, row["negated"])
-        datasets.setdefault(row["dataset"], []).append(example)
+        datasets.setdefault(row["dataset"], []).append(Example.from_row(row))
         splits.setdefault(row["dataset"], []).append(row["split"])
 
     def names(statement: Example) -> set[str]:
@@ -49,7 +47,9 @@ def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatemen
         subject, thing = entities(statement)
         return {subject, thing} if settings.split == "entity" and thing else {subject}
 
-    seen = {name: [e for e in own if probe.has_seen(e.text)] for name, own in datasets.items()}
+    seen = {
+        name: [e for e in own if probe.has_seen(e.whole_text)] for name, own in datasets.items()
+    }
     fitted = {name for own in seen.values() for example in own for name in names(example)}
 
     def scored(name: str) -> ScoredStatements:

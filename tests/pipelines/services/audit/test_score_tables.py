@@ -25,7 +25,9 @@ from probescope.pipelines.analyses.audit import wording
 from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.core import cue
 from probescope.pipelines.core.examples import Domain, Question
+from probescope.pipelines.run import run_study
 from probescope.pipelines.services.audit.answers import given_answers
+from probescope.pipelines.study import read_study
 
 SHIPPED = Path(__file__).parents[4] / "examples" / "scores.csv"
 
@@ -201,9 +203,7 @@ def test_audits_of_format_1_stay_whole_beside_a_new_one_and_say_how_to_make_them
 ):
     run = Run(Path(shutil.copy(EXAMPLE_RUN, tmp_path)))
     before = run.table("audit_results")
-    tables = probescope.audit_scores(rows).tables()
-    tables["audits"] = tables["audits"].assign(layer=1, pooling="bag")
-    publish(run.path, tables, fresh=False)
+    publish(run.path, probescope.audit_scores(rows).tables(), fresh=False)
     new, earlier, _ = stored_audits(run)
     assert (new.by_earlier_rule, earlier.by_earlier_rule) == (False, True)
     assert earlier.verdicts == {"geography": "correctness", "arithmetic": "self-judgement"}
@@ -223,3 +223,20 @@ def test_each_given_answer_is_as_often_right_as_wrong(references):
     assert right == wrong
     assert right.total() >= (195 if "Peru" in references else 95)
     assert all(a.correct == (a.response == f"Country: {a.question.references[0]}") for a in answers)
+
+
+@pytest.mark.slow
+def test_a_probe_on_stored_activations_gets_the_audit_of_its_scores(rows, tmp_path):
+    activations = np.random.default_rng(1).normal(size=(len(rows), 3, 8))
+    activations[:, 1, 0] = rows.score
+    np.save(tmp_path / "log.npy", activations)
+    rows = rows.drop(columns="log_probability")
+    rows.drop(columns="score").to_csv(tmp_path / "log.csv", index=False)
+    keys = {"answers": [str(tmp_path / "log.csv")], "activations": [str(tmp_path / "log.npy")]}
+    keys |= {"depth": 3, "replicates": 100, "self_judgement": {"controls": []}}
+    run = run_study(read_study(None, keys | {"audit": {"directions": ["W_oc"]}}), tmp_path)
+    assert stored_audits(Run(run))[0].verdicts == {"log": "correctness"}
+    audit, expected = probescope.audit(np.eye(8)[0], run, layer=1), probescope.audit_scores(rows)
+    assert audit.untested == ["log_probability"]
+    ladders = (each.estimates.query("part == 'ladder'")["value"] for each in (audit, expected))
+    np.testing.assert_allclose(*ladders, atol=1e-5)
