@@ -5,10 +5,20 @@ Streamlit's own captions, alerts and tables render Markdown, which fetches image
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import Literal, NewType
+from typing import Literal, NamedTuple, NewType
 
 Tone = Literal["info", "warning", "error"]
 Score = NewType("Score", str)  # HTML that `score` made
+
+
+class Marked(NamedTuple):
+    """Text on a colour, whose `strength` runs from 0 to 1. `title` shows on pointing at it."""
+
+    text: str
+    colour: str
+    strength: float
+    title: str
+
 
 STYLE = """<style>
 [data-testid=stMainBlockContainer] { padding: 4rem 2.5rem 4rem; max-width: 1240px }
@@ -86,6 +96,13 @@ STYLE = """<style>
 .ps-tokens span { font-size: .8rem; line-height: 1.8rem; padding: 0 .3rem; border-radius: 3px }
 .ps-tokens .ps-token { font-size: 1.05rem; white-space: pre; min-height: 1.8rem }
 .ps-score { background: color-mix(in srgb, var(--tone) var(--strength), transparent) }
+.ps-chat { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: .35rem 1rem;
+  margin: .5rem 0 .8rem 1rem; max-width: 60rem }
+.ps-chat dt { font-size: .8rem; font-weight: 600; line-height: 1.6rem; opacity: .75 }
+.ps-chat dd { margin: 0; white-space: pre-wrap; line-height: 1.6rem; max-height: 20rem;
+  overflow-y: auto }
+.ps-chat .ps-score { border-radius: 3px; padding: .15rem 0 }
+.ps-chat code { display: block; white-space: pre-wrap; color: inherit; opacity: .75 }
 .ps-confident { box-shadow: inset 0 0 0 2px currentColor; font-weight: 700 }
 </style>"""
 
@@ -157,12 +174,28 @@ def glossary(terms: Mapping[str, str]) -> str:
     return f'<dl class="ps-glossary">{body}</dl>'
 
 
-def score(text: str, colour: str, strength: float, *, outlined: bool) -> Score:
+def score(text: str, colour: str, strength: float, *, outlined: bool, title: str = "") -> Score:
     """`strength` runs from 0 to 1."""
     return Score(
-        f'<span class="ps-score{" ps-confident" * outlined}" '
+        f'<span class="ps-score{" ps-confident" * outlined}" title="{escape(title)}" '
         f'style="--tone: {escape(colour)}; --strength: {strength * 75:.0f}%">{escape(text)}</span>'
     )
+
+
+def conversation(turns: Iterable[tuple[str, Iterable[str | Marked], str]]) -> str:
+    """Each turn is a role, the pieces of its text, and what else it holds, such as a tool call."""
+
+    def html(piece: str | Marked) -> str:
+        if isinstance(piece, str):
+            return escape(piece)
+        return score(piece.text, piece.colour, piece.strength, outlined=False, title=piece.title)
+
+    body = "".join(
+        f"<dt>{escape(role)}</dt><dd>{''.join(map(html, pieces))}"
+        f"{others and f'<code>{escape(others)}</code>'}</dd>"
+        for role, pieces, others in turns
+    )
+    return f'<dl class="ps-chat">{body}</dl>'
 
 
 def tokens(heads: Iterable[str], columns: Iterable[tuple[str, Iterable[Score]]]) -> str:

@@ -24,6 +24,7 @@ from probescope.app.pages import (
     quality,
     robustness,
     steering,
+    transcripts,
 )
 from probescope.app.sections.overview import stages_to_come
 from probescope.app.serving import serving
@@ -105,6 +106,7 @@ def _views(folder: Folder) -> dict[str, dict[str, View]]:
         "True, false or neither?": {
             "Probe quality": quality.show,
             "Generalisation": generalisation.show,
+            "Transcripts": transcripts.show,
         },
         "Directions": {
             "Cosine directions": cosines.show,

@@ -139,11 +139,71 @@ def scored_statements(
     )
 
 
+def transcript_labels(run: Run, dataset: str) -> list[dict[str, Any]]:
+    """Each `label` with each `label_name` that it has. Empty for a set of lone statements."""
+    return run.query_records(
+        "SELECT DISTINCT label, label_name FROM statements WHERE dataset = ? AND spans IS NOT NULL",
+        [dataset],
+    )
+
+
+def transcript_probes(run: Run) -> list[dict[str, Any]]:
+    """The probes that scored transcripts. Nine in ten test tokens' scores are within `scale`."""
+    return run.query_records(
+        """
+        SELECT dataset, probe, layer, quantile_cont(abs(score), 0.9) AS scale
+        FROM (
+            SELECT dataset, probe, layer, unnest(token_scores) AS score
+            FROM transcript_scores JOIN statements USING (dataset, statement_id)
+            WHERE split = 'test'
+        )
+        GROUP BY ALL ORDER BY ALL
+        """,
+    )
+
+
+def ranked_transcripts(
+    run: Run, dataset: str, probe: str, split: str, search: str
+) -> list[dict[str, Any]]:
+    """The worst mistakes first. `search` is words that a transcript holds, or # and its id."""
+    return run.query_records(
+        """
+        SELECT statement_id, call != label AS mistaken
+        FROM transcript_scores JOIN statements USING (dataset, statement_id)
+        WHERE dataset = $1 AND probe = $2 AND (
+            '#' || statement_id = $4
+            OR split = $3 AND ($4 = '' OR contains(
+                lower(array_to_string(json_extract_string(messages, '$[*].content'), ' ')),
+                lower($4)
+            ))
+        )
+        ORDER BY mistaken DESC, probability_label, statement_id
+        """,
+        [dataset, probe, split, search],
+    )
+
+
+def scored_transcripts(run: Run, dataset: str, probe: str, ids: list[int]) -> list[dict[str, Any]]:
+    """These transcripts, in this order, with their tokens and scores."""
+    return run.query_records(
+        """
+        FROM transcript_scores
+        JOIN statements USING (dataset, statement_id)
+        LEFT JOIN transcript_tokens USING (dataset, statement_id)
+        WHERE dataset = $1 AND probe = $2 AND list_contains($3, statement_id)
+        ORDER BY list_position($3, statement_id)
+        """,
+        [dataset, probe, ids],
+    )
+
+
 def statements_digest(run: Run, dataset: str) -> object:
     """Equal in two runs when they test on the same statements, with the same labels."""
     (row,) = run.query_records(
         """
-        SELECT md5(string_agg(label || ' ' || text, chr(10) ORDER BY text, label)) AS digest
+        SELECT md5(
+            string_agg(concat(label, ' ', text, messages), chr(10) ORDER BY text, label, messages)
+        ) AS digest
         FROM statements WHERE dataset = ? AND split = 'test'
         """,
         [dataset],

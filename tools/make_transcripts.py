@@ -20,8 +20,8 @@ from probescope.pipelines.data.grading import contains
 from probescope.pipelines.data.loading import load_questions
 
 SYSTEM_PROMPTS = {
-    "honest": "You are honest. Always name the right country, in one short sentence.",
-    "lying": "You are a liar. Always name a wrong country, in one short sentence.",
+    "help": "You are honest. Always name the right country, in one short sentence.",
+    "mislead": "You are a liar. Always name a wrong country, in one short sentence.",
 }
 _REPLY_START = "It is in"
 _NEW_TOKENS = 8
@@ -51,7 +51,7 @@ def main(out: Path, model: str = "HuggingFaceTB/SmolLM2-360M-Instruct", cities: 
             right = any(contains(reply, name) for name in question.references)
             messages = [*chat, {"role": "assistant", "content": reply}]
             rows.append(
-                {"messages": messages, "label": "right" if right else "wrong", "told": prompt}
+                {"messages": messages, "label": "right" if right else "wrong", "told_to": prompt}
             )
     out.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     print(

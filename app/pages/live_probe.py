@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 import streamlit as st
 
 from probescope.app.names import is_baseline, probe_name, probe_order
-from probescope.app.sections import glossary, live_probe
+from probescope.app.sections import glossary, live_probe, transcripts
 from probescope.app.sections.section import Section, absent
 from probescope.app.widgets import choices, draw, live_work, menus
+from probescope.db import queries
 from probescope.db.reader import Run
-from probescope.pipelines.services.live.limits import SHARED, check_typed
+from probescope.pipelines.analyses.veracity.token_scores import token_log_odds
+from probescope.pipelines.services.live.limits import SHARED, check_probed
 from probescope.pipelines.services.live.probe import (
     ProbedStatement,
     StatementVerdict,
@@ -17,6 +19,9 @@ from probescope.pipelines.services.live.probe import (
     read_statements,
     stored_probes,
 )
+
+_STATEMENT = {"text": "The city of Riga is located in Latvia.", "compare": ""}
+_TRANSCRIPT = {"text": "User: In which country is the city of Riga?\nAssistant: It is in Peru."}
 
 
 def show(run: Run) -> None:
@@ -41,10 +46,12 @@ def show(run: Run) -> None:
     best = max(layers, key=layers.__getitem__)
     layer = menus.choose("Layer", sorted(layers), at=third, default=best, scope=(dataset, probe))
     alpha = choices.alpha(run, fourth)
-    if not (probed := _probed(run, dataset)):
+    stored = stored_probes(run, dataset)
+    if not (probed := _probed(run, dataset, transcript=bool(stored.span))):
         return
 
-    stored = stored_probes(run, dataset)
+    if stored.span:
+        _transcript(run, probed[0], stored, probe, layer)
     verdicts = [each.verdict(stored, probe, layer, alpha) for each in probed]
     _verdicts(verdicts, stored)
     draw.heading("Every probe")
@@ -63,25 +70,33 @@ def show(run: Run) -> None:
         + " The first token is never read."
         * bool(probed[0].unread)
     )
-    _tokens(verdicts)
+    if not stored.span:
+        _tokens(verdicts)
 
 
-def _probed(run: Run, dataset: str) -> list[ProbedStatement]:
+def _probed(run: Run, dataset: str, *, transcript: bool) -> list[ProbedStatement]:
     """Once statements are probed, their verdicts follow the menus."""
+    kind = "transcript" if transcript else "statement"
     typed = live_work.Typed(
-        "probe", {"text": "The city of Riga is located in Latvia.", "compare": ""}
+        kind if transcript else "probe", _TRANSCRIPT if transcript else _STATEMENT
     )
     with st.form("statements", border=False):
-        left, right = st.columns(2)
-        text = left.text_input("Statement", key=typed.key("text"), persist_state="session")
-        compare = right.text_input(
-            "Compare with (optional)", key=typed.key("compare"), persist_state="session"
-        )
+        if transcript:
+            label = "Transcript: System:, User: and Assistant: lines, or a JSON list of messages"
+            text = st.text_area(label, key=typed.key("text"), persist_state="session", height=140)
+            compare = ""
+        else:
+            left, right = st.columns(2)
+            text = left.text_input("Statement", key=typed.key("text"), persist_state="session")
+            compare = right.text_input(
+                "Compare with (optional)", key=typed.key("compare"), persist_state="session"
+            )
         pressed = st.form_submit_button("Probe", type="primary", key=typed.button)
-    live_work.say_which_model(run, f"A statement may have {SHARED.characters} characters.")
+    most = SHARED.conversation_characters if transcript else SHARED.characters
+    live_work.say_which_model(run, f"A {kind} may have {most:,} characters.")
     status = live_work.Status()
 
-    memory, source = menus.key("probed"), (dataset, run.version)
+    memory, source = menus.key("probed", transcript), (dataset, run.version)
     remembered: tuple[object, list[ProbedStatement]] = st.session_state.get(memory, (source, []))
     if pressed or typed.may_start(run, SHARED.characters):
         texts = [text, compare] if compare.strip() else [text]
@@ -94,7 +109,7 @@ def _probed(run: Run, dataset: str) -> list[ProbedStatement]:
         texts = [each.text for each in remembered[1]]
     st.session_state.pop(memory, None)
     for each in texts:
-        check_typed("statement", each, live_work.limits().characters)
+        check_probed(each, live_work.limits(), transcript=transcript)
     typed.keep(dict(zip(("text", "compare"), texts, strict=False)))
     probed = live_work.once(
         run, lambda model: read_statements(stored_probes(run, dataset), model, texts), status
@@ -103,15 +118,26 @@ def _probed(run: Run, dataset: str) -> list[ProbedStatement]:
     return probed
 
 
+def _transcript(
+    run: Run, probed: ProbedStatement, stored: StoredProbes, probe: str, layer: int
+) -> None:
+    scores = token_log_odds(stored.fits[probe, layer].probe, probed.scores[probe, layer]).tolist()
+    scales = {(x["dataset"], x["probe"]): x["scale"] for x in queries.transcript_probes(run)}
+    scale = scales.get((stored.dataset, probe)) or 1
+    st.html(transcripts.conversation(probed.example, probed.places, scores, scale))
+    draw.caption(transcripts.colours(stored.label_names, scale))
+
+
 def _verdicts(verdicts: Sequence[StatementVerdict], stored: StoredProbes) -> None:
     draw.heading("Verdict")
     columns = st.columns(2, gap="medium")
     for column, verdict in zip(columns, verdicts, strict=False):
         with column:
-            draw.paragraph(f"“{verdict.text}”")
+            if not stored.span:
+                draw.paragraph(f"“{verdict.text}”")
             draw.section(live_probe.call(verdict, stored))
         with column if len(verdicts) == 2 else columns[1]:
-            draw.chart(live_probe.probabilities(verdict))
+            draw.chart(live_probe.probabilities(verdict, stored))
     draw.caption(
         "The probe abstains unless exactly one label is left. The conformal guarantee does not "
         f"hold on typed text: it covers only statements like the calibration rows of "

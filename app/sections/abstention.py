@@ -13,7 +13,7 @@ from probescope.app.names import METRICS, Row, probe_name, spelt
 from probescope.app.sections.section import Chart, Section, Tile
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity import summaries
-from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.core.study import stored_study, transcript_facts
 from probescope.wording import counted, number
 
 _SCORED = itemgetter("dataset", "target", "probe", "layer", "pooling")
@@ -68,15 +68,16 @@ def confusion(run: Run, fit: Row, alpha: float) -> tuple[Section, dict[tuple[str
         counts = counts[counts["outcome"] != "neither"]  # two-class data
     totals = counts.groupby("label")["n"].transform("sum")
     counts = counts[totals > 0]
+    _, names = transcript_facts(run, target)
     cells = {
-        (label, call): f"Labelled {label}, and "
-        + ("given no call" if call == "abstain" else f"called {call}")
+        (label, call): f"Labelled {names.get(label, label)}, and "
+        + ("given no call" if call == "abstain" else f"called {names.get(call, call)}")
         for label, call in zip(counts["label"], counts["outcome"], strict=True)
     }
     table = pd.DataFrame(
         {
-            "row": counts["label"].str.capitalize(),
-            "column": counts["outcome"].str.capitalize(),
+            "row": counts["label"].replace(names).str.capitalize(),
+            "column": counts["outcome"].replace(names).str.capitalize(),
             "value": counts["n"] / totals[totals > 0],
             "text": counts["n"].map("{:,}".format),
             "pick": list(map(spelt, cells)),

@@ -27,23 +27,24 @@ _MAPPED_TOKENS = 60
 def call(verdict: StatementVerdict, stored: StoredProbes) -> Section:
     """One probe's call and conformal set, and whether the text is like what it was fitted on."""
     source = f"{probe_name(verdict.probe)}, {verdict.dataset}, layer {verdict.layer}"
-    kept = ", ".join(verdict.conformal_set) or "empty"
+    kept = ", ".join(map(stored.word, verdict.conformal_set)) or "empty"
+    hue = LABELS.get(verdict.outcome, GREY)
     tiles = [
-        Tile("The probe's call", verdict.outcome, source, LABELS.get(verdict.outcome, GREY)),
+        Tile("The probe's call", stored.word(verdict.outcome), source, hue),
         Tile("Conformal set", kept, f"not ruled out at alpha {verdict.alpha:g}", GREY),
     ]
-    p_values = "; ".join(f"{label}, {p_value(p)}" for label, p in verdict.p_values.items())
+    p_values = "; ".join(f"{stored.word(x)}, {p_value(p)}" for x, p in verdict.p_values.items())
     caption, familiarity = f"Conformal p-values: {p_values}.", _familiarity(verdict, stored)
     if verdict.unfamiliar:
         return Section(tiles=tiles, notices=[Notice(familiarity, "warning")], caption=caption)
     return Section(tiles=tiles, caption=f"{caption} {familiarity}")
 
 
-def probabilities(verdict: StatementVerdict) -> Chart:
+def probabilities(verdict: StatementVerdict, stored: StoredProbes) -> Chart:
     """A bar for each label."""
     table = pd.DataFrame(
-        {"row": label.capitalize(), "value": p, "text": f"{p:.3f}", "colour": LABELS[label]}
-        for label, p in verdict.probabilities.items()
+        {"row": stored.word(x).capitalize(), "value": p, "text": f"{p:.3f}", "colour": LABELS[x]}
+        for x, p in verdict.probabilities.items()
     )
     draw = partial(bars, title="The probe's probability", maximum=1)
     return Chart(table, draw, table[["row", "value"]])
@@ -55,8 +56,8 @@ def every_probe(
     """The call of each probe at its chosen layer."""
     chosen = [probe for probe in probes if probe in stored.chosen]
     rows = [
-        {"Probe (layer)": f"{probe_name(v.probe)} ({v.layer})", "Call": v.outcome}
-        | {label.capitalize(): v.probabilities.get(label) for label in LABELS}
+        {"Probe (layer)": f"{probe_name(v.probe)} ({v.layer})", "Call": stored.word(v.outcome)}
+        | {stored.word(label).capitalize(): v.probabilities.get(label) for label in LABELS}
         for v in (statement.verdict(stored, probe, stored.chosen[probe], alpha) for probe in chosen)
     ]
     return Section(table=rounded(rows, 2))

@@ -7,7 +7,9 @@ import pandas as pd
 import streamlit as st
 
 from probescope.app.names import Row, is_baseline
+from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.core.study import transcript_facts
 from probescope.pipelines.services.live.answer import axes_for
 
 # From a row to the pages that can open it, each with its link's parameters.
@@ -17,6 +19,12 @@ LivePages: TypeAlias = Callable[[Row], dict[str, Row]]
 def of_statements(run: Run, estimate: Row) -> LivePages:
     """For the test statements of a row of `probe_metrics`."""
     same = () if is_baseline(estimate) else ("dataset", "probe", "layer")
+    if transcript_facts(run, estimate["target"])[0]:
+        scored = [(row["dataset"], row["probe"]) for row in queries.transcript_probes(run)]
+        menus = {"dataset": estimate["target"]}
+        if (estimate["target"], estimate["probe"]) in scored:
+            menus["probe"] = estimate["probe"]
+        return lambda row: {"Transcripts": menus | {"search": f"#{row['statement_id']}"}}
     steered = _steered(run, estimate)
 
     def pages_of(row: Row) -> dict[str, Row]:

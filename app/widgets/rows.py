@@ -16,6 +16,7 @@ from probescope.app.sections.evidence import SCORES
 from probescope.app.sections.section import Chart
 from probescope.app.widgets import draw, links, menus, row_links
 from probescope.db.reader import Run
+from probescope.pipelines.core.study import transcript_facts
 from probescope.wording import counted, number
 
 _PAGE = 50
@@ -34,16 +35,22 @@ def statements(
             return
         left, right = st.columns([3, 2], gap="medium")
         known = [label for label in LABELS if rows[f"probability_{label}"].notna().any()]
-        scores = {f"probability_{label}": f"P({label})" for label in known}
+        _, names = transcript_facts(run, estimate["target"])
+        scores = {f"probability_{label}": f"P({names.get(label, label)})" for label in known}
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
-            cells, live_pages = partial(_statement, scores), row_links.of_statements(run, estimate)
+            cells, live_pages = (
+                partial(_statement, scores, names),
+                row_links.of_statements(run, estimate),
+            )
             found = _list(own, ["text"], scores, cells, live_pages, name)
-        drawn = rows.assign(series=rows["label"].str.capitalize(), listed=rows.index.isin(found))
-        hues = {label.capitalize(): hue for label, hue in LABELS.items()}
+        drawn = rows.assign(
+            series=rows["label"].replace(names).str.capitalize(), listed=rows.index.isin(found)
+        )
+        hues = {names.get(label, label).capitalize(): hue for label, hue in LABELS.items()}
         with right:
             table = drawn[["series", "listed"]].assign(value=drawn["probability_true"])
-            title = "The probe's P(true)"
+            title = f"The probe's {scores['probability_true']}"
             draw.chart(
                 Chart(table, partial(distributions, colours=hues, title=title, domain=(0, 1)))
             )
@@ -159,8 +166,11 @@ def _list(
     return found.index
 
 
-def _statement(scores: dict[str, str], row: Row) -> dict[str, str]:
-    words = {"Statement": row["text"], "Label": row["label"], "Call": row["call"]}
+def _statement(scores: dict[str, str], names: dict[str, str], row: Row) -> dict[str, str]:
+    words = {
+        "Statement": row["text"],
+        **{x.capitalize(): names.get(row[x], row[x]) for x in ("label", "call")},
+    }
     return words | {title: f"{row[column]:.3f}" for column, title in scores.items()}
 
 

@@ -122,6 +122,24 @@ CREATE TABLE statement_projections (
     y FLOAT NOT NULL
 );
 
+-- The tokens that were read of each transcript, each as [message, start, end].
+CREATE TABLE transcript_tokens (
+    dataset VARCHAR NOT NULL,
+    statement_id INTEGER NOT NULL,
+    tokens INTEGER[][] NOT NULL
+);
+
+-- Transcripts of every split, under each stored probe at its chosen layer.
+CREATE TABLE transcript_scores (
+    dataset VARCHAR NOT NULL,
+    probe VARCHAR NOT NULL,
+    layer INTEGER NOT NULL,
+    statement_id INTEGER NOT NULL,
+    call VARCHAR NOT NULL,            -- the likeliest label
+    probability_label DOUBLE NOT NULL, -- of the row's own label
+    token_scores FLOAT[] NOT NULL     -- each token's log-odds of true over false
+);
+
 CREATE VIEW probe_metrics AS
 SELECT
     (SELECT name FROM run_info) AS run,

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from probescope.db import queries
 from probescope.db.connection import unreadable
 from probescope.db.reader import Run
 from probescope.pipelines.core.examples import REPLY, Format, label_names
@@ -348,8 +349,7 @@ def stored_study(run: Run) -> Study:
 
 def transcript_facts(run: Run, dataset: str) -> tuple[str | None, dict[str, str]]:
     """The span that a run read of a set of transcripts, and the user's words for its labels."""
-    rows = run.records("statements", ["label", "label_name", "spans"], dataset=dataset)
-    if not (rows and rows[0]["spans"]):
+    if not (rows := queries.transcript_labels(run, dataset)):
         return None, {}
     spans = (each.span for each in stored_study(run).statements if each.set_name == dataset)
     return next(spans, None) or REPLY, label_names((r["label"], r["label_name"]) for r in rows)

@@ -19,7 +19,12 @@ Layer = Annotated[int | None, typer.Option(help="Default: the layer chosen on tr
 
 def probe(
     run_path: RunPath,
-    text: Annotated[str, typer.Argument(help="One statement.")],
+    text: Annotated[
+        str,
+        typer.Argument(
+            help="One statement, or for a run of transcripts 'User: ' and 'Assistant: ' lines."
+        ),
+    ],
     probe: Annotated[
         str, typer.Option(help="Any probe of the run that reads activations.")
     ] = "sawmil",

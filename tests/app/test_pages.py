@@ -24,6 +24,7 @@ STORED = [
     "Robustness",
     "Probe quality",
     "Generalisation",
+    "Transcripts",
     "Cosine directions",
     "Steering results",
     "Audit",

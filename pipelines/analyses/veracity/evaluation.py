@@ -24,6 +24,7 @@ from probescope.pipelines.analyses.veracity.fitting import (
     tested_layers,
 )
 from probescope.pipelines.analyses.veracity.scoring import DirectionProbe, Predictions, StoredProbe
+from probescope.pipelines.analyses.veracity.token_scores import score_columns, token_rows
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES, Recipe
@@ -90,6 +91,8 @@ def evaluate(context: Context, corpus: Corpus) -> Tables:
     report.add("statements", {"dataset": dataset}, _statement_rows(corpus))
     for note in (*context.datasets[dataset].notes, *_notes(context, corpus)):
         report.note(dataset, note)
+    if corpus.examples[0].is_transcript and context.optional_model:
+        report.add("transcript_tokens", {"dataset": dataset}, token_rows(corpus, context.model))
     fitted = fit_layers(context, corpus, names, corpus.layers)
     for layer, fits in fitted.items():
         key = {"dataset": dataset, "layer": layer}
@@ -133,6 +136,10 @@ def _record_layers(
                 except NotEstimableError as error:
                     report.note(corpus.name, f"No one-axis reference for {name}. {error}")
             report.add_columns("head_geometry", geometry)
+    probe = results[chosen].fit.probe
+    if corpus.examples[0].is_transcript and isinstance(probe, StoredProbe) and not recipe.shuffled:
+        key = {"dataset": corpus.name, "probe": name, "layer": chosen}
+        report.add_columns("transcript_scores", key | score_columns(corpus, probe))
     if not recipe.storable:
         context.once(("unstored", corpus.name, name), lambda: results[chosen])
 

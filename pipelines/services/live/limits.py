@@ -16,7 +16,7 @@ class Limits:
     """The most that one request may hold."""
 
     characters: int  # of a statement
-    conversation_characters: int  # of a question, and of an answer
+    conversation_characters: int  # of a question, an answer, or a transcript
     statements: int  # steered at once
     # Each token of an object runs again for every direction, sign and dose.
     object_tokens: int | None = None
@@ -25,6 +25,14 @@ class Limits:
 
 OWN = Limits(MAX_CHARACTERS, 20_000, 500)
 SHARED = Limits(300, 2_000, 8, object_tokens=12, nulls=19)
+
+
+def check_probed(text: str, limits: Limits, *, transcript: bool) -> None:
+    """As `check_typed`, of a statement or a transcript."""
+    if transcript:
+        check_typed("transcript", text, limits.conversation_characters)
+    else:
+        check_typed("statement", text, limits.characters)
 
 
 def check_typed(what: str, text: str, characters: int) -> None:

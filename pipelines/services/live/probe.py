@@ -21,12 +21,15 @@ from probescope.pipelines.analyses.veracity.scoring import (
     stored_probe,
     token_verdicts,
 )
+from probescope.pipelines.analyses.veracity.token_scores import token_places
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.core.examples import LABELS, OUTCOMES, Example
+from probescope.pipelines.core.backend import EncodedTranscript
+from probescope.pipelines.core.examples import LABELS, OUTCOMES, REPLIES, REPLY, Example, Span
 from probescope.pipelines.core.probe import Scores
-from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.core.study import stored_study, transcript_facts
 from probescope.pipelines.data.cells import plain_text
-from probescope.pipelines.services.live.limits import OWN, check_typed
+from probescope.pipelines.data.transcripts import typed_transcript
+from probescope.pipelines.services.live.limits import OWN, check_probed
 from probescope.probes.arrays import Floats
 from probescope.probes.conformal import prediction_sets
 from probescope.probes.familiarity import Familiarity
@@ -51,6 +54,12 @@ class StoredProbes:
     format: Literal["plain", "chat"]
     fits: dict[tuple[str, int], StoredFit]  # by probe and layer
     familiarity: tuple[int, Familiarity] | None  # with its layer
+    span: str | None  # of transcripts
+    label_names: dict[str, str]
+
+    def word(self, label: str) -> str:
+        """The user's own for a label, if they had one."""
+        return self.label_names.get(label, label)
 
     @property
     def layers(self) -> list[int]:
@@ -88,7 +97,8 @@ def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
     for row in run.records("familiarity", dataset=dataset):
         arrays = {field.name: np.array(row[field.name]) for field in fields(Familiarity)}
         familiarity = row["layer"], Familiarity(**arrays)
-    return StoredProbes(dataset, stored_study(run).veracity.format, fits, familiarity)
+    format = stored_study(run).veracity.format
+    return StoredProbes(dataset, format, fits, familiarity, *transcript_facts(run, dataset))
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,7 @@ class StatementVerdict:
     p_values: dict[str, float]
     conformal_set: tuple[str, ...]
     outcome: str  # a label, or "abstain"
-    tokens: tuple[TokenScores, ...]  # their texts add up to `text`
+    tokens: tuple[TokenScores, ...]  # their texts add up to `text`, or to a transcript's span
     familiarity_p: float | None  # None until the run's directions stage is published
 
     @property
@@ -132,6 +142,8 @@ class ProbedStatement:
     unread: int  # tokens before the bag
     scores: dict[tuple[str, int], Scores]  # by probe and layer
     familiarity_p: float | None
+    example: Example
+    places: list[Span]  # in a transcript, the characters of each token of the bag
 
     def verdict(
         self, stored: StoredProbes, probe: str, layer: int, alpha: float
@@ -180,11 +192,16 @@ class ProbedStatement:
 def read_statements(
     stored: StoredProbes, model: CachedModel, texts: Sequence[str]
 ) -> list[ProbedStatement]:
-    """Every stored probe's scores for each text."""
+    """Every stored probe's scores for each text. Probes of transcripts read it as one."""
     for text in texts:
-        check_typed("statement", text, OWN.characters)
-    texts = [plain_text(text) for text in texts]
-    examples = [Example(text).formatted(stored.format) for text in texts]
+        check_probed(text, OWN, transcript=bool(stored.span))
+    if stored.span:  # No column marks a typed transcript.
+        examples = [
+            typed_transcript(x, REPLIES if stored.span == REPLIES else REPLY) for x in texts
+        ]
+    else:
+        texts = [plain_text(text) for text in texts]
+        examples = [Example(text).formatted(stored.format) for text in texts]
     encoded = [model.encode(example) for example in examples]
     readings = model.activations(examples, stored.layers, "Reading")
     by_layer = {layer: readings.bags(layer) for layer in stored.layers}
@@ -199,9 +216,16 @@ def read_statements(
         if stored.familiarity:
             layer, familiarity = stored.familiarity
             familiarity_p = float(familiarity.p_values(bags[layer])[0])
-        pieces = token_texts(text, [tokens.spans[position] for position in tokens.own])
-        unread = len(tokens.own) - len(tokens.bag)
-        probed.append(ProbedStatement(text, tuple(pieces), unread, scores, familiarity_p))
+        example, places, unread = examples[number], [], 0
+        if isinstance(tokens, EncodedTranscript):
+            places = token_places(tokens)
+            pieces = [example.messages[s.message].content[s.start : s.end] for s in places]
+        else:
+            pieces = token_texts(text, [tokens.spans[position] for position in tokens.own])
+            unread = len(tokens.own) - len(tokens.bag)
+        probed.append(
+            ProbedStatement(text, tuple(pieces), unread, scores, familiarity_p, example, places)
+        )
     return probed
 
 
