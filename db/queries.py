@@ -25,7 +25,8 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
     """The rows of each dataset by label, and of each domain by kind of question."""
     return run.query_records(
         """
-        SELECT 'statement' AS unit, dataset AS name, label AS kind, count(*) AS n
+        SELECT if(spans IS NULL, 'statement', 'transcript') AS unit, dataset AS name,
+            coalesce(label_name, label) AS kind, count(*) AS n
         FROM statements GROUP BY ALL
         UNION ALL
         SELECT 'question', domain, kind, count(*) FROM questions GROUP BY ALL

@@ -27,8 +27,9 @@ _TRANSCRIPT = {"text": "User: In which country is the city of Riga?\nAssistant: 
 def show(run: Run) -> None:
     """Probe the typed statements when the button is pressed."""
     draw.opening(
-        "Type a statement, and a second one if you want to compare. The model reads it, and each "
-        "probe calls it true, false or neither (the model cannot know) from the activations alone.",
+        "Type a statement, and a second one if you want to compare; or a transcript, if the probes "
+        "were trained on those. The model reads it, and each probe calls it true, false or neither "
+        "(the model cannot know) from the activations alone.",
         glossary.PROBES,
     )
     fits = run.records("fitted_probes", ["dataset", "probe", "layer", "chosen"], status="ok")

@@ -82,6 +82,17 @@ class Example:
         return "\n".join(message.content for message in self.messages)
 
     @property
+    def context(self) -> str:
+        """Of a transcript: its turns before the last span, without the spans, with their roles."""
+        texts = [message.content for message in self.messages[: self.spans[-1].message + 1]]
+        texts[-1] = texts[-1][: self.spans[-1].start]
+        for span in reversed(self.spans[:-1]):
+            text = texts[span.message]
+            texts[span.message] = text[: span.start] + text[span.end or len(text) :]
+        turns = zip(self.messages, texts, strict=False)
+        return "\n".join(f"{message.role}: {text}" for message, text in turns)
+
+    @property
     def is_transcript(self) -> bool:
         """Whether it is a conversation whose spans were chosen, by their messages' numbers."""
         return not isinstance(self.content, str) and self.spans[0].message >= 0

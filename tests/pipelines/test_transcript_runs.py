@@ -1,12 +1,15 @@
 """Transcripts through a tiny model, against plain transformers."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from documented import code_blocks
 from hooks import hooked_pass
 from tiny_models import make_tokenizer
-from transcript_runs import by_hand, records, said, write_transcripts
+from transcript_runs import SYSTEM, by_hand, records, said, write_transcripts
 
 import probescope
 from probescope.db.reader import Run
@@ -91,8 +94,10 @@ def test_a_run_stores_the_messages_and_skips_what_needs_statements(run):
     assert rows.groupby(asked).split.nunique().max() == 1
 
 
-def test_an_exported_probe_reads_new_transcripts_as_the_run_did(run, tiny_llama, tmp_path):
-    (path := tmp_path / "p.safetensors").write_bytes(
+def test_an_exported_probe_reads_new_transcripts_as_the_run_did(
+    run, tiny_llama, tmp_path, monkeypatch
+):
+    (path := tmp_path / "probe.safetensors").write_bytes(
         probe_of_run(run, None, "sawmil", 1).to_bytes()
     )
     probe = probescope.load_probe(path, tiny_llama[0])
@@ -100,6 +105,11 @@ def test_an_exported_probe_reads_new_transcripts_as_the_run_did(run, tiny_llama,
     scores = run.table("statement_scores", pooling="bag").merge(run.table("statements"))
     found = probe.predict(scores[["messages"]])
     np.testing.assert_allclose(found.probability_true, scores.probability_true, atol=1e-4)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / tiny_llama[0].name).symlink_to(tiny_llama[0])
+    exec(code_blocks("export.md")[0], plain := {})
+    by_recipe = [plain["apply"](json.loads(each))["true"][0] for each in scores.messages[:5]]
+    np.testing.assert_allclose(by_recipe, scores.probability_true[:5], atol=1e-4)
     frame = pd.DataFrame(ROWS)
     for given in [(frame,), (CHATS, frame.label)]:
         fitted = probescope.fit_probe(tiny_llama[0], *given, layers=[1], span="replies")
@@ -131,3 +141,25 @@ def test_a_reply_is_judged_and_scored_in_its_conversation(tiny_llama, tmp_path):
     yes, no = (TOKENIZER.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No"))
     expected = 1 / (1 + np.exp(log_probs(ids)[-1, no] - log_probs(ids)[-1, yes]))
     assert rows.rivals["judgement"][0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_text_baseline_sees_a_system_prompt_that_gives_the_label(tiny_llama, tmp_path):
+    rows = [
+        row
+        | {
+            "messages": said(
+                ("system", SYSTEM[row["label"]]), ("user", f"{n}?"), ("assistant", "Yes")
+            )
+        }
+        for n, row in enumerate(ROWS)
+    ]
+    given = {
+        "model": str(tiny_llama[0]),
+        "replicates": 100,
+        "layers": [0],
+        "statements": write_transcripts(tmp_path / "chats.jsonl", rows),
+        "veracity": {"probes": ["char_ngrams"]},
+    }
+    run = Run(run_study(read_study(None, given), tmp_path))
+    (row,) = run.records("probe_estimates", metric="auc_true_false", polarity="all")
+    assert row["value"] == 1

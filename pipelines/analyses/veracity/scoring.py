@@ -120,7 +120,9 @@ class Predictions:
 
 
 def text_features(rows: Rows, cue: str | None) -> Any:
-    """What a baseline is given: the texts, or the (rows, k) columns of a cue."""
+    """What a baseline is given: the texts with any contexts, or the (rows, k) columns of a cue."""
+    if cue is None and len(rows) and rows.examples[0].is_transcript:
+        return np.array([(each.text, each.context) for each in rows.examples], object)
     return rows.texts if cue is None else CUES[cue].columns(rows.examples.tolist())
 
 
