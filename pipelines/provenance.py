@@ -48,7 +48,7 @@ def study_hash(context: Context) -> str:
 
 
 def _without_columns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """No stage reads the user's other columns or a row's place, so they may change."""
+    """A row's place and the user's other columns may change. Ignored ones are hashed apart."""
     return {name: value for name, value in fields if name not in ("columns", "place")}
 
 

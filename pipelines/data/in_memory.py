@@ -69,7 +69,7 @@ def with_rival_columns(table: Table, texts: Any, ignore: Any) -> tuple[Table, li
     The table does not list the new cells among its columns, so that none is taken for a role.
     """
     alone = isinstance(ignore, str | Mapping | pd.DataFrame)
-    names, arrays = [], {}
+    names, arrays = list[str](), dict[str, Any]()
     for entry in [ignore] if alone else [] if ignore is None else ignore:
         if isinstance(entry, Mapping | pd.DataFrame):
             arrays |= {str(name): values for name, values in entry.items()}

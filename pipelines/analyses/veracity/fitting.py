@@ -282,7 +282,11 @@ def _fitted(
 def as_read(recipe: Recipe, rows: Rows) -> Rows:
     """With only the vectors that the probe reads."""
     if recipe.pooling in ("last_token", "mean"):
-        one = rows.last if recipe.pooling == "last_token" or rows.bags.are_rows else bag_means(rows.bags)
+        one = (
+            rows.last
+            if recipe.pooling == "last_token" or rows.bags.are_rows
+            else bag_means(rows.bags)
+        )
         bags = Bags.singletons(one.astype(rows.bags.tokens.dtype, copy=False))
         return replace(rows, bags=bags, masks=np.ones(len(rows), bool))
     return rows.compact()

@@ -145,8 +145,8 @@ def score_bags(
 
 
 def _scores(probe: LinearProbe, pooled: Floats, tokens: Floats) -> Scores:
-    by_head = (dict(zip(probe.heads, each.T, strict=True)) for each in (pooled, tokens))
-    return Scores(probe.classes, probe.logits(pooled), *by_head)
+    heads, by_token = (dict(zip(probe.heads, x.T, strict=True)) for x in (pooled, tokens))
+    return Scores(probe.classes, probe.logits(pooled), heads, by_token)
 
 
 def pooled_so_far(scores: Scores, pooling: Pooling) -> Floats:
