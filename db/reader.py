@@ -60,6 +60,11 @@ class RunInfo(BaseModel, frozen=True):
     arrays: Json[ArrayOrigin] | None = None  # where set, `model` names their files
 
     @property
+    def depth(self) -> int | None:
+        """The model's number of blocks. With stored activations, `n_layers` may be only a bound."""
+        return self.arrays.depth if self.arrays else self.n_layers
+
+    @property
     def model_name(self) -> str | None:
         """The model as it may be shown."""
         return self.model and model_name(self.model)

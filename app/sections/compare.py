@@ -48,7 +48,7 @@ def models(runs: Sequence[Run]) -> Section:
         info = run.info
         model: Row = {"Model": "none", "Layers": "", "Precision": ""}
         if info.model:
-            model = {"Model": info.model_name, "Layers": info.n_layers, "Precision": info.dtype}
+            model = {"Model": info.model_name, "Layers": info.depth or "", "Precision": info.dtype}
         lines.append({"Run": run.name} | model | {"Seed": stored_study(run).seed})
     return Section(table=TextTable(lines))
 
@@ -63,6 +63,15 @@ def quality(
     notices += _contents(runs, "test statements", lambda r: queries.statements_digest(r, dataset))
     notices += _setting(runs, "how statements are put to the model", "veracity.format")
     notices += _setting(runs, "what the splits keep apart", "veracity.split")
+    notices += [
+        Notice(
+            f"The depth of the model behind {run.name} is unknown, so its last stored layer is "
+            "drawn as 100% deep. Run it again with --depth.",
+            "warning",
+        )
+        for run in runs
+        if run.info.depth is None
+    ]
     if metric == "mcc_accepted":
         notices += _setting(runs, "alpha", "veracity.alpha")
     if not (known := measured(rows)):

@@ -117,11 +117,11 @@ def model(run: Run) -> Section:
     if info.model_name is None:
         return Section()
     if info.arrays:
-        depth = f"a model of {info.arrays.depth} layers" if info.arrays.depth else "a model"
+        depth = f"{info.depth} layers" if info.depth else "unknown depth"
         return Section(
             "Stored activations",
             sentences=[Sentence(info.model_name)],
-            caption=f"Made elsewhere, by {depth}, of width {info.hidden_size}; {info.dtype}. "
+            caption=f"Width {info.hidden_size}, in {info.dtype}, from a model of {depth}. "
             f"Digest {info.model_revision}.",
         )
     return Section(

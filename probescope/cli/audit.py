@@ -32,8 +32,8 @@ def audit(
         str | None,
         typer.Argument(
             metavar="[PROBE]",
-            help="A safetensors, npy, npz or GGUF file, or a probe or direction of the run, such "
-            "as sawmil_true, mean_difference or W_meta.",
+            help="A safetensors, npy, npz, pt or GGUF file, or a probe or direction of the run, "
+            "such as sawmil_true, mean_difference or W_meta.",
         ),
     ] = None,
     run_path: Annotated[

@@ -169,7 +169,7 @@ def imported_probe(
     """From any `Probe`, or what `read_direction` takes. It must fit the model of `info`."""
     if not isinstance(probe, Probe):
         probe = read_direction(
-            probe, layer=layer, tensor=tensor, numbering=numbering, n_layers=info.n_layers
+            probe, layer=layer, tensor=tensor, numbering=numbering, n_layers=info.depth
         )
     elif layer not in (None, probe.layer):
         raise ProbescopeError(f"The probe is of layer {probe.layer}. Leave out the layer.")

@@ -17,6 +17,7 @@ from probescope.pipelines.services.exchange.probe_file import CARD_KEY, ProbeFil
 from probescope.pipelines.services.exchange.stated import (
     MODEL_HINT,
     LayerChoice,
+    Stated,
     listed,
     read_stated,
 )
@@ -135,6 +136,9 @@ def read_direction(
         found = _from_file(Path(source).expanduser(), choice, tensor)
     elif isinstance(source, ProbeFile):
         found = _from_probe_file(source.card.probe, source, choice, tensor)
+    elif isinstance(source, np.ndarray) and source.squeeze().ndim == 2:
+        row = read_foreign(Path("the matrix"), Stated({"matrix": source}), [], choice, None)
+        found = replace(_checked("vector", row.layer, row.weights), notes=tuple(row.notes))
     elif isinstance(source, np.ndarray):
         found = _checked("vector", choice.settle("the vector"), source)
     else:

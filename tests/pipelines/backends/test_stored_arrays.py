@@ -273,6 +273,23 @@ def test_answers_keep_their_vectors_and_give_the_conflicts_and_controls(tmp_path
     assert status["length_matched"] == status["shuffled_labels"] == {"ok"}
 
 
+def test_an_audit_reads_the_same_vectors_and_takes_no_depth_for_granted(tmp_path):
+    np.save("a.npy", planted(TRUTH, 6))
+    keys = {"statements": ["rows.csv"], "activations": ["a.npy"], "array_layers": [1, 2, 3, 4]}
+    known, unknown = (
+        run_study(read_study(None, QUICK | keys | {"name": f"d{depth}", "depth": depth}), tmp_path)
+        for depth in (5, None)
+    )
+    matrix = np.roll(np.eye(WIDTH), 4, axis=0)  # with the embeddings' row, layer 3 reads feature 0
+    found = probescope.audit(matrix, known, layer=3).estimates
+    assert found.query("part == 'statements' and statistic == 'auc'").value.tolist() == [1]
+    with pytest.raises(ProbescopeError, match=r"shape \(6, 6\)"):
+        probescope.audit(matrix, unknown, layer=3)
+    np.save("a.npy", planted(TRUTH, 7))
+    with pytest.raises(ProbescopeError, match="changed"):
+        probescope.audit(matrix, known, layer=3)
+
+
 @pytest.mark.slow
 def test_the_command_needs_no_torch_and_its_run_is_reported_and_exported(tmp_path):
     np.save("a.npy", planted(TRUTH, 6))

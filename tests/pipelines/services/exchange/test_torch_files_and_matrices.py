@@ -42,6 +42,8 @@ def test_a_matrix_of_blocks_inputs_is_one_row_ahead(tmp_path):
     for name, numbering in (("resid_pre.npy", None), ("probe.npy", "input")):
         found = read_direction(tmp_path / name, layer=2, numbering=numbering, n_layers=DEPTH)
         np.testing.assert_array_equal(found.readout, ROWS[3])
+    found = read_direction(ROWS.numpy(), layer=2, n_layers=DEPTH)
+    np.testing.assert_array_equal(found.readout, ROWS[3])
 
 
 @pytest.mark.parametrize(
