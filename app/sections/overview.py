@@ -164,7 +164,8 @@ def _audited(run: Run) -> list[Sentence]:
     """The verdicts of the run's first audit."""
     if not (audits := stored_audits(run)):
         return []
-    told = shortened((Sentence(line, {"Audit": {}}) for line in headline(audits[0])), "Audit")
+    first, *rest = headline(audits[0])
+    told = shortened([Sentence(first, {"Audit": {}}), *map(Sentence, rest)], "Audit")
     others = f"The run holds {counted(len(audits) - 1, 'other audit')}."
     return [*told, Sentence(others)] if len(audits) > 1 else told
 
