@@ -82,7 +82,11 @@ def sourced_direction(source: str, direction: str, rule: str | None) -> str:
 def stage_name(stage: Row) -> str:
     """Of a row of `stages`. An audit's key holds the stored name of its direction."""
     kind, _, subject = stage["stage"].partition(":")
-    return f"Audit of {direction_name(subject)}" if kind == "audit" and subject else str(stage["title"])
+    return (
+        f"Audit of {direction_name(subject)}"
+        if kind == "audit" and subject
+        else str(stage["title"])
+    )
 
 
 def quadrant_meaning(letter: str, rule: str) -> str:

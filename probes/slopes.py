@@ -174,4 +174,4 @@ def _within(categories: Sequence[sparse.csr_array], values: Floats) -> Floats:
         for indicators in categories:
             sizes = np.maximum(indicators.sum(axis=0), 1)
             values -= indicators @ (indicators.T @ values / sizes[:, None])
-    return values
+    return np.asarray(values)

@@ -99,8 +99,7 @@ class Rungs:
         return self.side * np.array([self.first.slope.t, slope.t, rest.t]), np.array(bars)
 
     def holds(self, step: Step) -> Bools:
-        holds: Bools = np.greater(*self.tests(step)).all(axis=0)
-        return holds
+        return np.asarray(np.greater(*self.tests(step)).all(axis=0))
 
     def halved(self, before: Fit, after: Fit) -> Bools:
         return self.side * after.slope.value <= self.side * before.slope.value / 2

@@ -455,7 +455,7 @@ def _neighbours(rows: list[Measure]) -> list[Line]:
         line = {"Direction": f"{direction_name(str(row.against))} ({origin})"}
         line |= {"Readouts": "", "Steering vectors": ""}
         column = "Readouts" if row.statistic == "readout_cosine" else "Steering vectors"
-        band = row.estimate.null and row.estimate.null.high
+        band = row.estimate.null.high if row.estimate.null else None
         said = f"{number(row.estimate.value)} (null ±{number(band)})"
         by_direction.setdefault((row.unit, row.against, row.data, row.rule), line)[column] = said
     keys = list(by_direction)

@@ -151,7 +151,7 @@ def read_answers(
         requests = [replace(r, keep=c.own) for r, c in zip(requests, asked, strict=True)]
     # The run's own requests may be in the cache. If not, the pass can stop at the answer and layer.
     if known is not None and not model.has_read(requests, [layer]):
-        requests = [TokenRequest(each.ids[: each.keep.stop], each.keep) for each in requests]
+        requests = [TokenRequest(each.ids[: each.keep[-1] + 1], each.keep) for each in requests]
     read = model.read(requests, [layer], title)
     judged = known or map(read_judgement, answers, asked, read.log_probs)
     return ReadAnswers(list(judged), asked, read.bags(layer))

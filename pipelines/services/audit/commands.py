@@ -127,7 +127,9 @@ def audit_probe(
     name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
     path = run.path if run else None if out is None else storing.file_for(out, name)
     if path and not replace:
-        storing.refuse_another(path, run and name, found.fingerprint(context.backend.hidden_size))
+        storing.refuse_another(
+            path, name if run else None, found.fingerprint(context.backend.hidden_size)
+        )
 
     audit = _examine(context, found, name, cues, given)
     if run:

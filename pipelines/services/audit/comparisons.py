@@ -68,7 +68,7 @@ def statement_baselines(context: Context, scored: ScoredStatements) -> Iterator[
         if not chosen.any():
             raise NotEstimableError("The model was not asked about statements. Add --ask 200.")
         scores = np.full(len(test), np.nan)
-        scores[chosen] = ask(context, test.texts[chosen])
+        scores[chosen] = ask(context, test.examples[chosen])
         return scores
 
     baselines: dict[str, Callable[[], Floats]] = {
@@ -152,21 +152,23 @@ def _from_text(name: str, texts: Labels, labels: Labels, held_out: Labels) -> Fl
     return scores
 
 
-def _log_probs(context: Context, texts: Labels) -> Floats:
-    """The mean over a statement's tokens."""
-    model, format = context.model, context.study.veracity.format
+def _log_probs(context: Context, examples: Labels) -> Floats:
+    """The mean over the tokens that are read."""
+    model = context.model
     requests = [
         TokenRequest(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
-        for each in (model.tokens.example(Example(text).formatted(format)) for text in texts)
+        for each in map(model.tokens.example, examples)
     ]
     read = model.read(requests, [], "Log-probabilities of statements")
     return np.array([log_probs.mean() for log_probs in read.log_probs])
 
 
-def _log_odds(context: Context, texts: Labels) -> Floats:
+def _log_odds(context: Context, examples: Labels) -> Floats:
+    if any(example.is_transcript for example in examples):
+        raise NotEstimableError("The model is asked about statements, and not about transcripts.")
     model, prompt = context.model, context.study.audit.prompt
     try:
-        questions = (Example.chat(prompt.replace("{statement}", text)) for text in texts)
+        questions = (Example.chat(prompt.replace("{statement}", each.text)) for each in examples)
         requests = [model.tokens.choice(question, YES_NO) for question in questions]
     except ProbescopeError as error:  # the prompt can make a statement too long for the model
         raise NotEstimableError(str(error)) from None

@@ -11,7 +11,11 @@ import numpy as np
 from probescope.db.reader import Run, RunInfo
 from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.files import digest
-from probescope.pipelines.analyses.veracity.scoring import load_probe
+from probescope.pipelines.analyses.veracity.scoring import (
+    AttentionProbe,
+    DirectionProbe,
+    load_probe,
+)
 from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.probe import PROBES, Pooling, Probe
 from probescope.pipelines.core.settings import suggestion
@@ -19,7 +23,14 @@ from probescope.pipelines.core.study import DIRECTION_ALIASES
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.in_memory import fitted_texts
 from probescope.pipelines.services.exchange.directions import ImportedDirection, read_direction
-from probescope.pipelines.services.exchange.probe_file import fitted_digests, text_digest
+from probescope.pipelines.services.exchange.probe_file import (
+    CARD_KEY,
+    ProbeFile,
+    fitted_digests,
+    parse_probe_file,
+    text_digest,
+)
+from probescope.pipelines.services.exchange.tensor_files import read_tensors
 from probescope.probes.arrays import Floats
 from probescope.probes.bags import Bags
 from probescope.probes.window import distance_from_middle
@@ -167,6 +178,22 @@ def imported_probe(
     any_model: bool,
 ) -> NamedProbe:
     """From any `Probe`, or what `read_direction` takes. It must fit the model of `info`."""
+    if file := _without_direction(probe):
+        card = file.card
+        if layer not in (None, card.layer):
+            raise ProbescopeError(f"The probe is of layer {card.layer}. Leave out the layer.")
+        if card.model_revision != info.model_revision and not any_model:
+            raise ProbescopeError(
+                f"The probe is of the model {card.model} at revision {card.model_revision}. "
+                "Audit it on that model, or add --any-model."
+            )
+        if isinstance(own := file.probe, AttentionProbe) and len(own.query) != info.hidden_size:
+            raise ProbescopeError(
+                f"The probe has width {len(own.query)}, and the activations {info.hidden_size}. "
+                "Use the model that it was fitted on."
+            )
+        name = card.probe if isinstance(probe, ProbeFile) else Path(probe).stem
+        return NamedProbe(file.probe, name, file.fitted_on)
     if not isinstance(probe, Probe):
         probe = read_direction(
             probe, layer=layer, tensor=tensor, numbering=numbering, n_layers=info.depth
@@ -192,6 +219,15 @@ def imported_probe(
     if missing := [what for what, recorded in known.items() if not recorded]:
         notes.append(f"The probe records no {' or '.join(missing)}, so that is taken on trust.")
     return NamedProbe(probe, probe.name, probe.fitted_on, notes=tuple(notes))
+
+
+def _without_direction(probe: Any) -> ProbeFile | None:
+    """One of our probes, or its file, if it does not come down to a vector."""
+    if isinstance(probe, str | Path) and Path(probe).suffix == ".safetensors":
+        file = read_tensors(path := Path(probe).expanduser())
+        probe = parse_probe_file(path, file) if CARD_KEY in file.metadata else None
+    is_other = isinstance(probe, ProbeFile) and not isinstance(probe.probe, DirectionProbe)
+    return probe if is_other else None
 
 
 def _choice(name: str, what: str, wanted: T | None, held: list[T]) -> T:

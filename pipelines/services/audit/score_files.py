@@ -132,10 +132,10 @@ def _read(
         hint = suggestion(role, [*_NUMBERS, *get_args(QuestionRole)])
         raise ProbescopeError(f"--columns: '{role}' is no role of a table of scores. {hint}")
     table = _open(source, columns, encoding)
-    names = scores or [_numeric_column(table, "score", columns)]
+    names = scores or [_numeric_column(table, "score", columns) or ""]
     if not all(names):
         raise table.lacks("'score' column", _WOULD_DECIDE["score"])
-    score_columns = {str(name): _column(table, str(name)) for name in names}
+    score_columns = {name: _column(table, name) for name in names}
     cued = {name: _column(table, name) for name in cues}
     log = _by_role(table, columns, [*score_columns.values()], [*cued.values()])
     grades, notes = _grades(log, labels)
@@ -150,7 +150,7 @@ def _read(
     )
     p_judge = _numbers(table, judge, rows) if judge else None
     log_probability = _numbers(table, confidence, rows) if confidence else None
-    for at in () if p_judge is None else np.flatnonzero((p_judge < 0) | (p_judge > 1)):
+    for at in () if p_judge is None else np.flatnonzero((p_judge < 0) | (p_judge > 1)).tolist():
         said = cell_text(table.rows[rows[at]][str(judge)])
         raise table.fault(
             rows[at], f"'{judge}' is {said}. Give a probability from 0 to 1, or nothing."
@@ -284,7 +284,7 @@ def _grades(log: QuestionTable, labels: Mapping[str, Any]) -> tuple[list[bool | 
 
 def _scores(table: Table, column: str, rows: Sequence[int]) -> Floats:
     values = _numbers(table, column, rows)
-    for at in np.flatnonzero(~np.isfinite(values)):
+    for at in np.flatnonzero(~np.isfinite(values)).tolist():
         said = cell_text(table.rows[rows[at]][column]) or "empty"
         raise table.fault(
             rows[at], f"the score '{column}' is {said}. Give a finite number, or delete the row."

@@ -322,12 +322,12 @@ def test_the_published_counts_come_out_of_a_run_with_no_model(public_data, tmp_p
 
 
 def test_a_log_without_judgements_or_a_model_is_graded_and_says_what_is_missing(tmp_path):
-    with pytest.raises(ProbescopeError, match="Add --model"):
+    with pytest.raises(ProbescopeError, match="--model"):
         run_study(read_study(None, {"name": "t", "answers": write_log(tmp_path, 4)}), tmp_path)
     run = Run(tmp_path / "t.duckdb")
     assert run.table("funnel")["answers"].tolist() == [12, 12, 8, 0]
     assert run.table("answers")["correct"].sum() == 4
-    assert "Add --model" in run.table("notes")["note"][0]
+    assert "--model" in run.table("notes")["note"][0]
 
 
 SAID = ["Yes", "-No", "=1+1\r\nYes", "'+' No", "No,\u00a0e\u0301", "", "Yes, but"]

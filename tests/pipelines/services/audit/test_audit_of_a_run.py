@@ -37,6 +37,7 @@ from probescope.pipelines.services.audit.commands import audit_probe
 from probescope.pipelines.services.exchange.control_vector import write_control_vector
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import read_study
+from probescope.probes.bags import Bags
 from probescope.probes.transfer import question_folds
 
 pytestmark = pytest.mark.slow
@@ -153,6 +154,25 @@ def test_a_probe_with_no_direction_gets_a_verdict_and_no_cosine(run, made):
     )
     refused = [*audit.where(part="neighbours"), *audit.where(part="steering", statistic="beta3")]
     assert ["direction" in each.estimate.reason for each in refused] == [True, True]
+
+
+def test_an_attention_probes_file_is_read_with_its_own_pooling(run, made, tmp_path):
+    rows = run.table("statements")
+    probe = probescope.fit_probe(
+        run.info.model, rows.text, rows.label, probe="attention", layers=[1]
+    )
+    probe.save(tmp_path / "weighed.safetensors")
+    audit = audit_probe(tmp_path / "weighed.safetensors", run.path, **QUICK)
+    assert (audit.name, audit.setup.answer_pooling) == ("weighed-L1", "attention")
+    answers, _ = with_activations(run, made[1])
+    bags = []
+    for question, response in zip(answers.question, answers.response, strict=True):
+        states = hooked_pass(made[1], TOKENIZER.encode(answer_text(question, response)))[0]
+        bags.append(states[1, len(TOKENIZER.encode(answer_text(question, ""))) :])
+    scores = probe.file.probe.score(Bags.merge(bags))["attention"]
+    true, false = (scores.logits[:, scores.classes.index(label)] for label in ("true", "false"))
+    found = value(audit, part="monitor", data="sums", statistic="auc")
+    assert found == pytest.approx(roc_auc_score(answers.correct, true - false), abs=2e-3)
 
 
 def test_a_cue_is_a_column_of_the_runs_answer_file(run):
