@@ -41,7 +41,7 @@ from probescope.pipelines.services.audit.probe import (
 )
 from probescope.pipelines.services.audit.statements import score_statements, statement_measures
 from probescope.pipelines.services.audit.storing import Audit
-from probescope.pipelines.services.exchange.probe_file import text_digest
+from probescope.pipelines.services.exchange.probe_file import probe_of_run, text_digest
 from probescope.pipelines.services.run_model import live_model, model_type_of, stored_arrays
 from probescope.pipelines.study import prepare, read_study
 from probescope.probes.contrasts import DIRECTIONS
@@ -115,6 +115,8 @@ def audit_probe(
         context = Context(stored, {}, {}, backend, progress, run)
         model_type = model_type_of(run, trust_remote_code)
 
+    if run and isinstance(probe, str) and probe == "attention":  # the run's own, with no direction
+        probe, source = probe_of_run(run, source, probe, layer), None
     if run and names_a_direction(probe):
         if tensor is not None or numbering is not None:
             raise ProbescopeError("--tensor and --numbering are for a file. Leave them out.")
