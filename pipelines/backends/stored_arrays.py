@@ -205,7 +205,7 @@ def _kind(held: Held) -> tuple[object, ...]:
 def _content_digest(source: Any, held: Held) -> str:
     if isinstance(source, Path):
         with source.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     return digest(row_digests(held))
 
 

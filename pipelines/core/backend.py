@@ -38,8 +38,11 @@ class Activations(Protocol):
 class Backend(Protocol):
     """A source of activations. It is all that fitting and testing probes needs."""
 
-    n_layers: int
-    hidden_size: int
+    @property
+    def n_layers(self) -> int: ...
+
+    @property
+    def hidden_size(self) -> int: ...
 
     @property
     def info(self) -> BackendInfo: ...

@@ -61,7 +61,7 @@ def bags_for(file: ProbeFile, given: Any, array_layers: ArrayLayers = None) -> B
     card, fitted = file.card, file.card.arrays
     layout = Layout(array_layers, fitted.depth if fitted else card.n_layers)
     if array_layers is None:
-        layout = replace(layout, array_layers=fitted and fitted.layers, lone=card.layer)
+        layout = replace(layout, array_layers=fitted.layers if fitted else None, lone=card.layer)
     backend = StoredArrays(layout)
     held = backend.add(_source(given))
     backend.check_layers([card.layer])
