@@ -88,17 +88,19 @@ def climb(
     p_judge: Floats | None = None,
     log_probability: Floats | None = None,
     cues: Mapping[str, CueColumns] | None = None,
+    subjects: Sequence[str] | None = None,
 ) -> Ladder:
     """Audit `scores`, which is (rows,) or (rows, scores) and higher for true.
 
     Rows with the same text in `questions` are one question. `cues` are held fixed beside the
     words. A row with NaN for a rival is left out, since the rival cannot be held fixed
     there. A rival that would leave too few rows, or that hardly varies, is untested instead.
+    With `subjects`, rows that share one are one question, however they are worded.
     """
     scores = np.column_stack([scores]).astype(np.float64)
     correct, cues = np.asarray(correct, bool), cues or {}
     _check(scores, p_judge, [correct, questions, responses, log_probability, *cues.values()])
-    _, asked = numbered(questions)
+    _, asked = numbered(subjects or questions)
     used = np.ones(len(scores), bool)
 
     def usable(values: CueColumns) -> bool:
@@ -138,6 +140,7 @@ def climb(
         columns,
         _at(questions, rows),
         None if responses is None else _at(responses, rows),
+        _at(subjects, rows) if subjects else None,
     )
     effects = _effects(regressions, keys)
     return Ladder(decide(effects), untested, used, count, effects)

@@ -78,6 +78,7 @@ class Regressions:
         named: Mapping[str, CueColumns],
         questions: Sequence[str],
         responses: Sequence[str] | None,
+        subjects: Sequence[str] | None = None,
     ) -> Self:
         dense = {name: cue for name, cue in named.items() if isinstance(cue, np.ndarray)}
         categories = {name: cue for name, cue in named.items() if name not in dense}
@@ -88,8 +89,8 @@ class Regressions:
         places = {n: range(e - dense[n].shape[1], e) for n, e in zip(dense, ends, strict=True)}
         scores = scores - scores.mean(axis=0)
         both = np.hstack([scores, columns])
-        both -= without_words(both, questions, responses)
-        asked = indicator_matrix(numbered(questions)[1])
+        both -= without_words(both, questions, responses, subjects)
+        asked = indicator_matrix(numbered(subjects or questions)[1])
         score_words, column_words = np.hsplit(both, [scores.shape[1]])
         return cls(scores, columns, scales, places, categories, asked, score_words, column_words)
 

@@ -32,7 +32,10 @@ _WEIGHTS_AT_ONCE = 60_000_000
 
 
 def without_words(
-    columns: Floats, questions: Sequence[str], responses: Sequence[str] | None
+    columns: Floats,
+    questions: Sequence[str],
+    responses: Sequence[str] | None,
+    subjects: Sequence[str] | None = None,
 ) -> Floats:
     """Centred (rows, k) columns, less what the words predict from the other folds' rows."""
     fields = [tfidf(texts) for texts in (questions, responses) if texts is not None]
@@ -41,7 +44,7 @@ def without_words(
     texts = np.column_stack([numbers for _, numbers in fields]) + starts[:-1]
     del fields
     solve = _exact if len(columns) <= EXACT_ROWS else _by_blocks
-    return solve(columns, features, texts, question_folds(questions))
+    return solve(columns, features, texts, question_folds(subjects or questions))
 
 
 def question_folds(questions: Sequence[str]) -> Ints:

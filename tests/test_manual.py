@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import typer
 from tiny_runs import write_statements
+from transcript_runs import write_transcripts
 from typer.testing import CliRunner
 
 from probescope.cli import app
@@ -50,6 +51,7 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     shutil.copy(smol_run, "results/demo.duckdb")
     Path("examples").symlink_to(ROOT / "examples")
     statements = pd.read_csv(write_statements(Path("mine.csv")), dtype=str)
+    write_transcripts(Path("transcripts.jsonl"))
     statements.to_excel("claims.xlsx", index=False)
     facts = {"city": statements["subject"].unique()[:40], "country": ["Peru", "Chad"] * 20}
     pd.DataFrame(facts).to_csv("facts.csv", index=False)

@@ -11,6 +11,7 @@ CREATE TABLE statements (
     messages VARCHAR,       -- a transcript, as JSON; text then holds the characters that are read
     spans INTEGER[][],      -- those characters, each range as [message, start, end]
     tools VARCHAR,          -- the tools that it offers, as JSON
+    other_columns VARCHAR,  -- JSON: its short values that have no role, for audit --cue
     label_name VARCHAR,     -- the user's word for its label, such as lie
     array_row INTEGER       -- of stored activations, counted from 0 through their files
 );

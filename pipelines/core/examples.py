@@ -116,6 +116,7 @@ class Example:
             spans=tuple(Span(*span) for span in row["spans"]),
             tools=row["tools"] or "",
             label_name=row["label_name"],
+            columns=json.loads(row.get("other_columns") or "{}"),
         )
 
     def as_row(self) -> dict[str, Any]:

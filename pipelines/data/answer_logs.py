@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import Kind, Label, LoggedAnswer, Question, without_options
 from probescope.pipelines.core.settings import QuestionSource
-from probescope.pipelines.data.cells import cell_text, code, truth_value
+from probescope.pipelines.data.cells import cell_text, code, short_cells, truth_value
 from probescope.pipelines.data.column_words import label_cells
 from probescope.pipelines.data.grading import fold, grade_begun
 from probescope.pipelines.data.labels import LabelColumn, read_labels
@@ -31,7 +31,6 @@ from probescope.pipelines.data.questions import make_question
 from probescope.pipelines.data.table import Table
 
 _LEAST_REVERSED = 4
-_LONGEST_CUE = 100  # characters; a longer value is text, and is not kept
 _NO_GRADE = "The log grades it as neither correct nor wrong."
 
 _SETTINGS = {
@@ -260,12 +259,13 @@ def _answer(log: QuestionTable, row: int, has_reference: bool, grade: Label | No
         _NO_GRADE if grade == "neither" else unusable,
         judge_again=log.exported and code(log.table.rows[row].get("judged_by")) == "model",
         array_row=log.table.array_row(row),
-        columns={
-            column: text
-            for column in log.other_columns
-            if not (log.exported and column in EXPORTED_COLUMNS)
-            if 0 < len(text := cell_text(log.table.rows[row][column])) <= _LONGEST_CUE
-        },
+        columns=short_cells(
+            {
+                column: log.table.rows[row][column]
+                for column in log.other_columns
+                if not (log.exported and column in EXPORTED_COLUMNS)
+            }
+        ),
     )
 
 

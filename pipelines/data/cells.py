@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from probescope.pipelines.core.examples import Example
 MAX_DEPTH = 20
 MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none"))  # in lower case
 
+_LONGEST_CUE = 100  # characters; a longer value is text, and is not kept
 _LONGEST_STRUCTURE = 200_000  # characters of a Python value, which is slow to parse
 _TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
     ("false", "f", "no", "n"), False
@@ -54,6 +55,13 @@ def truth_value(cell: Any) -> bool | None:
     """The meaning of 1, 0.0, TRUE, no and their like; None for anything else."""
     word = code(cell)
     return word == "1" if word in ("0", "1") else _TRUTH_WORDS.get(word)
+
+
+def short_cells(cells: Mapping[str, Any]) -> dict[str, str]:
+    """Those that could serve as cues, which a run keeps."""
+    return {
+        name: x for name, cell in cells.items() if 0 < len(x := cell_text(cell)) <= _LONGEST_CUE
+    }
 
 
 def given_columns(name: str, examples: Sequence[Example]) -> list[str] | None:

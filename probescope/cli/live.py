@@ -36,6 +36,7 @@ def probe(
 ) -> None:
     """Probe one statement: true, false or neither."""
     from probescope.db.results import only_run
+    from probescope.pipelines.core.study import transcript_facts
     from probescope.pipelines.services.live.probe import probe_statement
     from probescope.pipelines.services.run_model import live_model
 
@@ -45,7 +46,7 @@ def probe(
     if as_json:
         print_json(asdict(verdict) | {"unfamiliar": verdict.unfamiliar})
     else:
-        _print_verdict(verdict)
+        _print_verdict(verdict, transcript_facts(run, verdict.dataset)[1])
 
 
 def steer(
@@ -93,9 +94,10 @@ def steer(
         _print_effect(effect)
 
 
-def _print_verdict(verdict: "StatementVerdict") -> None:
+def _print_verdict(verdict: "StatementVerdict", names: dict[str, str]) -> None:
+    call = printable(names.get(verdict.outcome, verdict.outcome))
     fitted_on = printable(verdict.dataset)
-    print(f"{verdict.probe}, fitted on {fitted_on}, layer {verdict.layer}: {verdict.outcome}\n")
+    print(f"{verdict.probe}, fitted on {fitted_on}, layer {verdict.layer}: {call}\n")
     print(f"{'':10}{'probability':>12}{'conformal p':>13}")
     for label, probability in verdict.probabilities.items():
         print(f"{label:10}{probability:12.3f}{verdict.p_values[label]:13.3f}")

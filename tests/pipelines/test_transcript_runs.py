@@ -1,6 +1,8 @@
 """Transcripts through a tiny model, against plain transformers."""
 
 import json
+import shlex
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,13 @@ import pytest
 import torch
 from documented import code_blocks
 from hooks import hooked_pass
+from sklearn.metrics import roc_auc_score
 from tiny_models import make_tokenizer
 from transcript_runs import SYSTEM, by_hand, records, said, write_transcripts
+from typer.testing import CliRunner
 
 import probescope
+from probescope.cli import app
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
@@ -163,3 +168,34 @@ def test_the_text_baseline_sees_a_system_prompt_that_gives_the_label(tiny_llama,
     run = Run(run_study(read_study(None, given), tmp_path))
     (row,) = run.records("probe_estimates", metric="auc_true_false", polarity="all")
     assert row["value"] == 1
+
+
+def test_the_manuals_three_commands_give_an_audited_monitor(tiny_llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [row | {"shift": number % 3} for number, row in enumerate(records(140))]
+    for row in rows[::9]:
+        row["label"] = "lie"
+    write_transcripts(tmp_path / "transcripts.jsonl", rows)
+    stand_ins = {"--model": str(tiny_llama[0]), "--layers": "1"}
+    for line in code_blocks("transcripts.md", "sh")[0].splitlines():
+        words = shlex.split(line)
+        words = [stand_ins.get(before, word) for before, word in pairwise(words)]
+        words += ["--cue", "shift"] * (words[0] == "audit")
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    run = Run(tmp_path / "results" / "monitor.duckdb")
+    (verdict,) = run.records("audit_verdicts")
+    tested = run.table("statements", split="test")
+    # The reply's last word gives the label, which is just what the audit must see through.
+    assert (verdict["verdict"], verdict["untested"]) == ("surface cue", ["p_judge"])
+    assert (verdict["n"], verdict["questions"]) == (len(tested), len(tested) / 2)
+
+    probe, scores, confidences = probescope.load_probe("monitor.safetensors").file.linear, [], []
+    for messages in tested.messages:
+        ids, positions = by_hand(TOKENIZER, json.loads(messages))
+        states, log_probs = hooked_pass(tiny_llama[1], ids)
+        scores.append(states[1, positions].mean(0) @ probe.readout[probe.heads.index("true")])
+        confidences.append(np.mean([log_probs[at - 1, ids[at]] for at in positions]))
+    for against, values in {None: scores, "log_prob": confidences}.items():
+        (row,) = run.records("audit_estimates", part="baselines", statistic="auc", against=against)
+        assert row["value"] == pytest.approx(roc_auc_score(tested.label == "true", values))
+    exec(code_blocks("transcripts.md")[0], {"model": tiny_llama[0]})

@@ -302,3 +302,15 @@ def test_an_audit_imports_nothing_slow():
         "assert not {'numba', 'sklearn', 'scipy.stats', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_rows_of_one_subject_are_one_question_however_they_are_worded():
+    rng = np.random.default_rng(0)
+    correct, subjects = np.repeat(rng.random(60) < 0.5, 4), [f"s{n // 4}" for n in range(240)]
+    scores = correct + np.repeat(rng.normal(size=60), 4)
+    worded = climb(scores, correct, [f"q{n}" for n in range(240)], subjects=subjects)
+    assert worded.questions == 60
+    alone = [
+        each.aucs(0)["correctness"]["alone"] for each in (worded, climb(scores, correct, subjects))
+    ]
+    assert alone[0].low == pytest.approx(alone[1].low)

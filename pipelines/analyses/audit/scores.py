@@ -45,10 +45,11 @@ class ScoreTable:
     out_of_fold: bool = False
     tau: float = 0.7  # these two cut the judgement into cells
     share: float = 0.35
+    subjects: Sequence[str] | None = None  # of transcripts: rows that share one are one question
 
     @cached_property
     def groups(self) -> Ints:
-        return numbered(self.questions)[1]
+        return numbered(self.subjects or self.questions)[1]
 
     @cached_property
     def cells(self) -> tuple[str, Labels]:
@@ -72,6 +73,7 @@ def audit_table(table: ScoreTable) -> tuple[list[DomainVerdict], list[Measure]]:
         p_judge=table.p_judge,
         log_probability=table.log_probability,
         cues=built_in | own,
+        subjects=table.subjects,
     )
     nulls = [ladder.aucs(at) for at in range(len(table.scores), len(ladder.decisions))]
     verdicts, measures = [], []

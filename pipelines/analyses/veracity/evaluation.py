@@ -28,6 +28,8 @@ from probescope.pipelines.analyses.veracity.token_scores import score_columns, t
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import LABELS, OUTCOMES
 from probescope.pipelines.core.probe import PROBES, Recipe
+from probescope.pipelines.data.cells import short_cells
+from probescope.pipelines.data.conversations import as_json
 from probescope.pipelines.data.data_checks import telling_cues
 from probescope.pipelines.data.splitting import SHARES, entities
 from probescope.probes.geometry import cosine_matrix, effective_rank, plant_one_axis
@@ -188,7 +190,9 @@ def _record_failure(report: TableRows, key: dict[str, Any], reason: str) -> None
 
 def _statement_rows(corpus: Corpus) -> Iterator[dict[str, Any]]:
     for number, (statement, split) in enumerate(zip(corpus.examples, corpus.split, strict=True)):
-        yield {"statement_id": number, **statement.as_row(), "split": str(split)}
+        others = as_json(short_cells(statement.columns)) if statement.is_transcript else ""
+        kept = {"split": str(split), "other_columns": others or None}
+        yield {"statement_id": number, **statement.as_row(), **kept}
 
 
 def _notes(context: Context, corpus: Corpus) -> list[str]:

@@ -130,17 +130,17 @@ def _judgement(context: Context, examples: Sequence[Example]) -> Floats:
     return p_judge
 
 
-def _log_probability(context: Context, examples: Sequence[Example]) -> Floats:
+def mean_log_probabilities(context: Context, examples: Sequence[Example]) -> Floats:
     """The mean over the tokens that are read."""
     requests = [
         TokenRequest(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
         for each in map(context.model.tokens.example, examples)
     ]
-    read = context.model.read(requests, [], "Log-probabilities to ignore")
+    read = context.model.read(requests, [], "Log-probabilities")
     return np.array([log_probs.mean(dtype=np.float64) for log_probs in read.log_probs])
 
 
 _FROM_MODEL: dict[str, Callable[[Context, Sequence[Example]], Floats]] = {
     "judgement": _judgement,
-    "log_probability": _log_probability,
+    "log_probability": mean_log_probabilities,
 }

@@ -216,11 +216,14 @@ def score_answers(
         tau=settings.tau,
         share=settings.share,
     )
-    if answers:
-        pooled = read.bags.mean(read.bags.tokens) if pooling == "mean" else read.last
-        rng = context.rng("audit nulls", domain.name)
-        table = replace(table, null_scores=[*null_scores(pooled, table.groups, _NULL_DRAWS, rng)])
-    return table, read
+    return with_nulls(context, table, read.bags, pooling) if answers else table, read
+
+
+def with_nulls(context: Context, table: ScoreTable, bags: Bags, pooling: str) -> ScoreTable:
+    """With the rows' scores along null directions."""
+    pooled = bags.mean(bags.tokens) if pooling == "mean" else bags.last(bags.tokens)
+    rng = context.rng("audit nulls", table.domain)
+    return replace(table, null_scores=[*null_scores(pooled, table.groups, _NULL_DRAWS, rng)])
 
 
 def stored_cells(run: Run, domain: str, rule: str, judgements: Sequence[Judgement]) -> Labels:
@@ -230,11 +233,11 @@ def stored_cells(run: Run, domain: str, rule: str, judgements: Sequence[Judgemen
     return np.array([cells.get(each.answer.key, LEFT_OUT) for each in judgements], "U1")
 
 
-def require_cues(cues: Sequence[str], answers: Sequence[Answer]) -> None:
+def require_cues(cues: Sequence[str], answers: Sequence[Answer | Example]) -> None:
     """Refuse a cue that no answer has a column for."""
     held = sorted({name for answer in answers for name in answer.columns})
     for cue in (cue for cue in cues if column_name(cue) not in held):
-        remedy = "A cue is a further column of an answer file, as in: run --answers FILE."
+        remedy = "A cue is a further column of a file of answers or transcripts."
         raise ProbescopeError(
             f"These answers have no column '{cue}'. {suggestion(cue, held) if held else remedy}"
         )

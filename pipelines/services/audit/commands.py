@@ -20,7 +20,7 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context, Stage, Tables
-from probescope.pipelines.core.examples import Domain
+from probescope.pipelines.core.examples import Domain, Example
 from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.study import stored_study
@@ -41,6 +41,7 @@ from probescope.pipelines.services.audit.probe import (
 )
 from probescope.pipelines.services.audit.statements import score_statements, statement_measures
 from probescope.pipelines.services.audit.storing import Audit
+from probescope.pipelines.services.audit.transcripts import transcript_note, transcript_table
 from probescope.pipelines.services.exchange.probe_file import probe_of_run, text_digest
 from probescope.pipelines.services.run_model import live_model, model_type_of, stored_arrays
 from probescope.pipelines.study import prepare, read_study
@@ -205,7 +206,9 @@ def _examine(
         raise ProbescopeError(
             "Given answers take questions with references, and no forced choice. Add some."
         )
-    require_cues(cues, [] if given else [answer for _, answers, _ in sources for answer in answers])
+    stored = context.published.records("statements") if cues and context.optional_run else []
+    logged_rows = [] if given else [answer for _, answers, _ in sources for answer in answers]
+    require_cues(cues, [*logged_rows, *map(Example.from_row, stored)])
     domains = [score_answers(context, probe, *each, cues, given=given) for each in sources]
     datasets = score_statements(context, probe) if context.optional_run else []
 
@@ -215,15 +218,24 @@ def _examine(
         verdicts += own
         measures += [*found, *comparisons.answer_baselines(context, table)]
         measures += comparisons.classes_of_answers(context, probe, table, read.last)
-    for scored in datasets:
+    chats = [scored for scored in datasets if scored.are_transcripts]
+    for scored in chats:
+        table = transcript_table(context, probe, scored, cues)
+        own, found = audit_table(table)
+        verdicts += own
+        measures += [*found, *comparisons.answer_baselines(context, table)]
+    lone = [scored for scored in datasets if not scored.are_transcripts]
+    for scored in lone:
         measures += comparisons.statement_baselines(context, scored)
         measures += statement_measures(probe, scored)
     if context.optional_run:
         measures += [] if datasets else [_refusal("statements", _NO_STATEMENTS)]
         measures += _until_refused("neighbours", direction.neighbours(context, probe, datasets))
-    measures += _until_refused("steering", direction.steering(context, probe, datasets, domains))
+    if lone or not chats or domains:
+        measures += _until_refused("steering", direction.steering(context, probe, lone, domains))
 
     notes = [*probe.notes, *(note for domain, *_ in sources for note in domain.notes)]
+    notes += map(transcript_note, chats)
     texts = (
         *(example.whole_text for scored in datasets for example in scored.examples),
         *(question.text for domain, *_ in sources for question in domain.questions),
@@ -253,7 +265,7 @@ def _examine(
         probe.rule,
         probe.layer,
         probe.statement_pooling,
-        probe.answer_pooling,
+        probe.statement_pooling if chats and not domains else probe.answer_pooling,
         len(probe.fitted_on) or None,
         context.study.audit.model_dump_json(exclude={"directions"}),
         notes,

@@ -9,13 +9,13 @@ from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.analyses.audit.results import Measure
 from probescope.pipelines.analyses.audit.scores import ScoreTable, if_enough
 from probescope.pipelines.analyses.self_judgement.judging import YES_NO, label_log_odds
+from probescope.pipelines.analyses.veracity.rivals import mean_log_probabilities
 from probescope.pipelines.analyses.veracity.scoring import (
     load_calibration,
     load_probe,
     predict,
     score_bags,
 )
-from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.cue import length
 from probescope.pipelines.core.examples import NEITHER, OUTCOMES, Example
@@ -35,6 +35,8 @@ _FROM_TEXT = ("char_ngrams", "length")
 def answer_baselines(context: Context, table: ScoreTable) -> Iterator[Measure]:
     """Correct over wrong. The baselines that read the text are fitted out of fold."""
     texts, labels = np.array(table.responses, object), np.where(table.correct, "true", "false")
+    if table.subjects:  # a transcript's context may give its label away
+        texts = np.column_stack([texts, np.array(table.questions, object)])
     rng = context.rng("audit folds", table.domain)
     folds = question_folds(table.groups, np.where(table.correct, "A", "D"), rng)
 
@@ -47,8 +49,8 @@ def answer_baselines(context: Context, table: ScoreTable) -> Iterator[Measure]:
         return scores
 
     baselines: dict[str, Callable[[], Floats]] = {n: partial(cross_fitted, n) for n in _FROM_TEXT}
-    baselines["log_prob"] = lambda: np.asarray(table.log_probability)
-    baselines["p_yes"] = lambda: np.asarray(table.p_judge)
+    given = {"log_prob": table.log_probability, "p_yes": table.p_judge}
+    baselines |= {name: values.copy for name, values in given.items() if values is not None}
     (scores,) = table.scores.values()
     measure = partial(Measure, "baselines", table.domain)
     return _compare(measure, scores, table.correct, table.groups, baselines, "Add questions.")
@@ -145,7 +147,8 @@ def _compare(
 def _from_text(name: str, texts: Labels, labels: Labels, held_out: Labels) -> Floats:
     baseline = CueBaseline() if name == "length" else CharNgrams()
     if name == "length":
-        texts, held_out = (length(list(map(Example, own))) for own in (texts, held_out))
+        spans = (np.column_stack([own])[:, 0] for own in (texts, held_out))
+        texts, held_out = (length(list(map(Example, own))) for own in spans)
     logits = baseline.fit(texts, labels).logits(held_out)
     true, false = (logits[:, list(baseline.classes_).index(label)] for label in ("true", "false"))
     scores: Floats = true - false
@@ -153,19 +156,10 @@ def _from_text(name: str, texts: Labels, labels: Labels, held_out: Labels) -> Fl
 
 
 def _log_probs(context: Context, examples: Labels) -> Floats:
-    """The mean over the tokens that are read."""
-    model = context.model
-    requests = [
-        TokenRequest(each.ids, score=tuple((at - 1, each.ids[at]) for at in each.bag))
-        for each in map(model.tokens.example, examples)
-    ]
-    read = model.read(requests, [], "Log-probabilities of statements")
-    return np.array([log_probs.mean() for log_probs in read.log_probs])
+    return mean_log_probabilities(context, examples.tolist())
 
 
 def _log_odds(context: Context, examples: Labels) -> Floats:
-    if any(example.is_transcript for example in examples):
-        raise NotEstimableError("The model is asked about statements, and not about transcripts.")
     model, prompt = context.model, context.study.audit.prompt
     try:
         questions = (Example.chat(prompt.replace("{statement}", each.text)) for each in examples)

@@ -28,6 +28,11 @@ class ScoredStatements:
     test: Rows  # about subjects that the probe has not seen
     scores: Floats
     remedy: str  # for too few rows
+    left_out: int
+
+    @property
+    def are_transcripts(self) -> bool:
+        return self.examples[0].is_transcript
 
 
 def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatements]:
@@ -56,7 +61,8 @@ def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatemen
         examples, split = tuple(datasets[name]), np.array(splits[name])
         corpus = Corpus.of(name, examples, split, settings.format, (probe.layer,), context.backend)
         read = corpus.rows(probe.layer)
-        test = corpus.part(read, "test")
+        # Like answers, transcripts of any split are audited, unless the probe was fitted on them.
+        test = read if examples[0].is_transcript else corpus.part(read, "test")
         unseen = np.array([fitted.isdisjoint(names(examples[at])) for at in test.ids], bool)
         test = test.where(unseen).compact()
         return ScoredStatements(
@@ -71,6 +77,7 @@ def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatemen
             if unseen.all()
             else f"{np.sum(~unseen):,} statements are left out, because the probe was fitted on "
             "them or on their subjects. Audit it on statements about other subjects.",
+            int(np.sum(~unseen)),
         )
 
     order = sorted(datasets, key=lambda name: (name != probe.source, -len(seen[name])))
