@@ -1,8 +1,10 @@
 """Which model an object in memory is. Its name does not say: it may have been trained since."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import xxhash
@@ -10,8 +12,18 @@ from accelerate import init_empty_weights
 from safetensors import safe_open
 from transformers.core_model_loading import revert_weight_conversion
 
+from probescope.errors import ProbescopeError
 from probescope.files import digest
-from probescope.pipelines.backends.nnsight.source import INDEX, WEIGHTS, ModelFiles
+from probescope.pipelines.backends.nnsight import anatomy
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+from probescope.pipelines.backends.nnsight.source import (
+    INDEX,
+    WEIGHTS,
+    ModelFiles,
+    downloaded_commits,
+    explaining_failures,
+)
+from probescope.pipelines.core.backend import IN_MEMORY
 
 # Settings and attributes that change no activation, and that loading or training often sets.
 _IDLE = {
@@ -23,7 +35,75 @@ _IDLE = {
 _SWITCHES = ("_active_adapter", "_disable_adapters")
 
 
-def model_digest(model: Any) -> str:
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A loaded model's contents, the files that it came from, and whether it still matches them."""
+
+    given_name: str
+    contents: str
+    files: Checkpoint | None
+    difference: str | None
+    model_type: str
+    n_layers: int
+    hidden_size: int
+
+    @property
+    def name(self) -> str:
+        name = self.files.name if self.files else self.given_name
+        return name + " (in memory)" * bool(self.difference)
+
+    @property
+    def revision(self) -> str:
+        return (
+            self.files.revision if self.files and not self.difference else IN_MEMORY + self.contents
+        )
+
+    def has_revision(self, revision: str) -> bool:
+        as_saved = self.files and not self.difference and self.files.has_revision(revision)
+        return bool(as_saved) or revision == IN_MEMORY + self.contents
+
+
+_origins: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+
+
+def origin_of(model: Any, trust_remote_code: bool = False) -> Origin:
+    """As the model is now. Its files are read again only if its contents have changed."""
+    if any(weights.is_meta for weights in model.parameters()):
+        raise ProbescopeError(
+            "Some of the model's weights are offloaded. Give its name, with a device_map."
+        )
+    contents, config = _model_digest(model), model.config
+    if model not in _origins or _origins[model].contents != contents:
+        _origins[model] = Origin(
+            model.name_or_path or type(model).__name__,
+            contents,
+            *_compare(model, trust_remote_code),
+            config.model_type,
+            anatomy.n_layers(config),
+            anatomy.hidden_size(config),
+        )
+    return _origins[model]
+
+
+def _compare(model: Any, trusted: bool) -> tuple[Checkpoint | None, str | None]:
+    name, files, found = model.name_or_path, None, None
+    if not name:
+        return None, "it was not loaded from files"
+    commits: Sequence[str | None] = downloaded_commits(name)
+    try:
+        # transformers does not record which revision it loaded.
+        for commit in commits or [None]:
+            files = Checkpoint(name, commit, "cpu", trust_remote_code=trusted)
+            with explaining_failures(name):
+                found = next(_differences(model, files._base, files._config), None)
+            if not (found := found or (files.base_name and "its adapter")):
+                return files, None
+    except ProbescopeError as error:
+        return files, f"its files cannot be read ({error})"
+    return files, f"it does not match its files in {found}"
+
+
+def _model_digest(model: Any) -> str:
     """Of every weight, table and setting. An edit through `.data` leaves no cheaper trace."""
     tensors = dict(model.named_parameters()) | dict(model.named_buffers())
     hashes = {name: tensor_digest(tensor) for name, tensor in tensors.items()}
@@ -35,7 +115,7 @@ def tensor_digest(tensor: torch.Tensor) -> str:
     return f"{tensor.dtype} {tuple(tensor.shape)} {xxhash.xxh3_128_hexdigest(data.data)}"
 
 
-def differences(model: Any, files: ModelFiles, config: Any) -> Iterator[str]:
+def _differences(model: Any, files: ModelFiles, config: Any) -> Iterator[str]:
     """The settings, modules and tensors in which it departs from its files, beyond its dtype."""
     held, saved = _settings(model.config), _settings(config)
     yield from (f"the setting {key}" for key in held | saved if held.get(key) != saved.get(key))
