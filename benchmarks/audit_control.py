@@ -18,8 +18,8 @@ from probescope.pipelines.analyses.audit.scores import audit_table
 from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.services.audit.answers import given_answers, read_answers, score_answers
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.exchange.directions import read_direction
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.pipelines.study import prepare, read_study
 from probescope.probes import monitor
 from probescope.probes.contrasts import mean_contrasts

@@ -101,9 +101,13 @@ def prepare(
     progress: Progress,
     *,
     workers: Workers = IN_PROCESS,
+    model: Backend | None = None,
     trust_remote_code: bool = False,
 ) -> Context:
-    """Read the data and find the backend, before anything is written to the run at `path`."""
+    """Read the data and find the backend, before anything is written to the run at `path`.
+
+    `model` is the study's, if the caller has opened it.
+    """
     arrays = StoredArrays(Layout(study.array_layers, study.depth, study.tensor))
     aligners = iter([partial(arrays.align, file, study.layers) for file in _paired(study)])
     datasets = [
@@ -120,7 +124,9 @@ def prepare(
             )
     if study.activations:
         study = _on_arrays(study, arrays)
-    model = open_backend(study, progress, workers=workers, trust_remote_code=trust_remote_code)
+    model = model or open_backend(
+        study, progress, workers=workers, trust_remote_code=trust_remote_code
+    )
     return Context(
         _with_default_probes(study, datasets),
         {dataset.name: dataset for dataset in datasets},

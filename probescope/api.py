@@ -123,9 +123,14 @@ def fit_probe(
 
 
 def load_probe(
-    path: str | Path,
+    path: Any,
     model: Any = None,
     *,
+    layer: int | None = None,
+    pool: Literal["last", "mean", "max", "own"] | None = None,
+    higher: bool | Literal["true", "false"] = True,
+    tensor: str | None = None,
+    numbering: Literal["output", "input"] | None = None,
     any_model: bool = False,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -133,50 +138,34 @@ def load_probe(
     dtype: str | None = None,
     device_map: str | None = None,
     trust_remote_code: bool = False,
-) -> "CalibratedProbe":
-    """Open a saved or exported probe. A named model loads at the first `predict`.
+) -> Any:
+    """Open a probe, to `score` rows and `watch` a model. A named model loads at the first use.
 
-    A model from a folder or from memory must be given as `model`, since the file holds no path.
-    `revision` and `dtype` are by default those that the probe was fitted with. Other weights are
-    refused, unless `any_model`.
+    A saved or exported probe can also `predict`. Its model must be given only if that is a folder
+    or in memory; `revision` and `dtype` are by default those that it was fitted with, and other
+    weights are refused, unless `any_model`. `path` may also be any probe that `audit` takes.
     """
-    from probescope.pipelines.backends.cached_model import CachedModel
-    from probescope.pipelines.core.backend import IN_MEMORY
-    from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
-    from probescope.pipelines.services.exchange.probe_file import read_probe_file
-    from probescope.pipelines.services.given_model import is_loaded, model_opener
+    from probescope.pipelines.services.exchange.functions import our_file
+    from probescope.pipelines.services.exchange.scorer import ProbeOptions, Scorer
+    from probescope.pipelines.services.given_model import backend_opener, is_loaded
 
-    file = read_probe_file(Path(path).expanduser())
-    card, loaded = file.card, is_loaded(model)
-    in_memory = card.model_revision.startswith(IN_MEMORY)
-    if not (loaded or in_memory or (model and any_model)):
-        revision = revision or card.model_revision
-    named = card.model if model is None else model
-    opener = model_opener(
-        named, tokenizer, revision, device, dtype or card.dtype, device_map, trust_remote_code
+    source = path.source if isinstance(path, Scorer) else path
+    file = our_file(source)
+    options = ProbeOptions(layer, pool, _is_true(higher), tensor, numbering, any_model)
+    loading = {"tokenizer": tokenizer, "device": device, "device_map": device_map}
+    opener = backend_opener(
+        file and file.card,
+        model,
+        any_model,
+        revision,
+        dtype,
+        trust_remote_code=trust_remote_code,
+        **loading,
     )
-
-    def open_model() -> CachedModel:
-        if in_memory and not (loaded or (model and any_model)):
-            raise ProbescopeError(
-                f"The probe was fitted on {card.model}. Load those weights, and give them: "
-                "load_probe(path, model)."
-            )
-        if model is None and card.arrays:
-            raise ProbescopeError(
-                "Name the model that made the activations: load_probe(path, model)."
-            )
-        if model is None and card.model_is_folder:
-            raise ProbescopeError(
-                f"The probe was fitted on a model in a folder called {card.model}. Say where that "
-                'is: load_probe(path, model="FOLDER").'
-            )
-        return CachedModel(opener(), {}, Progress())
-
-    probe = CalibratedProbe(file, open_model, any_model=any_model)
-    if loaded:
-        probe.backend()
+    probe = CalibratedProbe(file, opener, options) if file else Scorer(source, opener, options)
+    if is_loaded(model):
+        probe.named(opener().checkpoint)
     return probe
 
 
@@ -219,7 +208,8 @@ def audit(
     probe: Any,
     run: str | Path | None = None,
     *,
-    model: str | Path | None = None,
+    model: Any = None,
+    tokenizer: Any = None,
     answers: str | Path | None = None,
     questions: str | Path | None = None,
     out: str | Path | None = None,
@@ -231,7 +221,7 @@ def audit(
     numbering: Literal["output", "input"] | None = None,
     any_model: bool = False,
     fitted_on: Iterable[str] | Path = (),
-    pool: Literal["last", "mean", "max"] | None = None,
+    pool: Literal["last", "mean", "max", "own"] | None = None,
     higher: bool | Literal["true", "false"] = True,
     cues: str | Iterable[str] = (),
     given: bool = False,
@@ -244,28 +234,38 @@ def audit(
 ) -> "Audit":
     """What a probe reads, on the rows of a run, which then holds the result, or on a `model`.
 
-    The probe is a path, one from `fit_probe`, a vector, a fitted linear scikit-learn estimator, or
-    the name of one of the run's directions. The options are those of `probescope audit`.
+    The probe is a path, one from `fit_probe` or `load_probe`, a vector, a fitted scikit-learn
+    estimator, a torch module, a function, or the name of one of the run's directions. A loaded
+    `model` may also go with a run of it. The options are those of `probescope audit`.
     """
     from probescope.pipelines.services.audit.commands import audit_probe
-    from probescope.pipelines.services.exchange.calibrated import CalibratedProbe
+    from probescope.pipelines.services.exchange.scorer import ProbeOptions, Scorer
+    from probescope.pipelines.services.given_model import model_opener
 
-    keys = {"model": model, "answers": answers, "questions": questions}
+    said = ProbeOptions()
+    if isinstance(probe, Scorer):
+        probe, said = probe.source, probe.options
+    checkpoint = None
+    if model is not None:
+        trusted = trust_remote_code == str(getattr(model, "name_or_path", model))
+        checkpoint = model_opener(model, tokenizer, trust_remote_code=trusted)()
+    keys = {"answers": answers, "questions": questions}
     return audit_probe(
-        probe.file if isinstance(probe, CalibratedProbe) else probe,
+        probe,
         None if run is None else Path(run).expanduser(),
         study={key: str(value) for key, value in keys.items() if value is not None},
+        checkpoint=checkpoint,
         out=out,
-        layer=layer,
+        layer=said.layer if layer is None else layer,
         name=name,
         source=source,
         rule=rule,
-        tensor=tensor,
-        numbering=numbering,
-        any_model=any_model,
+        tensor=tensor or said.tensor,
+        numbering=numbering or said.numbering,
+        any_model=any_model or said.any_model,
         fitted_on=fitted_on,
-        pool=pool,
-        higher=_is_true(higher),
+        pool=pool or said.pool,
+        higher=_is_true(higher) and said.higher_is_true,
         cues=_names(cues),
         given=given,
         steer=steer,

@@ -12,7 +12,9 @@ from tiny_models import make_tokenizer, save_tiny_model
 import probescope
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight import checkpoint
+from probescope.pipelines.run import run_study
 from probescope.pipelines.services.given_model import model_opener
+from probescope.pipelines.study import read_study
 
 TEXTS = ["Ice is cold.", "The city of Riga is located in Latvia."]
 STATEMENTS = [f"Town {n} is {'not ' * (n % 2)}in Peru." for n in range(60)]
@@ -174,3 +176,28 @@ def test_a_name_is_loaded_once_until_its_files_change(tmp_path, monkeypatch):
         extracted(tmp_path)
     model = save_tiny_model(tmp_path, seed=12)
     np.testing.assert_allclose(extracted(tmp_path), plain(model), atol=1e-4)
+
+
+def test_a_loaded_model_and_a_function_are_audited_as_a_name_and_a_vector_are(tiny_llama, tmp_path):
+    rows = [f"What is {n // 2}?,{n % 7}a{n},{n % 2},{0.1 + n % 3 * 0.4}" for n in range(80)]
+    (answers := tmp_path / "answers.csv").write_text(
+        "\n".join(["question,response,correct,p_judge", *rows])
+    )
+    folder, vector = tiny_llama[0], np.random.default_rng(0).normal(size=32)
+    study = {"model": str(folder), "answers": str(answers), "layers": [1], "replicates": 100}
+    run = run_study(read_study(None, study | {"self_judgement": {"controls": []}}), tmp_path)
+    lie = probescope.load_probe(lambda x: -x @ vector, layer=1, higher=False)
+    model = load(folder)
+    for loaded, named in (
+        ({"model": model, "answers": answers}, {"model": folder, "answers": answers}),
+        ({"model": model, "run": run}, {"run": run, "steer": False}),
+    ):
+        found = probescope.audit(lie, **loaded).estimates
+        expected = probescope.audit(vector, layer=1, **named).estimates
+        ladders = [each.query("part == 'ladder'")["value"] for each in (found, expected)]
+        assert ladders[0].notna().sum() > 4
+        np.testing.assert_allclose(*ladders, atol=1e-3)
+    assert "direction" in found.query("part == 'steering'")["reason"].item()
+    _edit_weights(model)
+    with pytest.raises(ProbescopeError, match="weights"):
+        probescope.audit(lie, run, model=model)

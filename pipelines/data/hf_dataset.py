@@ -121,4 +121,7 @@ def _joined(path: Path, parts: Iterator[tuple[str, Table]]) -> Table:
         check_size(path, rows=len(rows))
     if not tables:
         raise ProbescopeError(f"{path} has no rows of data. Choose another --split.")
-    return replace(tables[0], path=path, rows=rows, lines=lines, parts=places)
+    given = [record for table in tables for record in table.records()]
+    return replace(
+        tables[0], path=path, rows=rows, lines=lines, parts=places, header=(), given=given
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,17 @@ class Table:
     empty: Sequence[int] = ()  # the skipped rows' places among all rows; a blank line is no row
     array_rows: Sequence[int] = ()  # each row's in stored activations, if it has any
     notes: tuple[str, ...] = ()  # on those
+    header: Sequence[Any] = ()  # of a grid, as it is spelt
+    given: Sequence[Any] = ()  # each row as the file has it: an object, or cells under `header`
 
     def array_row(self, index: int) -> int | None:
         return self.array_rows[index] if self.array_rows else None
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows under the file's own headings, with no field of an object made a column."""
+        names = ["" if heading is None else str(heading) for heading in self.header]
+        names = [f"Unnamed: {n}" if name in names[:n] else name for n, name in enumerate(names)]
+        return [dict(zip_longest(names, row)) if names else row for row in self.given]
 
     def find(self, name: str) -> str | None:
         """The column of that name, however its words are joined."""
@@ -152,7 +161,7 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
 def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> Table:
     """From objects, each with its place. One that is wholly empty is skipped."""
     check_size(path, rows=len(records))
-    rows, lines, empty = [], [], []
+    rows, lines, empty, given = [], [], [], []
     names_of: dict[tuple[str, ...], list[str]] = {}
     for place, (line, record) in enumerate(records):
         if not isinstance(record, dict):
@@ -164,11 +173,14 @@ def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> T
                 names_of[keys] = headings(path, keys)
             rows.append(dict(zip(names_of[keys], record.values(), strict=True)))
             lines.append(line)
+            given.append(record)
         else:
             empty.append(place)
     blank = dict.fromkeys(name for names in names_of.values() for name in names)
     check_size(path, BYTES_A_VALUE * len(blank) * len(rows))  # unlike rows grow when filled in
-    return Table(path, tuple(blank), [blank | row for row in rows], lines, unit, empty=empty)
+    return Table(
+        path, tuple(blank), [blank | row for row in rows], lines, unit, empty=empty, given=given
+    )
 
 
 def is_chat(cell: Any) -> bool:

@@ -195,7 +195,8 @@ def _from_grid(path: Path, grid: Iterable[_NumberedCells], header_line: int, uni
         for _, cells in kept
     ]
     columns, lines = tuple(filter(None, names)), [line for line, _ in kept]
-    return Table(path, columns, rows, lines, unit, typed_as_text=True, empty=empty)
+    table = Table(path, columns, rows, lines, unit, typed_as_text=True, empty=empty)
+    return replace(table, header=header[:width], given=[cells for _, cells in kept])
 
 
 def _records(path: Path, lines: list[str], first: int, separator: str) -> Iterator[_NumberedCells]:

@@ -7,7 +7,10 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.cached_model import open_checkpoint
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.core.backend import IN_MEMORY
+from probescope.pipelines.core.progress import Progress
+from probescope.pipelines.services.exchange.probe_file import Card
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
@@ -48,6 +51,39 @@ def model_opener(
     from probescope.pipelines.backends.nnsight.borrowed import borrow
 
     return partial(borrow, model, tokenizer, dtype, trust_remote_code)
+
+
+def backend_opener(
+    card: Card | None,
+    model: Any,
+    any_model: bool,
+    revision: str | None,
+    dtype: str | None,
+    **loading: Any,
+) -> Callable[[], CachedModel]:
+    """For a probe. Its card, if it has one, gives what the user leaves out of `model_opener`'s."""
+    refusal = None
+    if card is None or card.arrays:
+        refusal = "" if model is not None else "The probe does not say how to load its model."
+    elif card.model_revision.startswith(IN_MEMORY):
+        if not (is_loaded(model) or (model and any_model)):
+            refusal = f"The probe was fitted on {card.model}, so load those weights in Python."
+    elif model is None and card.model_is_folder:
+        refusal = f"The probe was fitted on a model in a folder called {card.model}."
+    elif model is None or not (is_loaded(model) or any_model):
+        revision = revision or card.model_revision
+    named = card.model if card and model is None else model
+    dtype = dtype or (card.dtype if card else "auto")
+    opener = model_opener(named, revision=revision, dtype=dtype, **loading)
+
+    def open_backend() -> CachedModel:
+        if refusal:
+            raise ProbescopeError(
+                f"{refusal} Give the model with --model, or in Python: load_probe(path, model=...)."
+            )
+        return CachedModel(opener(), {}, Progress())
+
+    return open_backend
 
 
 def _named(

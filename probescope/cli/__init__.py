@@ -11,6 +11,7 @@ from probescope.cli.doctor import doctor
 from probescope.cli.export import export, report
 from probescope.cli.live import probe, steer
 from probescope.cli.run import OptionalRayAddress, demo, run
+from probescope.cli.score import score
 from probescope.cli.stored import serve, sql
 from probescope.errors import ProbescopeError
 from probescope.stopping import prompt_stop
@@ -30,6 +31,7 @@ for command in (
     inspect,
     doctor,
     audit,
+    score,
     probe,
     steer,
     export,

@@ -99,19 +99,9 @@ def audit(
             "the one that the run chose.",
         ),
     ] = None,
-    tensor: Annotated[
-        str | None, typer.Option(help="Which of a file's vectors, or of a probe file's heads.")
-    ] = None,
-    numbering: Annotated[
-        Literal["output", "input"] | None,
-        typer.Option(
-            help="Whether a bare number N in the file is the output of block N, or its input, as "
-            "in hidden_states[N] and llama.cpp's cvector-generator. Default: output."
-        ),
-    ] = None,
-    any_model: Annotated[
-        bool, typer.Option("--any-model", help="Go on although the file names another model.")
-    ] = False,
+    tensor: options.Tensor = None,
+    numbering: options.Numbering = None,
+    any_model: options.AnyModel = False,
     source: Source = None,
     rule: Rule = None,
     fitted_on: Annotated[

@@ -41,6 +41,21 @@ TrustedModel = Annotated[
     ),
 ]
 
+# Reading a probe's file.
+Tensor = Annotated[
+    str | None, typer.Option(help="Which of a file's vectors, or of a probe file's heads.")
+]
+Numbering = Annotated[
+    Literal["output", "input"] | None,
+    typer.Option(
+        help="Whether a bare number N in the file is the output of block N, or its input, as "
+        "in hidden_states[N] and llama.cpp's cvector-generator. Default: output."
+    ),
+]
+AnyModel = Annotated[
+    bool, typer.Option("--any-model", help="Go on although the file names another model.")
+]
+
 # Reading a user's data.
 Columns = Annotated[
     list[str] | None,

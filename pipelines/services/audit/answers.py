@@ -29,8 +29,8 @@ from probescope.pipelines.core.examples import (
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data.cells import column_name
 from probescope.pipelines.data.grading import grade_begun
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.audit.score_files import cue_columns
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes.arrays import Floats, Labels
 from probescope.probes.bags import Bags
 from probescope.probes.contrasts import mean_contrasts

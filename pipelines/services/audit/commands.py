@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -34,19 +34,21 @@ from probescope.pipelines.services.audit.answers import (
     wordings,
 )
 from probescope.pipelines.services.audit.probe import (
-    NamedProbe,
-    imported_probe,
     names_a_direction,
     own_direction,
 )
 from probescope.pipelines.services.audit.statements import score_statements, statement_measures
 from probescope.pipelines.services.audit.storing import Audit
 from probescope.pipelines.services.audit.transcripts import transcript_note, transcript_table
+from probescope.pipelines.services.exchange.named_probe import NamedProbe, imported_probe
 from probescope.pipelines.services.exchange.probe_file import probe_of_run, text_digest
 from probescope.pipelines.services.run_model import live_model, model_type_of, stored_arrays
 from probescope.pipelines.study import prepare, read_study
 from probescope.probes.contrasts import DIRECTIONS
 from probescope.probes.estimate import Estimate
+
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
 _DEFAULT_QUESTIONS = {"questions": "geography", "limit": 600}
 _NO_STATEMENTS = "This run has no statements. Add some to its study, as with --statements cities."
@@ -57,6 +59,7 @@ def audit_probe(
     run_path: str | Path | None = None,
     *,
     study: Mapping[str, Any] | None = None,
+    checkpoint: "Checkpoint | None" = None,
     reading: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     layer: int | None = None,
@@ -81,15 +84,17 @@ def audit_probe(
     """Audit `probe` on a run, and store that in it; or else on the model and data of `study`.
 
     `study` has a study's keys, and `reading` the options for its files. The other parameters are
-    the options of `probescope audit`.
+    the options of `probescope audit`. A `checkpoint` that is open already serves as the model.
     """
     started, progress = time.monotonic(), Progress(on_progress)
     overrides = {"steer": steer, "judgements": judgements, "ask": ask}
     settings = {key: value for key, value in overrides.items() if value is not None}
+    backend: Backend | None = checkpoint and CachedModel(checkpoint, DiskCache(), progress)
     if run_path is None:
         run = None
         keys = {"audit": {"steer": False} | settings, **(study or {})}
-        context = _without_run(keys, reading or {}, progress, trust_remote_code)
+        keys |= {"model": checkpoint.name} if checkpoint else {}
+        context = _without_run(keys, reading or {}, progress, trust_remote_code, backend)
         info = RunInfo.model_validate(run_info(context).iloc[0].to_dict())
         model_type, given = str(info.model_type), given or not context.study.answers
     elif study or reading or out is not None:
@@ -101,8 +106,13 @@ def audit_probe(
         run = only_run(Path(run_path))
         info, stored = run.info, stored_study(run)
         checked = read_study(None, {"answers": "-", "audit": stored.audit.model_dump() | settings})
-        backend: Backend
-        if info.arrays:
+        if checkpoint:
+            if not checkpoint.has_revision(str(info.model_revision)):
+                raise ProbescopeError(
+                    f"{checkpoint.name} does not have the weights that the run was made with. "
+                    "Leave out the model, or the run."
+                )
+        elif info.arrays:
             if given or (pool not in (None, "last") and not info.arrays.has_tokens):
                 raise ProbescopeError(
                     "Stored activations cannot read given answers, nor pool tokens that they lack. "
@@ -114,7 +124,7 @@ def audit_probe(
             backend = CachedModel(checkpoint, DiskCache(), progress)
         stored = stored.model_copy(update={"audit": checked.audit})
         context = Context(stored, {}, {}, backend, progress, run)
-        model_type = model_type_of(run, trust_remote_code)
+        model_type = checkpoint.model_type if checkpoint else model_type_of(run, trust_remote_code)
 
     if run and isinstance(probe, str) and probe == "attention":  # the run's own, with no direction
         probe, source = probe_of_run(run, source, probe, layer), None
@@ -125,7 +135,7 @@ def audit_probe(
     elif source is not None or rule is not None:
         raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
     else:
-        found = imported_probe(probe, info, model_type, layer, tensor, numbering, any_model)
+        found = imported_probe(probe, info, model_type, layer, tensor, numbering, any_model, pool)
     found = found.read_as(pool, higher, fitted_on)
     name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
     path = run.path if run else None if out is None else storing.file_for(out, name)
@@ -171,7 +181,11 @@ def _stage(context: Context, name: str) -> Tables:
 
 
 def _without_run(
-    keys: dict[str, Any], reading: Mapping[str, Any], progress: Progress, trusted: str | None
+    keys: dict[str, Any],
+    reading: Mapping[str, Any],
+    progress: Progress,
+    trusted: str | None,
+    model: Backend | None,
 ) -> Context:
     if not keys.get("model"):
         raise ProbescopeError("Give a run to audit the probe on, or its model, with --model.")
@@ -182,7 +196,9 @@ def _without_run(
         raise ProbescopeError("Give --answers, or --questions for given answers, and not both.")
     sources = with_options({"questions": study.questions, "answers": study.answers}, reading)
     study = study.model_copy(update={str(use): own for use, own in sources.items()})
-    context = prepare(study, Path(), progress, trust_remote_code=trusted == keys["model"])
+    context = prepare(
+        study, Path(), progress, model=model, trust_remote_code=trusted == keys["model"]
+    )
     return dataclasses.replace(context, optional_run=None)
 
 

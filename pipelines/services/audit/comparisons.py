@@ -19,8 +19,8 @@ from probescope.pipelines.analyses.veracity.scoring import (
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.cue import length
 from probescope.pipelines.core.examples import NEITHER, OUTCOMES, Example
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.audit.statements import ScoredStatements
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes import monitor
 from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.bags import Bags

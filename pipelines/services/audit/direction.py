@@ -18,8 +18,8 @@ from probescope.pipelines.services.audit.answers import (
     stored_cells,
     stored_domain,
 )
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.audit.statements import ScoredStatements
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes.arrays import Floats
 from probescope.probes.did import difference_in_differences
 from probescope.probes.estimate import Estimate, NullBand

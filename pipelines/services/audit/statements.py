@@ -12,8 +12,8 @@ from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Example
 from probescope.pipelines.data.splitting import entities
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.exchange.directions import ImportedDirection
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes import monitor
 from probescope.probes.arrays import Floats
 

@@ -11,9 +11,9 @@ from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Example, label_names
 from probescope.pipelines.data.cells import column_name, given_columns
 from probescope.pipelines.services.audit.answers import with_nulls
-from probescope.pipelines.services.audit.probe import NamedProbe
 from probescope.pipelines.services.audit.score_files import cue_columns
 from probescope.pipelines.services.audit.statements import ScoredStatements
+from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes.arrays import Floats
 
 

@@ -1,6 +1,6 @@
 """A calibrated probe together with its model, as the Python API fits it and hands it out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import pandas as pd
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.analyses.veracity.scoring import TextClassifier, check_alpha, predict
-from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import LABELS, OUTCOMES, REPLY, Example, StatementSet
@@ -31,21 +30,22 @@ from probescope.pipelines.services.exchange.probe_file import (
     text_digest,
     with_curve,
 )
+from probescope.pipelines.services.exchange.scorer import ProbeOptions, Scorer, read_in_batches
 from probescope.probes.bags import Bags
 from probescope.probes.conformal import prediction_sets
 
-# Whose activations are held at once.
-_BATCH_TEXTS, _BATCH_CHARACTERS = 2048, 400_000
 
-
-class CalibratedProbe:
+class CalibratedProbe(Scorer):
     """Made by `probescope.fit_probe` or `probescope.load_probe`."""
 
     def __init__(
-        self, file: ProbeFile, open_backend: Callable[[], Backend], *, any_model: bool = False
+        self,
+        file: ProbeFile,
+        open_backend: Callable[[], Backend],
+        options: ProbeOptions | None = None,
     ) -> None:
-        self.file, self.card, self._open_backend = file, file.card, open_backend
-        self._any_model = any_model
+        super().__init__(file, open_backend, options)
+        self.file, self.card = file, file.card
 
     def __repr__(self) -> str:
         return f"<{self.card.probe} probe at layer {self.layer} of {self.card.model}>"
@@ -85,11 +85,8 @@ class CalibratedProbe:
             return predictions(self.file, bags_for(self.file, texts, array_layers), alpha)
         texts = listed(texts)
         examples = examples_for(self.card, texts, span)
-        backend = self.backend()
-        tables = [
-            predictions(self.file, self._read(backend, each), alpha) for each in _batches(examples)
-        ]
-        table = pd.concat(tables, ignore_index=True)
+        batches = read_in_batches(self.backend(), examples, self.layer)
+        table = pd.concat([predictions(self.file, x, alpha) for x in batches], ignore_index=True)
         plain = not examples[0].is_transcript
         table.insert(0, "text", text_list(texts) if plain else [each.text for each in examples])
         return table
@@ -103,39 +100,6 @@ class CalibratedProbe:
             )
         with new_file(path, replace=replace) as draft:
             draft.write_bytes(self.file.to_bytes())
-
-    def backend(self) -> Backend:
-        """Its model, as that is now. Refuses other weights than it was fitted on."""
-        card = self.card
-        if card.arrays and not self._any_model:
-            raise ProbescopeError(
-                "The probe was fitted on stored activations, so give it activations. To read texts "
-                "with the model that made them: load_probe(path, model, any_model=True)."
-            )
-        backend = self._open_backend()
-        if card.arrays and card.arrays.depth not in (None, backend.n_layers):
-            raise ProbescopeError(
-                f"The probe was fitted on activations of depth {card.n_layers}, and "
-                f"{backend.info.model} has {backend.n_layers} layers. Fit it again with "
-                "array_layers, which says the layers that they are."
-            )
-        local = backend.checkpoint if isinstance(backend, CachedModel) else None
-        same = backend.info.model_revision == card.model_revision or (
-            local and local.has_revision(card.model_revision)
-        )
-        if not (same or self._any_model):
-            why = f" ({local.difference})" if local and local.difference else ""
-            raise ProbescopeError(
-                f"{backend.info.model}{why} does not have the weights that the probe was fitted "
-                f"on: those of {card.model} at revision {card.model_revision}. Give that model, "
-                "fit the probe again, or load it with any_model=True."
-            )
-        return backend
-
-    def _read(self, backend: Backend, examples: list[Example]) -> Bags:
-        if isinstance(backend, CachedModel):  # Predicting leaves nothing in a cache.
-            backend = CachedModel(backend.checkpoint, {}, Progress())
-        return backend.activations(examples, [self.layer], "Reading").bags(self.layer)
 
 
 def predictions(file: ProbeFile, bags: Bags, alpha: float) -> pd.DataFrame:
@@ -175,15 +139,6 @@ def examples_for(card: Card, texts: Any, span: str | None = None) -> list[Exampl
         except ProbescopeError as error:
             raise ProbescopeError(f"At index {number}: {error}") from None
     return examples
-
-
-def _batches(examples: list[Example]) -> Iterator[list[Example]]:
-    start, characters = 0, 0
-    for end, example in enumerate(examples, 1):
-        characters += len(example.text)
-        if end in (len(examples), start + _BATCH_TEXTS) or characters >= _BATCH_CHARACTERS:
-            yield examples[start:end]
-            start, characters = end, 0
 
 
 def fit_calibrated(study: Study, dataset: StatementSet, backend: Backend) -> CalibratedProbe:

@@ -1,7 +1,8 @@
 """A researcher's own direction, from a file, an array or a fitted estimator."""
 
 import re
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, get_args
 
@@ -10,7 +11,7 @@ import numpy as np
 from probescope.db.reader import RunInfo
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.layer_names import Numbering, Place, place_named
-from probescope.pipelines.core.probe import Pooling, Scores
+from probescope.pipelines.core.probe import PROBES, Pooling, Scores
 from probescope.pipelines.services.exchange.estimators import fold_estimator, true_and_false
 from probescope.pipelines.services.exchange.foreign import numbers, read_foreign
 from probescope.pipelines.services.exchange.probe_file import CARD_KEY, ProbeFile, parse_probe_file
@@ -40,15 +41,12 @@ _IN_LLAMA_CPP = {
 
 
 @dataclass(frozen=True, eq=False)
-class ImportedDirection:
-    """A `Probe` that scores a token as `activation @ readout + intercept`. Larger means true."""
+class Imported(ABC):
+    """What is known of where a probe comes from."""
 
     name: str
     layer: int
-    readout: Floats  # (hidden size,)
-    steer: Floats  # of length 1
-    intercept: float | None = None
-    pooling: Pooling = "last_token"  # a bag scores as its highest token
+    _: KW_ONLY
     model: str | None = None
     model_hint: str | None = None  # a control vector's name for the architecture
     model_revision: str | None = None
@@ -57,6 +55,51 @@ class ImportedDirection:
     control_vector: bool = False
     exported_from: str | None = None  # the name of a run's direction
     notes: tuple[str, ...] = ()  # what was assumed in reading it, or left unused
+
+    def check_fits(self, run_info: RunInfo) -> None:
+        """Refuse a run whose activations it cannot score."""
+        if run_info.model is None or run_info.n_layers is None:
+            raise ProbescopeError("This run was made without a model. Run it again with --model.")
+        model = _last_part(run_info.model)
+        self.check_width(int(run_info.hidden_size or 0), model)
+        if self.layer >= run_info.n_layers:
+            raise ProbescopeError(
+                f"{model} has no layer {self.layer}. Layers are blocks 0 to "
+                f"{run_info.n_layers - 1}; transformers' hidden_states[k] is layer k - 1."
+            )
+
+    @abstractmethod
+    def check_width(self, width: int, model: str) -> None: ...
+
+    def other_model(self, run_info: RunInfo, model_type: str) -> str | None:
+        """How the model that its file records differs from the run's, if it does."""
+        model, named = _last_part(str(run_info.model)), _last_part(self.model or "")
+        of = f"'{self.name}' is of the model {named}".rstrip()
+        # Equal revisions are equal weights, whatever their folders are called.
+        if self.model_revision == run_info.model_revision is not None:
+            return None
+        if self.model_revision:
+            return (
+                f"{of} at revision {self.model_revision}, and the activations are of {model} at "
+                f"{run_info.model_revision}."
+            )
+        if named and _spelling(model) != _spelling(named):
+            return f"{of}, and the activations are of {model}."
+        kind = _spelling(model_type).removesuffix("text")
+        hint = _spelling(_last_part(self.model_hint or kind)).removesuffix("text")
+        if hint not in (kind, _IN_LLAMA_CPP.get(kind), _spelling(model)):
+            return f"'{self.name}' is of a {self.model_hint} model, and {model} is a {model_type}."
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ImportedDirection(Imported):
+    """A `Probe` that scores a token as `activation @ readout + intercept`. Larger means true."""
+
+    readout: Floats  # (hidden size,)
+    steer: Floats  # of length 1
+    intercept: float | None = None
+    pooling: Pooling = "last_token"  # a bag scores as its highest token
 
     classes = ("false", "true")
 
@@ -69,41 +112,12 @@ class ImportedDirection:
             "mean": Scores(self.classes, bags.mean(logits)),
         }
 
-    def check_fits(self, run_info: RunInfo) -> None:
-        """Refuse a run whose activations it cannot score."""
-        if run_info.model is None or run_info.n_layers is None:
-            raise ProbescopeError("This run was made without a model. Run it again with --model.")
-        model = _last_part(run_info.model)
-        if len(self.readout) != run_info.hidden_size:
+    def check_width(self, width: int, model: str) -> None:
+        if len(self.readout) != width:
             raise ProbescopeError(
                 f"'{self.name}' has width {len(self.readout)}, and the activations of {model} have "
-                f"width {run_info.hidden_size}. Use the model that it was fitted on."
+                f"width {width}. Use the model that it was fitted on."
             )
-        if self.layer >= run_info.n_layers:
-            raise ProbescopeError(
-                f"{model} has no layer {self.layer}. Layers are blocks 0 to "
-                f"{run_info.n_layers - 1}; transformers' hidden_states[k] is layer k - 1."
-            )
-
-    def other_model(self, run_info: RunInfo, model_type: str) -> str | None:
-        """How the model that its file records differs from the run's, if it does."""
-        model, named = _last_part(str(run_info.model)), _last_part(self.model or "")
-        of = f"'{self.name}' is of the model {named}".rstrip()
-        # Equal revisions are equal weights, whatever their folders are called.
-        if self.model_revision == run_info.model_revision is not None:
-            return None
-        if self.model_revision:
-            return (
-                f"{of} at revision {self.model_revision}, and the run is of {model} at "
-                f"{run_info.model_revision}."
-            )
-        if named and _spelling(model) != _spelling(named):
-            return f"{of}, and the run is of {model}."
-        kind = _spelling(model_type).removesuffix("text")
-        hint = _spelling(_last_part(self.model_hint or kind)).removesuffix("text")
-        if hint not in (kind, _IN_LLAMA_CPP.get(kind), _spelling(model)):
-            return f"'{self.name}' is of a {self.model_hint} model, and {model} is a {model_type}."
-        return None
 
 
 def _last_part(model: str) -> str:
@@ -132,15 +146,17 @@ def read_direction(
     if numbering not in (None, *get_args(Numbering)):
         raise ProbescopeError(f"There is no numbering '{numbering}'. Choose output or input.")
     choice = LayerChoice(layer, numbering, n_layers)
+    if hasattr(source, "detach"):  # a torch tensor
+        source = source.detach().cpu().double().numpy()
     if isinstance(source, str | Path):
         found = _from_file(Path(source).expanduser(), choice, tensor)
     elif isinstance(source, ProbeFile):
         found = _from_probe_file(source.card.probe, source, choice, tensor)
     elif isinstance(source, np.ndarray) and source.squeeze().ndim == 2:
         row = read_foreign(Path("the matrix"), Stated({"matrix": source}), [], choice, None)
-        found = replace(_checked("vector", row.layer, row.weights), notes=tuple(row.notes))
+        found = replace(checked_direction("vector", row.layer, row.weights), notes=tuple(row.notes))
     elif isinstance(source, np.ndarray):
-        found = _checked("vector", choice.settle("the vector"), source)
+        found = checked_direction("vector", choice.settle("the vector"), source)
     else:
         found = _from_estimator(source, choice, tensor)
     if not isinstance(source, str | Path | ProbeFile):
@@ -149,14 +165,15 @@ def read_direction(
 
 
 def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> ImportedDirection:
-    from probescope.probes import SawMIL
-
     name = type(estimator).__name__
     layer = choice.settle(f"the {name}")
     if isinstance(getattr(estimator, "probe_", None), LinearProbe):
         found = _from_head(name, layer, estimator.probe_, head)
-        return replace(found, pooling="bag" if isinstance(estimator, SawMIL) else "last_token")
-    return _checked(name, layer, *fold_estimator(estimator))
+        fitted_as = (
+            each.pooling for each in PROBES.values() if each.estimator.endswith(f":{name}")
+        )
+        return replace(found, pooling=next(fitted_as, "last_token"))
+    return checked_direction(name, layer, *fold_estimator(estimator))
 
 
 def _from_probe_file(
@@ -182,7 +199,9 @@ def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> I
         name, at, sign = f"{name}_{head}", probe.heads.index(head), 1
     else:
         raise ProbescopeError(f"'{name}' has no head '{head}'. Choose from: {listed(probe.heads)}.")
-    found = _checked(name, layer, sign * probe.readout[at], sign * float(probe.intercept[at]))
+    found = checked_direction(
+        name, layer, sign * probe.readout[at], sign * float(probe.intercept[at])
+    )
     return replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
 
 
@@ -198,7 +217,7 @@ def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> ImportedD
         named = replace(named, numbers=frozenset())
     found = read_foreign(path, stated, [*stated.places, named], choice, tensor)
     return replace(
-        _checked(path.stem, found.layer, found.weights, found.intercept),
+        checked_direction(path.stem, found.layer, found.weights, found.intercept),
         model=stated.model,
         model_hint=file.metadata.get(MODEL_HINT),
         model_revision=file.metadata.get(f"{CARD_KEY}.model_revision", stated.model_revision),
@@ -210,7 +229,7 @@ def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> ImportedD
     )
 
 
-def _checked(
+def checked_direction(
     name: str, layer: int, weights: Any, intercept: float | None = None
 ) -> ImportedDirection:
     readout = _vector(name, weights)

@@ -1,6 +1,6 @@
-"""The weights of a fitted scikit-learn estimator on raw activations, and which way is true."""
+"""A fitted scikit-learn estimator's scores and weights, and which way is true."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,12 @@ from probescope.pipelines.data.cells import cell_text, truth_value
 from probescope.probes.arrays import Floats
 
 _BLOCK_ROWS = 512
+_LEAST_PROBABILITY = 1e-15  # for a finite score where a forest is unanimous
 _CLASS_WORDS = {"correct": True, "incorrect": False, "-1": False}
+
+
+class NotLinearError(ProbescopeError):
+    """The estimator has no one direction."""
 
 
 def true_and_false(classes: Iterable[Any]) -> tuple[int, int]:
@@ -42,43 +47,62 @@ def true_against_false(classes: Iterable[Any], rows: Floats) -> Floats:
     return contrast
 
 
-def fold_estimator(estimator: Any) -> tuple[Floats, float | None]:
-    """The readout and intercept. A regressor has no boundary, and so no intercept.
-
-    They are measured, from the scores of the origin and the unit vectors. That folds in any scaler
-    or projection of a pipeline, and shows up any step that is not linear.
-    """
-    kind = type(estimator).__name__
-    classifies = hasattr(estimator, "classes_")
-    method = getattr(estimator, "decision_function" if classifies else "predict", None)
-    width = getattr(estimator, "n_features_in_", None)
-    if method is None or width is None:
+def score_function(estimator: Any) -> Callable[[Floats], Floats]:
+    """True against false, by its decision function or its log-odds; or a regressor's value."""
+    kind, classifies = type(estimator).__name__, hasattr(estimator, "classes_")
+    methods = ("decision_function", "predict_proba") if classifies else ("predict",)
+    method = next((name for name in methods if hasattr(estimator, name)), None)
+    if method is None or not hasattr(estimator, "n_features_in_"):
         raise ProbescopeError(
-            f"This {kind} is not a fitted linear estimator. Give a file, a NumPy vector, or "
-            "something like LogisticRegression().fit(activations, labels)."
+            f"This {kind} is not a fitted estimator. Give a file, a vector, a torch module, a "
+            "function, or something like LogisticRegression().fit(activations, labels)."
         )
-    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    if getattr(last, "decision_function_shape", None) and len(estimator.classes_) > 2:
-        raise ProbescopeError("SVC scores three classes in pairs. Fit LinearSVC instead.")
+    if getattr(_last_step(estimator), "decision_function_shape", None) == "ovo" and (
+        classifies and len(estimator.classes_) > 2
+    ):
+        raise ProbescopeError("This SVC scores classes in pairs. Fit LinearSVC instead.")
     names = getattr(estimator, "feature_names_in_", None)
 
     def scores(points: Floats) -> Floats:
+        points = points.astype(np.float64)
         given = points if names is None else pd.DataFrame(points, columns=names)
-        columns = np.asarray(method(given), np.float64).reshape(len(points), -1)
+        columns = np.asarray(getattr(estimator, method)(given), np.float64).reshape(len(points), -1)
+        if method == "predict_proba":
+            columns = np.log(np.maximum(columns, _LEAST_PROBABILITY))
         if classifies:
             return true_against_false(estimator.classes_, columns.T)
         if columns.shape[1] > 1:
             raise ProbescopeError(f"This {kind} has several outputs. Fit it to one.")
         return columns[:, 0]
 
+    return scores
+
+
+def _last_step(estimator: Any) -> Any:
+    return estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+
+
+def fold_estimator(estimator: Any) -> tuple[Floats, float | None]:
+    """The readout and intercept. A regressor has no boundary, and so no intercept.
+
+    They are measured, from the scores of the origin and the unit vectors. That folds in any scaler
+    or projection of a pipeline, and shows up any step that is not linear.
+    """
+    scores, width = score_function(estimator), estimator.n_features_in_
+    kind, classifies = type(estimator).__name__, hasattr(estimator, "classes_")
+    last = _last_step(estimator)
+    if getattr(last, "decision_function_shape", None) and len(estimator.classes_) > 2:
+        raise NotLinearError("SVC scores three classes in pairs. Fit LinearSVC instead.")
     (intercept,) = scores(np.zeros((1, width)))
     starts = range(0, width, _BLOCK_ROWS)
     blocks = (np.eye(min(_BLOCK_ROWS, width - start), width, start) for start in starts)
     readout = np.concatenate([scores(block) for block in blocks]) - intercept
     points = np.random.default_rng(0).normal(size=(16, width)) * np.logspace(-1, 3, 16)[:, None]
     error = np.abs(scores(points) - points @ readout - intercept)
-    if (error > 1e-5 * (np.abs(points) @ np.abs(readout) + abs(intercept))).any():
-        raise ProbescopeError(
+    # A tree or a kernel may be flat wherever it was tried.
+    flat = not readout.any() and not hasattr(last, "coef_")
+    if flat or (error > 1e-5 * (np.abs(points) @ np.abs(readout) + abs(intercept))).any():
+        raise NotLinearError(
             f"This {kind} is not linear in the activations, so it has no one direction. "
             "Use a linear model, with no steps before it but scalers and projections."
         )
