@@ -152,7 +152,7 @@ def test_a_probe_needs_its_own_weights_and_real_texts(tmp_path):
         ([{"statement": ["Ice is cold."]}], "Give a list"),
         ([["Ice is cold.", " "]], "At index 1: the statement is empty"),
         ([["Ice is cold."], 1.5], "alpha is 1.5"),
-        ([["Ice is cold."]], "Say where that is"),
+        ([["Ice is cold."]], "folder called tiny-llama"),
     ]:
         with pytest.raises(ProbescopeError, match=message):
             probe.predict(*arguments)

@@ -64,7 +64,7 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
         stand_ins = {
             # A run of answers alone fails unless its model says Yes or No.
             "--model": Run(smol_run).info.model
-            if "--answers" in words or "audit" in words
+            if "--answers" in words or words[0] in ("audit", "score")
             else tiny_llama[0],
             "doctor": tiny_llama[0],
             "--layers": 1,

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from documented import code_blocks
 from nnsight import TransformersModel
 from tiny_models import make_tokenizer, save_tiny_model
 
@@ -111,3 +112,14 @@ def test_nnsight_s_generate_is_watched(tiny_llama, probe):
     (reply,) = watch.replies
     expected = offline(tiny_llama[1], PROMPTS[0], reply.token_ids[:-1])
     np.testing.assert_allclose(reply.token_scores[:3], expected, atol=1e-3)
+
+
+def test_the_manual_s_code_runs(tiny_llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("my-probe.npy", VECTOR)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama[0])
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        names = {"model": model, "tokenizer": make_tokenizer()}
+        exec("\n".join(code_blocks("scoring.md")), names)
+    assert (len(names["scored"]), len(names["watch"].replies)) == (2, 2)

@@ -120,8 +120,8 @@ def test_our_estimators_keep_their_pooling_and_steering_vector():
         (SVC(kernel="linear", decision_function_shape="ovo"), ("false", "true", "n/a"), "pairs"),
         (make_pipeline(Normalizer(), RidgeClassifier()), (0, 1), "not linear"),
         (make_pipeline(MinMaxScaler(clip=True), RidgeClassifier()), (0, 1), "not linear"),
-        (RandomForestClassifier(2), (0, 1), "not a fitted linear"),
-        (LogisticRegression(), (), "not a fitted linear"),
+        (RandomForestClassifier(2), (0, 1), "not linear"),
+        (LogisticRegression(), (), "not a fitted"),
     ],
 )
 def test_an_estimator_with_no_plain_direction_is_refused(estimator, names, message):
