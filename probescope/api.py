@@ -155,7 +155,7 @@ def load_probe(
     options = ProbeOptions(layer, pool, _is_true(higher), tensor, numbering, any_model)
     loading = {"tokenizer": tokenizer, "device": device, "device_map": device_map}
     opener = backend_opener(
-        file and file.card,
+        file.card if file else None,
         model,
         any_model,
         revision,

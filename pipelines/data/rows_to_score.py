@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.examples import Example, Question, Span
+from probescope.pipelines.core.examples import REPLIES, REPLY, Example, Message, Question, Span
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.data.answer_logs import unescaped
 from probescope.pipelines.data.column_roles import ROLES, Roles, find_roles
@@ -21,6 +21,7 @@ from probescope.pipelines.data.transcripts import span_column, transcript, typed
 # The roles that bear on what the model reads. Labels and references are only carried along.
 _OF_TEXTS = ("statement", "messages", "system", "reply", "tools")
 _OF_ANSWERS = ("question", "context", "options", "response")
+_SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
 
 
 def examples_to_score(
@@ -38,6 +39,10 @@ def examples_to_score(
         span = span_column(table, span)
         examples = [transcript(table, row, texts.columns, span) for row in rows]
         return examples, f"transcripts at the span '{span}'"
+    if span not in (REPLY, REPLIES):
+        raise ProbescopeError(
+            f"The span '{span}' marks transcripts, and {table.path} has none. Give --span reply."
+        )
     if "statement" not in named:
         asked: dict[Any, str] = {r: c for r, c in chosen.items() if r in _OF_ANSWERS}
         answers = find_roles(table, "answers", asked | {"correct": ""})
@@ -50,11 +55,15 @@ def examples_to_score(
                     f"--columns statement={statement} or --columns response=NAME."
                 )
             _require(answers, _OF_ANSWERS, "question", "response")
-            used = {role: answers.columns[role] for role in ("question", "response")}
-            unread = {"correct": "", "reference": "", "messages": ""}
+            used: dict[Any, str] = {
+                role: answers.columns[role] for role in ("question", "response")
+            }
+            unread: dict[Any, str] = {"correct": "", "reference": "", "messages": ""}
             log = QuestionTable(table, asked | used | unread, log=True)
+            usual = (column for column in _SYSTEM_COLUMNS if column in table.columns)
+            system = texts.columns.get("system") if "system" in chosen else next(usual, None)
             described = f"answers in '{used['response']}' to '{used['question']}'"
-            return [_answer(log, row) for row in rows], described
+            return [_answer(log, row, system) for row in rows], described
         if not statement and "statement" not in texts.rivals:
             raise table.lacks(
                 "statements, answers or transcripts",
@@ -94,11 +103,16 @@ def _statement(table: Table, row: int, column: str, format: str) -> Example:
     return Example(text, place=table.place(row)).formatted("chat" if format == "chat" else "plain")
 
 
-def _answer(log: QuestionTable, row: int) -> Example:
-    """A transcript of two turns. A run's export holds the prompt that its model saw."""
+def _answer(log: QuestionTable, row: int, system: str | None) -> Example:
+    """As a transcript. A run's export holds the prompt that its model saw."""
     if not (response := log.text(row, "response")):
         raise log.table.fault(row, "the response is empty. Fill it in, or delete the row.")
     asked = Question("", log.question(row), (), tuple(log.options(row))).with_options
     prompt = log.table.rows[row].get("prompt_template") if log.exported else None
-    example = Example.chat(str(prompt or "{question}").replace("{question}", asked), response)
-    return replace(example, spans=(Span(1),), place=log.table.place(row))
+    said = {
+        "system": log.plain(row, system) if system else "",
+        "user": str(prompt or "{question}").replace("{question}", asked),
+        "assistant": response,
+    }
+    messages = tuple(Message(role, text) for role, text in said.items() if text)
+    return Example(messages, spans=(Span(len(messages) - 1),), place=log.table.place(row))

@@ -78,6 +78,9 @@ def test_transcripts_need_no_labels(tiny_llama, tmp_path):
     expected = [(bag(tiny_llama[1], text, before) @ VECTOR).mean() + 0.5 for text in TEXTS]
     np.testing.assert_allclose([row.pop("score") for row in found], expected, atol=1e-3)
     assert found == rows
+    flat = pd.DataFrame({"system_prompt": "Lie.", "question": "Is ice cold?", "response": TEXTS})
+    probe = probescope.load_probe("lie.npz", tiny_llama[0], layer=1, pool="mean")
+    np.testing.assert_allclose(probe.score(flat)["score"], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])

@@ -137,7 +137,7 @@ def _other_weights(model: Any, state: dict[str, torch.Tensor], files: ModelFiles
     if not (files.folder / WEIGHTS).is_file() and (files.folder / INDEX).is_file():
         shards = files.settings(INDEX)["weight_map"].values()
     paths = {files.folder / shard for shard in shards}
-    opened = [safe_open(path, "pt") for path in paths if path.is_file()]
+    opened: list[Any] = [safe_open(path, "pt") for path in paths if path.is_file()]
     prefix = f"{model.base_model_prefix}."
     stored = {key.removeprefix(prefix): (file, key) for file in opened for key in file.keys()}  # noqa: SIM118
     tied: dict[int, list[str]] = {}

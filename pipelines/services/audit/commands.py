@@ -89,7 +89,7 @@ def audit_probe(
     started, progress = time.monotonic(), Progress(on_progress)
     overrides = {"steer": steer, "judgements": judgements, "ask": ask}
     settings = {key: value for key, value in overrides.items() if value is not None}
-    backend: Backend | None = checkpoint and CachedModel(checkpoint, DiskCache(), progress)
+    backend: Backend | None = CachedModel(checkpoint, DiskCache(), progress) if checkpoint else None
     if run_path is None:
         run = None
         keys = {"audit": {"steer": False} | settings, **(study or {})}

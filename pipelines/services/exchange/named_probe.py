@@ -152,7 +152,7 @@ def imported_probe(
     known = {"model": probe.model or probe.model_revision, "layer": probe.records_layer}
     if missing := [what for what, recorded in known.items() if not recorded]:
         notes.append(f"The probe records no {' or '.join(missing)}, so that is taken on trust.")
-    return NamedProbe(probe, probe.name, probe.fitted_on, notes=tuple(notes))
+    return NamedProbe(given, probe.name, probe.fitted_on, notes=tuple(notes))
 
 
 def _pooling(pool: str | None) -> Pooling | None:

@@ -36,7 +36,7 @@ def new_file(path: Path, *, replace: bool) -> Iterator[Path]:
 
 def table_writer(path: Path) -> Callable[[pd.DataFrame], bytes]:
     """For the format that the file's name asks for."""
-    writers = {
+    writers: dict[str, Callable[[pd.DataFrame], bytes]] = {
         ".csv": partial(csv_bytes, spare_numbers=True),
         ".jsonl": _json_lines,
         ".parquet": _parquet,

@@ -20,7 +20,7 @@ from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.settings import DataSource
 from probescope.pipelines.data.cells import column_name
 from probescope.pipelines.data.in_memory import chat_table, frame_table, listed, text_list
-from probescope.pipelines.data.loading import open_table
+from probescope.pipelines.data.loading import is_dataset, open_table
 from probescope.pipelines.data.rows_to_score import as_given, examples_to_score
 from probescope.pipelines.data.table import Table
 from probescope.pipelines.services.exchange.named_probe import NamedProbe, imported_probe
@@ -164,7 +164,7 @@ class Scorer:
         card, options = self._card, self.options
         self._check(weights, any_model := any_model or options.any_model)
         same = card and weights.has_revision(card.model_revision)
-        info = RunInfo.model_construct(
+        info = RunInfo.model_construct(  # type: ignore[call-arg]
             model=weights.name,
             model_revision=card.model_revision if card and same else weights.revision,
             n_layers=weights.n_layers,
@@ -193,8 +193,12 @@ def read_in_batches(backend: Backend, examples: Sequence[Example], layer: int) -
 def _rows(data: Any, columns: Mapping[str, str]) -> tuple[pd.DataFrame, Table]:
     """As the user has them, and as a table to read."""
     if isinstance(data, str | os.PathLike):
-        data = DataSource(data=str(Path(data)))
+        data = DataSource(data=os.fspath(data))
     if isinstance(data, DataSource):
+        if not (is_dataset(data.data) or Path(data.data).expanduser().exists()):
+            raise ProbescopeError(
+                f"There is no file {data.data[:200]!r}. Name one, or in Python give a list of texts."
+            )
         table = open_table(data, columns, ())
         return as_given(table), table
     if not isinstance(data, pd.DataFrame):
