@@ -197,7 +197,7 @@ def _rows(data: Any, columns: Mapping[str, str]) -> tuple[pd.DataFrame, Table]:
     if isinstance(data, DataSource):
         if not (is_dataset(data.data) or Path(data.data).expanduser().exists()):
             raise ProbescopeError(
-                f"There is no file {data.data[:200]!r}. Name one, or in Python give a list of texts."
+                f"There is no file {data.data[:200]!r}. Name one, or give a list of texts."
             )
         table = open_table(data, columns, ())
         return as_given(table), table
