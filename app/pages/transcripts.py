@@ -43,7 +43,9 @@ def show(run: Run) -> None:
         * (split == "train")
     )
     _, names = transcript_facts(run, dataset)
-    if fit["scale"]:
+    if not run.records("transcript_tokens", ["statement_id"], dataset=dataset, statement_id=0):
+        draw.caption("Spans are grey, since stored activations name no token's characters.")
+    elif fit["scale"]:
         draw.caption(transcripts.colours(names, fit["scale"]))
     place = st.container()
     count = math.ceil(len(found) / _PAGE) or 1

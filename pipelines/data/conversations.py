@@ -80,8 +80,9 @@ def _messages(given: dict[str, Any]) -> Iterator[Message]:
     if content is None and not (fields or "content" in given):
         raise ProbescopeError(_NOT_MESSAGES)
     texts, results = [], 0
-    for part in content if isinstance(content, list) else [content or cell_text(content)]:
-        kind = part.get("type") if isinstance(part, dict) else None
+    parts: list[Any] = content if isinstance(content, list) else [content or cell_text(content)]
+    for part in parts:
+        kind: Any = part.get("type") if isinstance(part, dict) else None
         if kind == "tool_use":
             call = {"name": part.get("name"), "arguments": part.get("input")}
             called = {"id": part.get("id"), "type": "function", "function": call}

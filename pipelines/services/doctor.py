@@ -299,7 +299,7 @@ def _domains(geography: Domain) -> tuple[Domain, Domain]:
 def _prompts(model: CachedModel, domain: Domain, asked: EncodedJudging) -> list[ShownPrompt]:
     tokens = model.tokens
 
-    def prompt(name: str, ids: tuple[int, ...], own: range | None) -> ShownPrompt:
+    def prompt(name: str, ids: tuple[int, ...], own: range | tuple[int, ...] | None) -> ShownPrompt:
         read = tokens.decode_after(ids[: own[-1]], [ids[own[-1]]]) if own else None
         return ShownPrompt(name, tokens.decode(ids), len(ids), read)
 

@@ -269,7 +269,7 @@ class Tokens:
     def _apply(self, messages: list[dict[str, Any]], **options: Any) -> str:
         if not self.has_template:
             lines = (f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)
-            return "".join(lines) + "Assistant:" * options.get("add_generation_prompt", False)
+            return "".join(lines) + "Assistant:" * bool(options.get("add_generation_prompt"))
         try:
             return str(
                 self._tokenizer.apply_chat_template(
