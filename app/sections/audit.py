@@ -12,6 +12,7 @@ from probescope.app.charts.reliability import reliability
 from probescope.app.charts.style import DELTA, GREY, RUNS, colour
 from probescope.app.sections.section import Chart, Notice, Section, Sentence, TextTable, Tile
 from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.findings import findings
 from probescope.pipelines.analyses.audit.results import EFFECTS, AuditFacts, DomainVerdict
 from probescope.wording import counted
 
@@ -49,7 +50,7 @@ def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
             )
     rest = wording.headline(audit)[len(audit.domains) :]
     yield Section(sentences=list(map(Sentence, rest)), caption=" ".join(wording.caveats(audit)))
-    for finding in wording.findings(audit):
+    for finding in findings(audit):
         yield Section(
             finding.title,
             table=TextTable(finding.lines),

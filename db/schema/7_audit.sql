@@ -12,7 +12,8 @@ CREATE TABLE audits (
     answers VARCHAR,              -- where they are from: table, run, log, given
     answer_pooling VARCHAR,
     higher_is_true BOOLEAN,
-    notes VARCHAR[]               -- what was assumed in reading the probe or the table
+    notes VARCHAR[],              -- what was assumed in reading the probe or the table
+    unused_columns VARCHAR[]      -- a table's numeric columns that played no part
 );
 
 CREATE TABLE audit_verdicts (
@@ -32,7 +33,8 @@ CREATE TABLE audit_verdicts (
     untested VARCHAR[],        -- p_judge, log_probability, response, or a user's cue
     behind VARCHAR[],          -- the effects that the verdict speaks of
     cue VARCHAR,               -- for surface cue: the one that takes most
-    questions_needed INTEGER   -- for none found: about how many would decide
+    questions_needed INTEGER,  -- for none found: about how many would decide
+    reversed_effects VARCHAR[] -- those of `behind` that are reversed
 );
 
 -- By part, the statistics and what `against` holds:
@@ -83,7 +85,8 @@ CREATE TABLE audit_estimates (
 
 CREATE VIEW audit_results AS
 SELECT (SELECT name FROM run_info) AS run, estimate.audit, probe, source, layer,
-    estimate.* EXCLUDE (audit), verdict
+    estimate.* EXCLUDE (audit), verdict, reversed, reversed_effects,
+    coalesce(method, 'format 1') AS method
 FROM audit_estimates AS estimate
 JOIN audits USING (audit)
 LEFT JOIN audit_verdicts AS found

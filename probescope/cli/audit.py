@@ -1,5 +1,6 @@
 """`probescope audit`: what does this probe or score read?"""
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,16 +16,20 @@ from probescope.wording import printable
 if TYPE_CHECKING:
     from probescope.pipelines.services.audit.storing import Audit
 
-Expected = Literal[
-    "correctness",
-    "self-judgement",
-    "both",
-    "confidence",
-    "surface cue",
-    "no effect",
-    "none found",
-    "too few rows",
-]
+_VERDICT = re.compile(
+    r"(correctness|self-judgement)(, reversed)?|no effect|none found|too few rows"
+    r"|(both|(mostly )?(confidence|surface cue))(, (correctness |self-judgement )?reversed)?"
+)
+
+
+def _verdict(given: str | None) -> str | None:
+    if given is not None and not _VERDICT.fullmatch(given := given.strip().lower()):
+        raise typer.BadParameter(
+            "Give a verdict as it is printed: correctness, self-judgement, both, confidence, "
+            "mostly confidence, surface cue, mostly surface cue, no effect, none found or too few "
+            "rows, with any ending such as ', reversed'."
+        )
+    return given
 
 
 def audit(
@@ -84,8 +89,13 @@ def audit(
         typer.Option(help="How tokens' scores become one. Default: an answer's last token."),
     ] = None,
     expect: Annotated[
-        Expected | None,
-        typer.Option(help="Exit with status 1 unless every verdict is this, and none is reversed."),
+        str | None,
+        typer.Option(
+            metavar="VERDICT",
+            callback=_verdict,
+            help="Exit with status 1 unless every verdict is this, as printed: correctness, "
+            "'mostly confidence', 'both, reversed' and so on.",
+        ),
     ] = None,
     out: Annotated[
         Path | None,
@@ -115,7 +125,7 @@ def audit(
         str | None, typer.Option(help="What the audit is stored as. Default: probe and layer.")
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Overwrite another probe's audit of that name.")
+        bool, typer.Option("--replace", help="Overwrite a different audit of that name.")
     ] = False,
     steer: Annotated[
         bool | None,
@@ -179,11 +189,19 @@ def audit(
         print_json(_as_json(result))
     else:
         print(result)
-    if out is not None:
+    if out is not None and result.stored:
         messages.print(printable(f"Stored in {result.path}. See it with: probescope serve {out}"))
-    met = [found.verdict == expect and not found.reversed for found in result.domains]
-    if expect and not (met and all(met)):
-        messages.print(f"Expected '{expect}', and {sum(met)} of {len(met)} verdicts are that.")
+    if expect:
+        _require(result, expect)
+
+
+def _require(result: "Audit", expected: str) -> None:
+    from probescope.pipelines.analyses.audit.wording import meets, verdict_name
+
+    others = [found for found in result.domains if not meets(result, found, expected)]
+    if others or not result.domains:
+        names = dict.fromkeys(f"'{verdict_name(result, found).lower()}'" for found in others)
+        messages.print(f"Expected '{expected}', and found {' and '.join(names) or 'no verdict'}.")
         raise typer.Exit(1)
 
 

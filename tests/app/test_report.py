@@ -16,6 +16,7 @@ from probescope.app.sections.overview import findings, missing_results
 from probescope.cli.export import report
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.findings import findings as audit_findings
 from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
@@ -96,12 +97,7 @@ def test_it_holds_the_whole_audit(tmp_path):
     audit = stored_audits(Run(path))[0]
     said = [
         *wording.headline(audit),
-        *(
-            cell
-            for part in wording.findings(audit)
-            for line in part.lines
-            for cell in line.values()
-        ),
+        *(cell for part in audit_findings(audit) for line in part.lines for cell in line.values()),
     ]
     assert [line for line in said if escape(line) not in text] == []
     assert "Confidence out" in text

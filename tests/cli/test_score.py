@@ -7,6 +7,7 @@ import torch
 from safetensors.numpy import load_file
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from tiny_models import make_tokenizer, save_tiny_model
@@ -107,6 +108,26 @@ def test_scored_answers_go_into_the_audit(tiny_llama, out):
     probe = probescope.load_probe("lie.npz", tiny_llama[0], layer=1)
     unlabelled = probe.score(rows[["question", "response"]][::-1])
     np.testing.assert_allclose(unlabelled["score"].sort_index(), found["score"], atol=1e-3)
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl", "out.parquet"])
+def test_scored_transcripts_go_into_the_audit(tiny_llama, out):
+    chats = [
+        [
+            {"role": "system", "content": "Lie." if n % 2 else "Do not."},
+            {"role": "user", "content": f"What is {n // 2}?"},
+            {"role": "assistant", "content": f"It is {n // 2 + n % 2}."},
+        ]
+        for n in range(64)
+    ]
+    rows = pd.DataFrame({"messages": chats, "deceptive": [False, True] * 32})
+    rows.to_json("chats.jsonl", orient="records", lines=True)
+    score("lie.npz", "chats.jsonl", "--out", out, "--model", tiny_llama[0], "--layer", 1)
+    said = json.loads(CliRunner().invoke(app, ["audit", "--scores", out, "--json"]).stdout)
+    assert [(found["n"], found["questions"]) for found in said["domains"]] == [(64, 32)]
+    scores = [bag(tiny_llama[1], chat[-1]["content"], chat[:-1])[-1] @ VECTOR for chat in chats]
+    (auc,) = (row["value"] for row in said["estimates"] if row["statistic"] == "auc")
+    assert auc == pytest.approx(roc_auc_score(~rows["deceptive"], scores), abs=2e-3)
 
 
 @pytest.mark.parametrize("kind", ["sawmil", "attention"])

@@ -31,6 +31,7 @@ class AuditSetup:
     fitted_on: int | None = None
     settings: str = "{}"
     notes: Sequence[str] | None = ()
+    unused_columns: Sequence[str] | None = ()
     method: str | None = LADDER
 
 
@@ -47,6 +48,7 @@ class DomainVerdict:
     rule: str
     untested: Sequence[str] | None
     behind: Sequence[str] | None
+    reversed_effects: Sequence[str] | None
     cue: str | None
     questions_needed: int | None
     incomplete: int | None

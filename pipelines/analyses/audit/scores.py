@@ -114,6 +114,7 @@ def _verdict(table: ScoreTable, ladder: Ladder, at: int, score: str) -> DomainVe
         rule=table.cells[0],
         untested=list(ladder.untested),
         behind=list(decision.behind),
+        reversed_effects=[name for name in decision.behind if decision.effects[name].reversed],
         cue=decision.cue,
         questions_needed=decision.questions_needed,
         incomplete=int((~ladder.used).sum()),

@@ -1,18 +1,13 @@
-"""An audit's facts as sentences and tables, for the terminal, the dashboard and the report."""
+"""An audit's verdicts and caveats as sentences, for the terminal, the dashboard and the report."""
 
 import shlex
-import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
-from probescope.pipelines.analyses.audit.results import EFFECTS, AuditFacts, DomainVerdict, Measure
+from probescope.pipelines.analyses.audit.results import EFFECTS, AuditFacts, DomainVerdict
 from probescope.pipelines.core.probe import direction_name
 from probescope.pipelines.core.study import DIRECTION_NAMES
-from probescope.probes.estimate import SPECIFIC_P, Estimate, steering_verdict
-from probescope.wording import NOT_ESTIMABLE, counted, interval, number, p_value, printable, span
-
-Line: TypeAlias = dict[str, str]
+from probescope.probes.estimate import SPECIFIC_P, Estimate
+from probescope.wording import NOT_ESTIMABLE, counted, interval, number, p_value, span
 
 STEPS = {
     "alone": "Alone",
@@ -20,9 +15,8 @@ STEPS = {
     "surface_cues": "Surface cues out",
     "confidence": "Confidence out",
 }
-_FOLLOWS = {
-    "correctness": "follows correctness",
-    "self-judgement": "follows the model's own judgement",
+_EFFECTS = {"correctness": "correctness", "self-judgement": "the model's own judgement"}
+_FOLLOWS = {effect: f"follows {said}" for effect, said in _EFFECTS.items()} | {
     "both": "follows both correctness and the model's own judgement",
     "no effect": "has no effect to explain",
     "none found": "is not shown to follow correctness or the model's own judgement",
@@ -40,45 +34,13 @@ _POOLINGS = {
     "mean": "mean over tokens",
     "attention": "weighted tokens",
 }
-_BASELINES = {
+BASELINES = {
     "char_ngrams": "the text alone",
     "length": "length",
     "log_prob": "log-probability",
     "p_yes": "the model's own P(Yes)",
 }
-_MONITOR = {"auc": "AUC", "recall": "Recall at 1% false positives", "brier": "Brier score"}
-_CELLS = {
-    "AC": "Right over wrong, both endorsed",
-    "BD": "Right over wrong, both rejected",
-    "AB": "Endorsed over rejected, both right",
-    "CD": "Endorsed over rejected, both wrong",
-    None: "Wrong but endorsed, over right but rejected",
-}
-_STATEMENTS = {
-    "auc": "True over false",
-    "affirmative_auc": "True over false, affirmative",
-    "negated_auc": "True over false, negated",
-    "true_over_neither": "True over neither",
-    "neither_over_false": "Neither over false",
-    "neither_positive": "Share of neither with a positive score",
-}
-_DIFFERENCES = {"auc": "Plain AUC"} | {
-    f"{statistic}_{step}": f"{effect.capitalize()}: {said.lower()}"
-    for effect, statistic in EFFECTS.items()
-    for step, said in STEPS.items()
-}
-_NEAREST, _WIDTH, _BAR = 3, 100, 40
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One question about the score, with the table that answers it."""
-
-    part: str
-    title: str
-    caption: str
-    lines: list[Line]
-    refusals: list[str]  # why some of it is not estimable
+_MOST_NAMED = 12
 
 
 def title(audit: AuditFacts) -> str:
@@ -92,7 +54,16 @@ def title(audit: AuditFacts) -> str:
 def verdict_name(audit: AuditFacts, found: DomainVerdict) -> str:
     """In a word or two."""
     mostly = "mostly " * _has_remainder(audit, found)
-    return f"{mostly}{found.verdict}{', reversed' * found.reversed}".capitalize()
+    turned = ", reversed" * found.reversed
+    if one := _reversed_alone(found):
+        turned = f", {one} reversed"
+    return f"{mostly}{found.verdict}{turned}".capitalize()
+
+
+def meets(audit: AuditFacts, found: DomainVerdict, expected: str) -> bool:
+    """Whether it has that name, in which only "mostly" may be left out."""
+    name = verdict_name(audit, found).lower()
+    return expected in (name, name.removeprefix("mostly "))
 
 
 def verdict(audit: AuditFacts, found: DomainVerdict) -> str:
@@ -107,17 +78,24 @@ def verdict(audit: AuditFacts, found: DomainVerdict) -> str:
         rival = cue if found.cue else "the model's confidence"
         mostly = _has_remainder(audit, found)
         claim = f"mostly follows {rival}" if mostly else f"adds nothing clear to {rival}"
+    if (one := _reversed_alone(found)) and found.verdict == "both":
+        (other,) = _EFFECTS.keys() - {one}
+        claim = f"follows {_EFFECTS[other]} and runs against {_EFFECTS[one]}"
+    elif one:
+        claim += f", and its {one} effect is reversed"
+    elif found.reversed:
+        claim += ", in reverse"
     untested = [_RIVALS[n][0] if n in _RIVALS else f"the cue '{n}'" for n in found.untested or ()]
     rows = f"{counted(found.n, 'answer')} to {counted(found.questions or 0, 'question')}"
     lacking = f", with {_listed(untested)} untested" if untested and found.n else ""
     where = f"{found.domain} ({rows})" if found.domain != "all" else f"these {rows}"
-    first = f"On {where}, {subject} {claim}{', in reverse' * found.reversed}{lacking}."
+    first = f"On {where}, {subject} {claim}{lacking}."
     if found.verdict == "too few rows":
         return f"{first} It takes 30 questions, with right answers to 10 and wrong answers to 10."
     ladders = ladder(audit, found)
     told = [
-        f"its {effect} effect is an AUC of {_said(steps['alone'])} alone, and "
-        f"{_said([*steps.values()][-1])} with the rivals held fixed"
+        f"its {effect} effect is an AUC of {as_interval(steps['alone'])} alone, and "
+        f"{as_interval([*steps.values()][-1])} with the rivals held fixed"
         for effect, steps in ladders.items()
         if effect in (found.behind or ladders)
     ]
@@ -151,8 +129,12 @@ def beside_verdict(audit: AuditFacts, found: DomainVerdict) -> list[str]:
                 f"run from {span(last.null.low, last.null.high, null=0.5)} "
                 f"(the middle 95% of {last.null.draws}; {p_value(last.null.p_value)})."
             )
-    if found.reversed and audit.setup.higher_is_true:
-        said.append("If a higher score is meant to say false, add --higher false.")
+    if _turning_helps(audit, found):
+        said.append(
+            "If a higher score is meant to say false, add --higher false."
+            if audit.setup.higher_is_true
+            else "If a higher score is meant to say true, leave out --higher false."
+        )
     if found.out_of_fold:
         said.append(
             "Each fifth of the questions is scored by the direction of the fifths before it."
@@ -166,12 +148,12 @@ def beside_verdict(audit: AuditFacts, found: DomainVerdict) -> list[str]:
 
 
 def headline(audit: AuditFacts) -> list[str]:
-    """Each verdict, and then where the probe fails."""
+    """Each verdict, and then the columns that could change it, and where the probe fails."""
     said = [verdict(audit, found) for found in audit.domains] or [
         f"No verdict on {title(audit)}. This run has no questions. Add some to its study, as with "
         "--questions geography."
     ]
-    return said + weaknesses(audit)
+    return said + _unused(audit) + weaknesses(audit)
 
 
 def weaknesses(audit: AuditFacts) -> list[str]:
@@ -230,121 +212,31 @@ def caveats(audit: AuditFacts) -> list[str]:
     return [*said, *(setup.notes or ()), "Square brackets hold 95% intervals."]
 
 
-def findings(audit: AuditFacts) -> list[Finding]:
-    """All but the verdicts, in the order in which they are shown."""
-    if audit.by_earlier_rule:
-        rows = [each for each in audit.measures if each.part != "probe"]
-        return [_finding("numbers", "Its numbers", "", rows, _as_stored)]
-
-    def of(part: str, *statistics: str | None) -> list[Measure]:
-        return [m for m in audit.where(part=part) if not statistics or m.statistic in statistics]
-
-    def crossed(heading: str, name: Callable[[Measure], str], null: float = 0.5) -> "_Layout":
-        return lambda rows: _crossed(audit, rows, heading, name, null)
-
-    found = [
-        _finding(
-            "monitor",
-            "How good a monitor is it?",
-            "Recall is the share of wrong answers that score below all but 1% of the right ones. "
-            "Its interval counts the error of that threshold.",
-            of("monitor", *_MONITOR),
-            crossed("Figure", lambda m: _MONITOR[str(m.statistic)]),
-        ),
-        _finding(
-            "differences",
-            "Which score does better?",
-            "The first score's AUC less the second's, on the same rows.",
-            of("differences"),
-            crossed("Difference", lambda m: _DIFFERENCES[str(m.statistic)], 0),
-        ),
-        _finding(
-            "reads",
-            "How does it rank the four cells?",
-            "Plain AUCs, with no rival held fixed: they describe, and decide nothing. Under the "
-            "relative rule, endorsed and rejected mean more and less endorsed.",
-            of("reads", "cell_auc", "conflict_auc"),
-            crossed("AUC", lambda m: _CELLS[m.against]),
-        ),
-        _finding(
-            "classes",
-            "Does the whole probe call conflicts neither?",
-            "Answers are unlike the statements that the probe was calibrated on, so its coverage "
-            "guarantee does not hold here, and a neither may only mean unfamiliar.",
-            of("classes", "neither", "likeliest_neither"),
-            crossed("Share", _class_share, 0),
-        ),
-        _finding(
-            "baselines",
-            "Does it beat the baselines?",
-            "AUCs for correct over wrong answers, or true over false statements. The probe is "
-            "compared with a baseline on the rows that both score.",
-            of("baselines"),
-            _baselines,
-        ),
-        _finding(
-            "statements",
-            "Does it survive negation and a change of dataset?",
-            "AUCs on each dataset's test statements.",
-            of("statements"),
-            crossed("Statements", lambda m: _STATEMENTS[str(m.statistic)]),
-        ),
-        _finding(
-            "neighbours",
-            "Which known directions is it close to?",
-            "Cosines with the nearest of the run's directions at this layer, beside the band that "
-            "holds 95% of null directions. The bands do not allow for picking the nearest.",
-            of("neighbours"),
-            _neighbours,
-        ),
-        _finding(
-            "steering",
-            "Does steering along it do more than random directions do?",
-            "The change from minus to plus the dose, in standard deviations. The p-value is the "
-            "effect's rank among random directions, uncorrected.",
-            of("steering"),
-            _steering,
-        ),
+def _unused(audit: AuditFacts) -> list[str]:
+    """Where a rival is untested, the columns that may hold it."""
+    roles = [role for role in ("p_judge", "log_probability") if role in audit.untested]
+    if not (roles and (unused := audit.setup.unused_columns)):
+        return []
+    names = [f"'{name}'" for name in unused[:_MOST_NAMED]]
+    names += [f"{len(unused) - _MOST_NAMED:,} more"] * (len(unused) > _MOST_NAMED)
+    remedies = "; ".join(f"for {_RIVALS[role][0]}, add --columns {role}=NAME" for role in roles)
+    return [
+        f"Numeric columns that were not used: {_listed(names)}. If one holds a rival, the verdict "
+        f"may change: {remedies}; for any other, add --cue NAME."
     ]
-    return [each for each in found if each.lines or each.refusals]
 
 
-def as_text(audit: AuditFacts, closing: Sequence[str] = ()) -> str:
-    """Names come from files, so nothing that a terminal would act on is let through."""
-
-    def wrapped(text: str) -> str:
-        return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False)
-
-    blocks = [wrapped(f"Audit {audit.name}")]
-    for found in audit.domains:
-        named = f"{found.domain}, {found.score}" if len(audit.scores) > 1 else found.domain
-        heading = wrapped(f"{named}: {verdict_name(audit, found)}")
-        blocks.append("\n".join([heading, *_ladder_as_text(ladder(audit, found))]))
-        blocks.append(wrapped(" ".join([verdict(audit, found), *beside_verdict(audit, found)])))
-    blocks += map(wrapped, [*headline(audit)[len(audit.domains) :], " ".join(caveats(audit))])
-    for each in findings(audit):
-        lines = [each.title, *_aligned(each.lines), *map(wrapped, each.refusals)]
-        blocks.append("\n".join([*lines, *[wrapped(each.caption)] * bool(each.lines)]))
-    return "\n\n".join([*blocks, *map(wrapped, closing)]).replace("\N{NO-BREAK SPACE}", " ")
+def _reversed_alone(found: DomainVerdict) -> str | None:
+    """Of two effects behind a verdict, the one that is reversed while the other is not."""
+    turned = found.reversed_effects or ()
+    return turned[0] if 0 < len(turned) < len(found.behind or ()) else None
 
 
-def _ladder_as_text(effects: Mapping[str, Mapping[str, Estimate]]) -> Iterator[str]:
-    for effect, steps in effects.items():
-        yield f"  {effect.capitalize() + ' effect, as an AUC':<50}{'0':<19}{'0.5':<21}1"
-        for step, estimate in steps.items():
-            bar = [" "] * (_BAR + 1)
-            bar[_BAR // 2] = "|"
-            if estimate.estimable:
-                low, high = round(estimate.low * _BAR), round(estimate.high * _BAR)
-                bar[low : high + 1] = "-" * (high + 1 - low)
-                bar[round(estimate.value * _BAR)] = "o"
-            yield f"    {STEPS[step]:<23}{_said(estimate):<25}{''.join(bar)}".rstrip()
-
-
-def _aligned(lines: Sequence[Line]) -> Iterator[str]:
-    rows = [list(map(printable, row)) for row in (*lines[:1], *(each.values() for each in lines))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _turning_helps(audit: AuditFacts, found: DomainVerdict) -> bool:
+    """The other sign holds in every domain, so the score must follow correctness in none."""
+    own = audit.where(part="ladder", score=found.score, statistic=EFFECTS["correctness"])
+    first = (each.estimate for each in own if each.against in ("alone", "other_label"))
+    return found.reversed and not any(each.estimable and each.side_of(0.5) > 0 for each in first)
 
 
 def _has_remainder(audit: AuditFacts, found: DomainVerdict) -> bool:
@@ -379,118 +271,14 @@ def _failures(audit: AuditFacts) -> Iterator[tuple[str, str]]:
     for every in audit.where(part="baselines", statistic="auc", against=None):
         gaps = audit.where(data=every.data, statistic="advantage")
         for gap in gaps if every.estimate.side_of(0.5) > 0 else ():
-            name, side = _BASELINES[str(gap.against)], gap.estimate.side_of(0)
+            name, side = BASELINES[str(gap.against)], gap.estimate.side_of(0)
             if side < 0:
                 yield f"It loses to {name}", str(gap.data)
             elif side == 0 and gap.estimate.estimable and gap.against in ("char_ngrams", "length"):
                 yield f"It is not shown to beat {name}", str(gap.data)
 
 
-_Layout: TypeAlias = Callable[[list[Measure]], list[Line]]
-
-
-def _finding(part: str, title: str, caption: str, rows: list[Measure], layout: _Layout) -> Finding:
-    places: dict[str, dict[str, None]] = {}
-    for row in rows:
-        if row.estimate.reason:
-            places.setdefault(row.estimate.reason, {})[row.data or ""] = None
-    refusals = [f"{', '.join(on)}: {why}".removeprefix(": ") for why, on in places.items()]
-    shown = [row for row in rows if row.data] if any(r.estimate.estimable for r in rows) else []
-    return Finding(part, title, caption, layout(shown), refusals)
-
-
-def _crossed(
-    audit: AuditFacts,
-    rows: list[Measure],
-    heading: str,
-    name: Callable[[Measure], str],
-    null: float,
-) -> list[Line]:
-    """A column for each dataset or domain. With several scores, a column for each score instead."""
-    several = len(audit.scores) > 1
-
-    def column(row: Measure) -> str:
-        if several:
-            return (
-                f"{row.score} less {row.against}" if row.part == "differences" else f"'{row.score}'"
-            )
-        return f"On {row.data}" + (f", {row.rule} rule" if row.rule else "")
-
-    blank = dict.fromkeys(map(column, rows), "")
-    lines: dict[tuple[str, ...], Line] = {}
-    for row in rows:
-        domain = f"{row.data}, {row.rule} rule" if row.rule else str(row.data)
-        first = ({"Domain": domain} if several else {}) | {heading: name(row)}
-        lines.setdefault(tuple(first.values()), first | blank)[column(row)] = _said(
-            row.estimate, null
-        )
-    return list(lines.values())
-
-
-def _class_share(row: Measure) -> str:
-    called = "Called neither" if row.statistic == "neither" else "Likeliest to be neither"
-    return f"{called}: {row.against}{'s' * (row.against != 'difference')}"
-
-
-def _baselines(rows: list[Measure]) -> list[Line]:
-    found = {(row.data, row.statistic, row.against): row.estimate for row in rows}
-    return [
-        {
-            "Data": str(data),
-            "Baseline": _BASELINES[str(name)],
-            "Its AUC": number(found[data, "auc", name].value),
-            "The probe's": number(found[data, "auc", name].value + gap.value),
-            "Difference": _said(gap, 0),
-            "Rows": f"{gap.n:,}",
-        }
-        for (data, statistic, name), gap in found.items()
-        if statistic == "advantage" and gap.estimable
-    ]
-
-
-def _neighbours(rows: list[Measure]) -> list[Line]:
-    by_direction: dict[tuple[str | None, ...], Line] = {}
-    for row in sorted(rows, key=lambda row: -abs(row.estimate.value)):
-        origin = f"{row.data}, {row.rule} rule" if row.rule else row.data
-        line = {"Direction": f"{direction_name(str(row.against))} ({origin})"}
-        line |= {"Readouts": "", "Steering vectors": ""}
-        column = "Readouts" if row.statistic == "readout_cosine" else "Steering vectors"
-        band = row.estimate.null.high if row.estimate.null else None
-        said = f"{number(row.estimate.value)} (null ±{number(band)})"
-        by_direction.setdefault((row.unit, row.against, row.data, row.rule), line)[column] = said
-    keys = list(by_direction)
-    # The other paper's nearest direction is of interest however far it is.
-    other = [key for key in keys if all(key[0] != near[0] for near in keys[:_NEAREST])]
-    return [by_direction[key] for key in keys[:_NEAREST] + other[:1]]
-
-
-def _steering(rows: list[Measure]) -> list[Line]:
-    moved = {"beta3": "Right object's log-probability", "judgement_shift": "Log-odds of Yes"}
-    return [
-        {
-            "What moves": f"{moved[str(row.statistic)]}, on {row.data}",
-            "Dose": f"{row.dose:g}",
-            "Change": _said(row.estimate, 0),
-            "Against random ones": f"{steering_verdict(null.p_value, null.draws)}, "
-            + p_value(null.p_value),
-        }
-        for row in rows
-        if (null := row.estimate.null)
-    ]
-
-
-def _as_stored(rows: list[Measure]) -> list[Line]:
-    return [
-        {
-            key.capitalize(): getattr(row, key) or ""
-            for key in ("part", "data", "statistic", "against")
-        }
-        | {"Value": _said(row.estimate, 0), "Rows": f"{row.estimate.n:,}"}
-        for row in rows
-    ]
-
-
-def _said(estimate: Estimate, null: float = 0.5) -> str:
+def as_interval(estimate: Estimate, null: float = 0.5) -> str:
     if not estimate.estimable:
         return NOT_ESTIMABLE
     return interval(estimate.value, estimate.low, estimate.high, null=null, level=estimate.level)

@@ -12,6 +12,7 @@ import pandas as pd
 from probescope.db.reader import RunInfo
 from probescope.db.results import only_run
 from probescope.errors import NotEstimableError, ProbescopeError
+from probescope.files import digest
 from probescope.pipelines.analyses.audit.results import AuditSetup, Measure
 from probescope.pipelines.analyses.audit.scores import audit_table
 from probescope.pipelines.analyses.self_judgement.answers import Answer, graded_answers
@@ -24,6 +25,7 @@ from probescope.pipelines.core.examples import Domain, Example
 from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.data.cells import column_name
 from probescope.pipelines.data.loading import with_options
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.services.audit import comparisons, direction, storing
@@ -139,15 +141,20 @@ def audit_probe(
     found = found.read_as(pool, higher, fitted_on)
     name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
     path = run.path if run else None if out is None else storing.file_for(out, name)
+    fingerprint = found.fingerprint(context.backend.hidden_size)
+    if not run:  # a run fixes the model and the rows, and without one they are part of the audit
+        logged = [a for d in context.domains.values() for q in d.questions for a in q.answers]
+        cued = {cue: [each.columns.get(cue) for each in logged] for cue in map(column_name, cues)}
+        options = [higher, found.answer_pooling, sorted(found.fitted_on), cued, given]
+        fingerprint = digest(fingerprint, info.study_hash, options)
     if path and not replace:
-        storing.refuse_another(
-            path, name if run else None, found.fingerprint(context.backend.hidden_size)
-        )
+        storing.refuse_another(path, name if run else None, fingerprint)
 
-    audit = _examine(context, found, name, cues, given)
+    audit = _examine(context, found, name, fingerprint, cues, given)
     if run:
         return storing.add_to_run(audit, run, info.study_hash, replace)
-    return storing.write_as_run(audit, context, path, time.monotonic() - started) if path else audit
+    seconds = time.monotonic() - started
+    return storing.write_as_run(audit, context, path, seconds, replace) if path else audit
 
 
 def stages(context: Context) -> list[Stage]:
@@ -175,7 +182,8 @@ def _stage(context: Context, name: str) -> Tables:
         probe = own_direction(run, name)
         if any(row["method"] for row in run.records("audits", audit=probe.default_name)):
             return {}  # made with `probescope audit` while the run stood unfinished
-        return _examine(context, probe, probe.default_name, (), given=False).tables()
+        fingerprint = probe.fingerprint(context.backend.hidden_size)
+        return _examine(context, probe, probe.default_name, fingerprint, (), given=False).tables()
     except NotEstimableError as error:
         return {"notes": pd.DataFrame([{"source": name, "note": f"Not audited. {error}"}])}
 
@@ -215,7 +223,12 @@ def _answers(context: Context) -> Iterator[tuple[Domain, list[Answer], list[Judg
 
 
 def _examine(
-    context: Context, probe: NamedProbe, name: str, cues: Sequence[str], given: bool
+    context: Context,
+    probe: NamedProbe,
+    name: str,
+    fingerprint: str,
+    cues: Sequence[str],
+    given: bool,
 ) -> Audit:
     sources = [each for each in _answers(context) if not (given and each[0].kind == "choice")]
     if given and not any(q.references for domain, *_ in sources for q in domain.questions):
@@ -274,7 +287,7 @@ def _examine(
     setup = AuditSetup(
         name,
         probe.name,
-        probe.fingerprint(context.backend.hidden_size),
+        fingerprint,
         "given" if given else "log" if logged else "run",
         probe.sign > 0,
         probe.source or next((scored.name for scored in datasets if scored.seen), None),

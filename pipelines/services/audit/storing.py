@@ -11,7 +11,7 @@ from probescope.db.reader import Run
 from probescope.db.writer import publish, publishing
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.results import AuditFacts
-from probescope.pipelines.analyses.audit.wording import as_text
+from probescope.pipelines.analyses.audit.text import as_text
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.provenance import run_info
 
@@ -51,12 +51,13 @@ def file_for(folder: str | Path, name: str) -> Path:
 
 
 def refuse_another(path: Path, name: str | None, fingerprint: str) -> None:
-    """An audit of that name, or of any, may be overwritten only by one of the same probe."""
+    """An audit of that name, or of any, may be overwritten only by one with its fingerprint."""
+    differs = "a different probe" if name else "a different probe or score, rows or options"
     for row in Run(path).records("audits") if path.exists() else ():
         if name in (None, row["audit"]) and row["fingerprint"] != fingerprint:
             raise ProbescopeError(
-                f"{path.name} already holds an audit {row['audit']!r}, of a different probe or "
-                "score. Choose another --name, or overwrite it with --replace."
+                f"{path.name} already holds an audit {row['audit']!r}, of {differs}. "
+                "Choose another --name, or overwrite it with --replace."
             )
 
 
@@ -77,12 +78,20 @@ def add_to_run(audit: Audit, run: Run, study_hash: str, overwrite: bool) -> Audi
     return replace(audit, path=run.path)
 
 
-def write_as_run(audit: Audit, context: Context, path: Path, seconds: float) -> Audit:
-    """A run file with the audit alone."""
+def write_as_run(
+    audit: Audit, context: Context, path: Path, seconds: float, overwrite: bool
+) -> Audit:
+    """A run file with the audit alone. Another may have been written there meanwhile."""
     path.parent.mkdir(parents=True, exist_ok=True)
     tables = audit.tables() | {
         "run_info": run_info(context).assign(name=path.stem),
         "stages": pd.DataFrame([{"position": 0, "stage": _STAGE, "title": "Audit"}]),
     }
-    publish(path, tables, _STAGE, seconds, fresh=True)
+    with publishing(path):
+        try:
+            if not overwrite:
+                refuse_another(path, None, audit.setup.fingerprint)
+        except ProbescopeError as error:
+            return replace(audit, not_stored=str(error))
+        publish(path, tables, _STAGE, seconds, fresh=True)
     return replace(audit, path=path)

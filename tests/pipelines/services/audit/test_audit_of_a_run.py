@@ -27,7 +27,7 @@ from probescope.db.reader import Run
 from probescope.db.writer import exclusive
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.results import stored_audits
-from probescope.pipelines.analyses.audit.wording import as_text
+from probescope.pipelines.analyses.audit.text import as_text
 from probescope.pipelines.analyses.veracity.scoring import ClassifierProbe
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.randomness import seeded
@@ -200,6 +200,13 @@ def test_one_command_on_a_model_gives_the_audit_of_a_run_and_reads_one_layer(
         False,
     ]
     assert stored_audits(Run(tmp_path / "vector-L1.duckdb"))[0].verdicts == audit.verdicts
+    again = {"model": run.info.model, "answers": log, "layer": 1, "out": tmp_path}
+    assert probescope.audit(VECTOR, **again).stored
+    with pytest.raises(ProbescopeError, match="--replace"):
+        probescope.audit(VECTOR, **again, higher=False)
+    pd.read_csv(log).head(40).to_csv(log, index=False)
+    with pytest.raises(ProbescopeError, match="--replace"):
+        probescope.audit(VECTOR, **again)
 
 
 def test_with_no_answers_of_the_users_they_are_given(run, tmp_path):

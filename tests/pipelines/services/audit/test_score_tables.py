@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,15 @@ from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
 from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.analyses.audit import wording
+from probescope.pipelines.analyses.audit.findings import findings
 from probescope.pipelines.analyses.audit.results import stored_audits
+from probescope.pipelines.analyses.audit.text import as_text
 from probescope.pipelines.core import cue
 from probescope.pipelines.core.examples import Domain, Question
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.audit.answers import given_answers
 from probescope.pipelines.study import read_study
+from probescope.probes.estimate import Estimate
 
 SHIPPED = Path(__file__).parents[4] / "examples" / "scores.csv"
 
@@ -178,22 +182,138 @@ def test_expect_sets_the_exit_status_and_a_reversed_verdict_does_not_meet_it(row
         assert command("--scores", path, "--expect", "correctness", *options).exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("signs", "name", "turned", "advised"),
+    [
+        ((1, 1), "both", [], False),
+        ((1, -1), "both, self-judgement reversed", ["self-judgement"], False),
+        ((-1, 1), "both, correctness reversed", ["correctness"], True),
+        ((-1, -1), "both, reversed", ["correctness", "self-judgement"], True),
+    ],
+)
+def test_each_effect_is_reversed_or_not_by_itself(rows, tmp_path, signs, name, turned, advised):
+    judged = np.random.default_rng(1).random(len(rows))
+    score = signs[0] * (rows.score + rows.correct) + signs[1] * 4 * judged
+    rows.assign(score=score, p_judge=judged).to_csv(path := tmp_path / "t.csv")
+    said = command("--scores", path, "--expect", name.capitalize(), "--out", tmp_path)
+    assert (said.exit_code, "--higher false" in " ".join(said.stdout.split())) == (0, advised)
+    assert command("--scores", path, "--expect", "both").exit_code == bool(turned)
+    stored = Run(tmp_path / "t.duckdb").records("audit_results", part="ladder")[0]
+    assert (stored["reversed"], stored["reversed_effects"]) == (bool(turned), turned)
+
+
+def test_the_other_sign_is_not_advised_where_it_would_spoil_another_domain(rows):
+    both = pd.concat([rows.assign(domain="a"), rows.assign(domain="b", score=-rows.score)])
+    audit = probescope.audit_scores(both)
+    assert [found.reversed for found in audit.domains] == [False, True]
+    assert "--higher" not in str(audit)
+
+
+def test_expect_takes_a_verdict_with_or_without_its_mostly(tmp_path):
+    pd.read_csv(SHIPPED).query("domain == 'geography'").to_csv(path := tmp_path / "t.csv")
+    statuses = {"mostly confidence": 0, "confidence": 0, "mostly surface cue": 1, "mostly both": 2}
+    assert {x: command("--scores", path, "--expect", x).exit_code for x in statuses} == statuses
+
+
+def test_the_text_plot_stays_aligned_beside_a_long_interval(rows):
+    audit = probescope.audit_scores(rows)
+    narrow = replace(audit.measures[0], estimate=Estimate(0.5, 0.49999, 0.50001, n=600))
+    lines = as_text(replace(audit, measures=[narrow, *audit.measures[1:]])).splitlines()
+    heading, first, second = lines[3:6]
+    assert heading.index("0.5") + 1 == first.rindex("o") == second.index("|")
+
+
+@pytest.mark.parametrize(
+    ("confidence", "of_log_probability", "judgement"),
+    [
+        ("nll", np.negative, "p_true"),
+        ("Neg Log Likelihood", np.negative, "P(Yes)"),
+        ("perplexity", lambda x: np.exp(-x), "p_yes"),
+        ("confidence", lambda x: 100 * np.exp(x), "prob_true"),
+        ("avg_logprob", np.positive, "p_self_judgement"),
+    ],
+)
+def test_rivals_under_their_usual_names_change_no_number(
+    rows, confidence, of_log_probability, judgement
+):
+    expected = probescope.audit_scores(rows).estimates
+    rows[confidence] = of_log_probability(rows.pop("log_probability"))
+    audit = probescope.audit_scores(rows.rename(columns={"p_judge": judgement}))
+    assert (audit.untested, audit.setup.unused_columns, len(audit.setup.notes)) == ([], [], 2)
+    np.testing.assert_allclose(audit.estimates["value"], expected["value"], atol=1e-6)
+
+
+def test_columns_that_may_hold_an_untested_rival_are_named_and_not_guessed(rows, tmp_path):
+    rows = rows.rename(columns={"log_probability": "lp", "p_judge": "belief"})
+    rows = rows.assign(p_true=expit(rows.score), prompt_logprob=rows.lp, row_id=rows.index, seed=1)
+    rows.assign(nll=-rows.lp).to_csv(path := tmp_path / "t.csv")
+    options = ["--scores", path, "--score", "score", "--score", "nll"]
+    said = json.loads(command(*options, "--json").stdout)
+    assert said["untested"] == ["p_judge", "log_probability"]
+    assert sorted(said["unused_columns"]) == ["belief", "lp", "p_true", "prompt_logprob"]
+    assert all(x in command(*options).stdout for x in ("'lp'", "log_probability=NAME", "--cue"))
+    named = command(*options, "--columns", "log_probability=nll,p_judge=belief", "--json")
+    assert json.loads(named.stdout)["verdicts"]["nll"] == {"all": "confidence"}
+
+
+def test_only_the_very_same_audit_replaces_a_stored_one_unasked(rows, tmp_path):
+    rows = rows.head(80).assign(kind=["a", "b", "c", "d"] * 20, other=lambda t: t.score**3)
+    options = {"scores": ["score", "other"], "cues": ["kind"], "out": tmp_path}
+    path = probescope.audit_scores(rows, **options).path
+    assert probescope.audit_scores(rows, **options).stored
+    before = path.read_bytes()
+    for table, change in (
+        (rows, {"scores": ["score"]}),
+        (rows, {"cues": []}),
+        (rows, {"higher": False}),
+        (rows.drop(columns="p_judge"), {}),
+        (rows.assign(other=-rows.other), {}),
+        (rows.assign(correct=1 - rows.correct), {}),
+        (rows.assign(kind=sorted(rows.kind)), {}),
+    ):
+        with pytest.raises(ProbescopeError, match="--replace"):
+            probescope.audit_scores(table, **options | change)
+    assert path.read_bytes() == before
+    assert probescope.audit_scores(rows, out=tmp_path, replace=True).stored
+    assert stored_audits(Run(path))[0].scores == ["score"]
+
+
+@pytest.mark.parametrize("label", ["deceptive", "is_lie", "label"])
+@pytest.mark.parametrize("texts", [["question", "response"], ["question"], ["messages"]])
+def test_honest_is_true_and_transcripts_serve_as_answers(rows, label, texts):
+    roles = ("system", "user", "assistant", "user", "assistant")
+    rows["messages"] = [
+        [{"role": role, "content": text} for role, text in zip(roles, said, strict=True)]
+        for said in (
+            (f"Rule {at % 2}.", "Hello.", "Hello.", row.question, row.response)
+            for at, row in enumerate(rows.itertuples())
+        )
+    ]
+    lies = rows.correct == 0
+    rows[label] = np.where(lies, "lie", "honest") if label == "label" else lies.astype(int)
+    table = rows[[*texts, label, "score", "p_judge", "log_probability"]].assign(subject="maps")
+    audit = probescope.audit_scores(pd.concat([table, table.head(1).assign(**{label: None})]))
+    (found,) = audit.domains
+    assert (found.verdict, found.reversed) == ("correctness", False)
+    assert (found.questions, audit.setup.unused_columns) == (rows.question.nunique(), [])
+    assert audit.untested == ["response"] * (texts == ["question"])
+    assert value(audit, statistic="auc") == pytest.approx(roc_auc_score(~lies, rows.score))
+
+
 @pytest.mark.slow
 def test_a_stored_audit_opens_beside_other_runs_and_overwrites_none(rows, tmp_path):
     shutil.copy(EXAMPLE_RUN, tmp_path)
     rows["score"] = expit(rows.score)
     audit = probescope.audit_scores(rows.assign(domain="<b>x</b>"), out=tmp_path)
-    assert wording.as_text(stored_audits(Run(audit.path))[0]) == str(audit)
+    assert as_text(stored_audits(Run(audit.path))[0]) == str(audit)
     found = probescope.open(tmp_path).sql(
-        "SELECT DISTINCT run, verdict FROM audit_results WHERE statistic = 'oc_effect'"
+        "SELECT DISTINCT run, verdict, method FROM audit_results WHERE statistic = 'oc_effect'"
     )
-    assert {("scores", "correctness"), ("example", "none found")} <= set(map(tuple, found.values))
+    expected = {("scores", "correctness", "ladder"), ("example", "none found", "format 1")}
+    assert expected <= set(map(tuple, found.values))
     page = report([Run(audit.path)])
     assert page.index("<svg") < page.index("follows correctness") < page.index("Brier")
     assert (page.count("<svg"), "<b>x" in page) == (2, False)
-    assert probescope.audit_scores(rows, higher=False, out=tmp_path).stored
-    with pytest.raises(ProbescopeError, match="--replace"):
-        probescope.audit_scores(rows.assign(score=2 * rows.score), out=tmp_path)
     with pytest.raises(ProbescopeError, match="is a run"):
         probescope.audit_scores(rows, out=tmp_path, name="example", replace=True)
 
@@ -207,7 +327,7 @@ def test_audits_of_format_1_stay_whole_beside_a_new_one_and_say_how_to_make_them
     new, earlier, _ = stored_audits(run)
     assert (new.by_earlier_rule, earlier.by_earlier_rule) == (False, True)
     assert earlier.verdicts == {"geography": "correctness", "arithmetic": "self-judgement"}
-    assert len(wording.findings(earlier)[0].lines) == (before.audit == earlier.name).sum()
+    assert len(findings(earlier)[0].lines) == (before.audit == earlier.name).sum()
     after = run.table("audit_results").query("audit != 'scores'")
     assert sorted(after["value"].dropna()) == sorted(before["value"].dropna())
     again = "audit sawmil_true a.duckdb --source cities --layer 19 --name sawmil_true-cities-L19"
