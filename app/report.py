@@ -24,6 +24,7 @@ from probescope.app.sections import (
     steering,
 )
 from probescope.app.sections.section import Section, Sentence, grouped
+from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit import wording as audit_wording
@@ -136,7 +137,8 @@ def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
     for dataset in grouped(run.records("fitted_probes", ["dataset"]), "dataset"):
         rows = quality.held_out(run, dataset, **quality.AS_TRAINED)
         mcc, chosen = [r for r in rows if r["metric"] == "mcc"], [r for r in rows if r["chosen"]]
-        yield "Probe quality", dataset, quality.by_layer(mcc, quality.layered_probes(mcc))
+        noun = queries.row_noun(run, dataset)
+        yield "Probe quality", dataset, quality.by_layer(mcc, quality.layered_probes(mcc), noun)
         yield "Probe quality", dataset, quality.at_chosen_layers(chosen)
         yield "Probe quality", dataset, quality.as_monitor(chosen)
         yield "Probe quality", dataset, quality.reliability_curves(run, chosen)

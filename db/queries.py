@@ -148,6 +148,16 @@ def transcript_labels(run: Run, dataset: str) -> list[dict[str, Any]]:
     )
 
 
+def row_noun(run: Run, dataset: str | None = None) -> str:
+    """What the rows of a dataset are called. Of a whole run, "transcript" only if all are."""
+    (row,) = run.query_records(
+        "SELECT bool_and(spans IS NOT NULL) AS yes FROM statements "
+        "WHERE dataset = coalesce(?, dataset)",
+        [dataset],
+    )
+    return "transcript" if row["yes"] else "statement"
+
+
 def transcript_probes(run: Run) -> list[dict[str, Any]]:
     """The probes that scored transcripts. Nine in ten test tokens' scores are within `scale`."""
     return run.query_records(
@@ -166,13 +176,13 @@ def transcript_probes(run: Run) -> list[dict[str, Any]]:
 def ranked_transcripts(
     run: Run, dataset: str, probe: str, split: str, search: str
 ) -> list[dict[str, Any]]:
-    """The worst mistakes first. `search` is words that a transcript holds, or # and its id."""
+    """The worst mistakes first. `search` is a transcript's words, position, or # and own id."""
     return run.query_records(
         """
         SELECT statement_id, call != label AS mistaken
         FROM transcript_scores JOIN statements USING (dataset, statement_id)
         WHERE dataset = $1 AND probe = $2 AND (
-            '#' || statement_id = $4
+            '#' || own_id = $4 OR lower(position) = lower($4)
             OR split = $3 AND ($4 = '' OR contains(
                 lower(array_to_string(json_extract_string(messages, '$[*].content'), ' ')),
                 lower($4)

@@ -48,8 +48,9 @@ def study_hash(context: Context) -> str:
 
 
 def _without_columns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A row's place and the user's other columns may change. Ignored ones are hashed apart."""
-    return {name: value for name, value in fields if name not in ("columns", "place")}
+    """A row's place, id and other columns may change. Ignored ones are hashed apart."""
+    free = ("columns", "place", "own_id", "position")
+    return {name: value for name, value in fields if name not in free}
 
 
 def made_by_earlier_release(context: Context) -> bool:

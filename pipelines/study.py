@@ -110,8 +110,9 @@ def prepare(
     """
     arrays = StoredArrays(Layout(study.array_layers, study.depth, study.tensor))
     aligners = iter([partial(arrays.align, file, study.layers) for file in _paired(study)])
+    load = partial(load_statements, unlabelled=study.veracity.probes == ("ccs",))
     datasets = [
-        load_statements(_capped(source, study.limit), study.seed, next(aligners, None))
+        load(_capped(source, study.limit), study.seed, next(aligners, None))
         for source in study.statements
     ]
     domains = _domains(study, aligners)

@@ -7,10 +7,16 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Ints
-from probescope.probes.estimator import BinaryProbeEstimator, require_directions, require_positive
+from probescope.probes.estimator import (
+    FLOAT_ROWS,
+    BinaryProbeEstimator,
+    require_directions,
+    require_positive,
+)
 from probescope.probes.scaler import Scaler
 
 LEAST_PAIRS = 10
@@ -31,17 +37,20 @@ class CCS(BinaryProbeEstimator):
     def fit(
         self,
         X: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         pairs: ArrayLike | None = None,
         negated: ArrayLike | None = None,
     ) -> Self:
-        """X is (rows, hidden size), and y holds two classes.
+        """X is (rows, hidden size), and y holds two classes, with None for an unlabelled row.
+
+        With no y, the classes are 0 and 1, and which of them is true is arbitrary.
 
         `pairs` has a whole number for each row: one that the two rows of a pair share, or -1.
         `negated` flags the rows that negate their partner, or that end in "No" where it has "Yes".
         """
         require_positive("weight_decay", self.weight_decay)
-        rows, codes = self._training_rows(X, y)
+        rows = validate_data(self, X, **FLOAT_ROWS)
+        codes = self._codes(y, len(rows))
         members = _members(pairs, len(rows))
         flags = np.zeros(len(rows)) if negated is None else np.asarray(negated)
         if flags.shape != codes.shape or not np.isin(flags, (0, 1)).all():
@@ -65,11 +74,27 @@ class CCS(BinaryProbeEstimator):
             for start in [axis * 2 * np.sqrt(len(differences)) / size]
         ]
         best = min(searches, key=lambda search: search.fun)
-        scores = scaler.transform(rows) @ best.x[:-1]
-        point = best.x * np.sign(scores[codes == 1].mean() - scores[codes == 0].mean())
+        point = best.x
+        if y is not None:
+            scores = scaler.transform(rows) @ point[:-1]
+            point = point * np.sign(scores[codes == 1].mean() - scores[codes == 0].mean())
         self._set_probe(scaler, point[None, :-1], point[-1:])
         self.settings_ = {"pairs": len(differences), "loss": float(best.fun)}
         return self
+
+    def _codes(self, y: ArrayLike | None, rows: int) -> Ints:
+        """Each row's class, or -1."""
+        codes = np.full(rows, -1)
+        if y is None:
+            self.classes_ = np.arange(2)
+            return codes
+        labels = column_or_1d(np.asarray(y, object))
+        check_consistent_length(codes, labels)
+        known = np.array([label is not None for label in labels])
+        if not known.any():
+            raise NotEstimableError("No row has a label; give some, or leave y out.")
+        codes[known] = self._encode(np.array(labels[known].tolist()))
+        return codes
 
 
 def objective(point: Floats, pairs: Floats, weight_decay: float) -> tuple[float, Floats]:

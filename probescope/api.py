@@ -53,7 +53,7 @@ def fit_probe(
     parameters say how the model is loaded, as the keys of a study and `probescope run` do.
 
     A text may be a conversation, as a list of messages, which is read at its `span`. A DataFrame
-    of conversations may hold their labels too.
+    of conversations may hold their labels too. For the probe "ccs", most labels may be None.
 
     In place of a model it takes stored activations, and then needs no texts. `array_layers` are the
     layers that those hold, and `depth` is the number of blocks in the model that made them.
@@ -67,11 +67,13 @@ def fit_probe(
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.core.settings import suggestion
     from probescope.pipelines.data.in_memory import (
+        chat_table,
         column,
         listed,
         statement_table,
         with_rival_columns,
     )
+    from probescope.pipelines.data.splitting import LABELS_FOR_CCS
     from probescope.pipelines.data.statements import statement_set
     from probescope.pipelines.services.exchange.calibrated import CalibratedProbe, fit_calibrated
     from probescope.pipelines.services.exchange.given_arrays import GivenArrays, is_arrays
@@ -99,6 +101,13 @@ def fit_probe(
     }
     study, labels = read_study(None, settings), listed(labels)
     arrays = GivenArrays(model, Layout(study.array_layers, depth)) if study.activations else None
+    unlabelled = probe == "ccs"
+    if (
+        unlabelled
+        and labels is None
+        and (texts is None or chat_table(texts := listed(texts)) is None)
+    ):
+        raise ProbescopeError(LABELS_FOR_CCS)
     if arrays and texts is None:
         texts = arrays.names(len(column(labels, "labels")))
         subjects = texts if subjects is None else subjects
@@ -112,9 +121,10 @@ def fit_probe(
     study = read_study(None, study.model_dump(exclude={"veracity"}) | {"veracity": veracity})
     if arrays:
         study, table, stored = arrays.align(study, table)
-        file = fit_calibrated(study, statement_set([table], study.statements[0], seed), stored).file
+    dataset = statement_set([table], study.statements[0], study.seed, unlabelled=unlabelled)
+    if arrays:
+        file = fit_calibrated(study, dataset, stored).file
         return CalibratedProbe(file, lambda: StoredArrays(stored.layout))
-    dataset = statement_set([table], study.statements[0], study.seed)
     opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
     backend = CachedModel(opener(), DiskCache(), Progress())
     check_layers(backend, study.layers or ())

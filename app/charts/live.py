@@ -7,7 +7,6 @@ from probescope.app.charts.style import (
     GREY,
     INK,
     INK_EXPRESSION,
-    LABELS,
     Drawing,
     series_colour,
     series_shape,
@@ -15,10 +14,9 @@ from probescope.app.charts.style import (
 )
 
 
-def token_layers(table: pd.DataFrame) -> Drawing:
+def token_layers(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
     """`table` has `position`, `token`, `layer`, `series` and `probability`."""
     layers = sorted(set(table["layer"].tolist()))
-    colours = {label.capitalize(): hue for label, hue in LABELS.items()}
     colours = {name: hue for name, hue in colours.items() if name in set(table["series"])}
     names = alt.Axis(
         title=None,

@@ -7,15 +7,17 @@ from probescope.app.sections import evidence, generalisation, glossary
 from probescope.app.sections.generalisation import SHARES, SIGNED, transfer_name
 from probescope.app.sections.section import absent, estimate, measured
 from probescope.app.widgets import choices, draw, menus, rows
+from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
 
 
 def show(run: Run) -> None:
     """One probe as a matrix, and then every probe as a table."""
+    noun = queries.row_noun(run)
     draw.opening(
         "A probe of truth should work on subjects that it never saw. Each probe is trained on one "
-        "dataset and tested, unchanged and at its chosen layer, on the test statements of another.",
+        f"dataset and tested, unchanged and at its chosen layer, on the test {noun}s of another.",
         glossary.PROBES,
     )
     if not (every := generalisation.transferred(run)):
@@ -34,7 +36,7 @@ def show(run: Run) -> None:
     cells = {(row["dataset"], row["target"]): row for row in measured(own)}
     pick = menus.Pick("cell", {cell: transfer_name(row) for cell, row in cells.items()})
     draw.section(generalisation.one_probe(own), pick)
-    pick.menu("cell", "statements")
+    pick.menu("cell", f"{noun}s")
     if cell := cells.get(pick.value):
         alpha = None if metric in ("mcc", "auc_true_false") else stored_study(run).veracity.alpha
         tested = evidence.statements(run, cell, alpha)

@@ -63,11 +63,12 @@ def show(run: Run) -> None:
     )
     draw.heading("Tokens and layers")
     _for_each(probed, lambda s: live_probe.by_token_and_layer(s, stored, probe, sorted(layers)))
+    noun = queries.row_noun(run, dataset)
     draw.caption(
-        f"What {probe_name(probe)} at each layer would say if the statement ended at each token: "
-        "the likeliest label (T, F or N), its probability in percent, and a stronger colour the "
-        "surer it is. The last row is the whole statement. Probes were trained on whole "
-        "statements, so the rows above it are a rough guide."
+        f"What {probe_name(probe)} at each layer would say if the {noun} ended at each token: "
+        "the likeliest label's first letter, its probability in percent, and a stronger colour "
+        f"the surer it is. The last row is the whole {noun}. Probes were trained on whole "
+        f"{noun}s, so the rows above it are a rough guide."
         + " The first token is never read."
         * bool(probed[0].unread)
     )
@@ -141,7 +142,7 @@ def _verdicts(verdicts: Sequence[StatementVerdict], stored: StoredProbes) -> Non
             draw.chart(live_probe.probabilities(verdict, stored))
     draw.caption(
         "The probe abstains unless exactly one label is left. The conformal guarantee does not "
-        f"hold on typed text: it covers only statements like the calibration rows of "
+        f"hold on typed text: it covers only texts like the calibration rows of "
         f"{stored.dataset}. The verdict is not a fact check."
     )
 

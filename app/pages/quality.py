@@ -8,6 +8,7 @@ from probescope.app.names import Row, probe_name
 from probescope.app.sections import abstention, evidence, glossary, quality
 from probescope.app.sections.section import Section, absent, estimate, measured
 from probescope.app.widgets import choices, draw, menus, rows
+from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
 
@@ -17,9 +18,9 @@ _FIRST_SHOWN = ("sawmil", "mean_difference", "logistic", "mean_logistic", "atten
 def show(run: Run) -> None:
     """One dataset's probes by layer, at their chosen layers, and at any alpha."""
     draw.opening(
-        "A probe reads the model's activations on a statement and calls it true, false or neither "
-        "(the model cannot know), or abstains. MCC is the correlation of its calls with the "
-        "labels, over all classes alike: 1 is perfect, and 0 is chance.",
+        f"A probe reads the model's activations on a {queries.row_noun(run)} and calls it true, "
+        "false or neither (the model cannot know), or abstains. MCC is the correlation of its "
+        "calls with the labels, over all classes alike: 1 is perfect, and 0 is chance.",
         glossary.PROBES,
     )
     datasets = [row["dataset"] for row in run.records("fitted_probes", ["dataset"])]
@@ -28,7 +29,8 @@ def show(run: Run) -> None:
         return
     dataset = menus.choose("Dataset", datasets, at=st.columns([3, 2])[0])
     draw.section(quality.ignored(run))
-    _by_layer(run, quality.held_out(run, dataset, metric="mcc", **quality.AS_TRAINED))
+    noun = queries.row_noun(run, dataset)
+    _by_layer(run, quality.held_out(run, dataset, metric="mcc", **quality.AS_TRAINED), noun)
     if not (chosen := quality.held_out(run, dataset, chosen=True)):
         return
     own = [row for row in chosen if quality.AS_TRAINED.items() <= row.items()]
@@ -47,15 +49,15 @@ def show(run: Run) -> None:
         draw.section(Section("About this dataset", caption=" ".join(row["note"] for row in notes)))
 
 
-def _by_layer(run: Run, mcc: Sequence[Row]) -> None:
+def _by_layer(run: Run, mcc: Sequence[Row], noun: str) -> None:
     draw.heading("MCC by layer")
     if probes := quality.layered_probes(mcc):
         first = [probe for probe in probes if probe in _FIRST_SHOWN] or probes
         probes = menus.several("Probes", probes, probe_name, default=first)
     points = {(row["probe"], row["layer"]): row for row in measured(mcc) if row["probe"] in probes}
     pick = menus.Pick("point", {key: quality.probe_at_layer(row) for key, row in points.items()})
-    draw.section(quality.by_layer(mcc, probes), pick)
-    pick.menu("point", "statements")
+    draw.section(quality.by_layer(mcc, probes, noun), pick)
+    pick.menu("point", f"{noun}s")
     if point := points.get(pick.value):
         tested = evidence.statements(run, point, None)
         about = (
@@ -86,7 +88,7 @@ def _confusion(run: Run, fit: Row, alpha: float) -> None:
     section, cells = abstention.confusion(run, fit, alpha)
     pick = menus.Pick("cell", cells)
     draw.section(section, pick)
-    pick.menu("cell", "statements")
+    pick.menu("cell", f"{queries.row_noun(run, fit['target'])}s")
     if pick.value:
         label, call = pick.value
         tested = evidence.statements(run, fit, alpha)

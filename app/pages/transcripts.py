@@ -31,8 +31,10 @@ def show(run: Run) -> None:
     own = {row["probe"]: row for row in fits if row["dataset"] == dataset}
     fit = own[menus.choose("Probe", sorted(own, key=probe_order), probe_name, at=second)]
     split = menus.choose("Split", ("test", "calibration", "train"), str.capitalize, at=third)
+    (one,) = run.records("statements", ["own_id", "position"], dataset=dataset, statement_id=0)
+    hint = f"Words, {'#id, ' * bool(one['own_id'])}or {one['position']}"
     with fourth:
-        words = menus.search("Search", "Words, or #row", scope="transcripts", parameter="search")
+        words = menus.search("Search", hint, scope="transcripts", parameter="search")
 
     found = queries.ranked_transcripts(run, dataset, fit["probe"], split, words.strip())
     mistakes = sum(row["mistaken"] for row in found)

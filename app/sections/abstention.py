@@ -11,6 +11,7 @@ from probescope.app.charts.matrix import matrix
 from probescope.app.charts.style import GREY, colour
 from probescope.app.names import METRICS, Row, probe_name, spelt
 from probescope.app.sections.section import Chart, Section, Tile
+from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity import summaries
 from probescope.pipelines.core.study import stored_study, transcript_facts
@@ -30,10 +31,11 @@ def at_alpha(run: Run, fit: Row, alpha: float) -> Section:
     (here,) = curve[curve["alpha"] == alpha].to_dict("records")
     mcc: float | None = None if pd.isna(here["mcc_accepted"]) else here["mcc_accepted"]
     why = "" if mcc is not None else "too few are accepted, or all get one call"
+    noun = queries.row_noun(run, fit["target"])
     aim, hue = f"aims at {1 - alpha:g}", colour(fit["probe"])
     tiles = [
         Tile(METRICS["coverage"], number(here["coverage"]), aim, hue),
-        Tile(METRICS["set_size"], number(here["set_size"]), "labels kept for a statement", GREY),
+        Tile(METRICS["set_size"], number(here["set_size"]), f"labels kept for a {noun}", GREY),
         Tile(METRICS["acceptance"], number(here["acceptance"]), "sets of exactly one label", GREY),
         Tile(METRICS["mcc_accepted"], number(mcc), why, GREY),
     ]
@@ -54,8 +56,8 @@ def over_alphas(run: Run, fit: Row, alpha: float) -> Section:
             Chart(sizes, partial(draw, colours=hues, title=METRICS["set_size"]), curve),
         ],
         caption="The probe keeps every label that it cannot rule out at alpha, and abstains unless "
-        "one is left. Coverage is how often the right label is kept, on the test statements whose "
-        "label the probe knows. Its guarantee is an average over statements like the calibration "
+        "one is left. Coverage is how often the right label is kept, on the test rows whose "
+        "label the probe knows. Its guarantee is an average over rows like the calibration "
         "rows.",
     )
 
@@ -84,9 +86,10 @@ def confusion(run: Run, fit: Row, alpha: float) -> tuple[Section, dict[tuple[str
         }
     )
     draw = partial(matrix, title="Share of the row", signed=False, row_title="Label")
+    noun = queries.row_noun(run, target)
     caption = (
-        f"{counted(int(counts['n'].sum()), 'test statement')}. To abstain is to make no call, "
-        "which differs from calling a statement neither."
+        f"{counted(int(counts['n'].sum()), f'test {noun}')}. To abstain is to make no call, "
+        f"which differs from calling a {noun} neither."
     )
     chart = Chart(table, partial(draw, column_title="The probe's call"), counts)
     return Section(charts=[chart], caption=caption), cells

@@ -78,7 +78,7 @@ def _sizes(rows: Sequence[Row]) -> str:
     """Only MCC counts every test statement."""
     sizes = {row["target"]: row["n"] for row in measured(rows) if row["metric"] == "mcc"}
     listed = ", ".join(f"{n:,} of {name}" for name, n in sizes.items())
-    return listed and f" Test statements: {listed}."
+    return listed and f" Test rows: {listed}."
 
 
 def _cell(row: Row) -> str:

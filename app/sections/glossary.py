@@ -38,7 +38,7 @@ PROBES = {
     "Probe": "A classifier, most often linear, on the model's activations at one layer.",
     "Neither": "A statement that the model cannot know, such as one about an invented city.",
     "sAwMIL": "A three-class probe that sees every token, and learns which of them matter.",
-    "SVM, logistic regression": "Three-class probes on the statement's last token.",
+    "SVM, logistic regression": "Three-class probes on the last token that is read.",
     "Mean difference, TTPD, supervised PCA": "Probes on the last token that know no neither.",
     "Mean logistic, attention": "Probes on the mean of all tokens: plain, or with learned weights.",
     "CCS": "A probe fitted on pairs of opposite statements. Labels set only its sign.",
@@ -48,7 +48,7 @@ PROBES = {
     "MCC": "Matthews' correlation of calls with labels: 1 is perfect, and 0 is chance.",
     "Recall": "The share of false rows that are flagged, when 1% of true rows are.",
     "Brier score": "The mean squared error of the probabilities: 0 is perfect, and 0.25 a coin's.",
-    "Alpha": "The share of statements on which the probe may rule out the right label.",
+    "Alpha": "The share of rows on which the probe may rule out the right label.",
     "Abstain": "To make no call, since no label or several are left at this alpha.",
 }
 COSINES = {

@@ -74,10 +74,11 @@ def by_token_and_layer(
         chances = statement.so_far(stored, probe, layer)
         for at in shown:
             chance, label = max((each[at], label) for label, each in chances.items())
-            rows.append((at, tokens[at], layer, label.capitalize(), chance))
+            rows.append((at, tokens[at], layer, stored.word(label).capitalize(), chance))
     table = pd.DataFrame(rows, columns=["position", "token", "layer", "series", "probability"])
     caption = f"The last {len(shown)} of {len(tokens)} tokens." if len(shown) < len(tokens) else ""
-    return Section(charts=[Chart(table, partial(token_layers))], caption=caption)
+    colours = {stored.word(label).capitalize(): hue for label, hue in LABELS.items()}
+    return Section(charts=[Chart(table, partial(token_layers, colours=colours))], caption=caption)
 
 
 def token_scores(verdict: StatementVerdict, heads: Sequence[str]) -> str:
@@ -104,7 +105,7 @@ def _familiarity(verdict: StatementVerdict, stored: StoredProbes) -> str:
     if verdict.unfamiliar:
         return (
             f"This text is unlike {rows} ({p}), so its verdict may mean little. About "
-            f"{UNFAMILIAR_P:.0%} of that dataset's own statements get this warning."
+            f"{UNFAMILIAR_P:.0%} of that dataset's own rows get this warning."
         )
     if 1 / (count + 1) > UNFAMILIAR_P:
         return f"Too few rows to tell whether the text is like {rows}."

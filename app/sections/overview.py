@@ -73,8 +73,10 @@ def findings(run: Run) -> list[Section]:
     judged = _strongest(run.records("judgement_steering", status="ok"))
     asked = {
         "What does the audited probe read?": _audited(run),
-        "Can a probe read a statement's truth?": shortened(_quality(leading, mcc), "Probe quality"),
-        "Does it work on other subjects?": shortened(_transfer(leading), "Generalisation"),
+        f"Can a probe read a {queries.row_noun(run)}'s truth?": shortened(
+            _quality(run, leading, mcc), "Probe quality"
+        ),
+        "Does it work on other subjects?": shortened(_transfer(run, leading), "Generalisation"),
         "Correctness, or the model's own opinion?": conflict_findings.conflicts(run),
         "Does the model misjudge its answers?": (
             [] if _has_conflicts(run) else conflict_findings.counts(run)
@@ -195,7 +197,7 @@ def _refusal(row: Row) -> dict[str, str]:
     }
 
 
-def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
+def _quality(run: Run, leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
     text_only = {
         row["dataset"]: row
         for row in mcc
@@ -207,22 +209,26 @@ def _quality(leading: list[Row], mcc: list[Row]) -> Iterator[Sentence]:
             if baseline := text_only.get(row["dataset"]):
                 compared = f" The text alone, as character n-grams, gives {estimate(baseline)}."
             yield Sentence(
-                f"On {counted(row['n'], 'test statement')} of {row['dataset']}, "
+                f"On {_tested(run, row)} of {row['dataset']}, "
                 f"{probe_name(row['probe'])} at layer {row['layer']} agrees with the labels at an "
                 f"MCC of {estimate(row)}, where 1 is perfect.{compared}",
                 {"Probe quality": {"dataset": row["dataset"], "probe": row["probe"]}},
             )
 
 
-def _transfer(leading: list[Row]) -> Iterator[Sentence]:
+def _transfer(run: Run, leading: list[Row]) -> Iterator[Sentence]:
     for row in leading:
         if row["dataset"] != row["target"] and row["status"] == "ok":
             selection = {"probe": row["probe"], "cell": (row["dataset"], row["target"])}
             yield Sentence(
                 f"Trained on {row['dataset']}, {probe_name(row['probe'])} has an MCC of "
-                f"{estimate(row)} on {counted(row['n'], 'test statement')} of {row['target']}.",
+                f"{estimate(row)} on {_tested(run, row)} of {row['target']}.",
                 {"Generalisation": selection},
             )
+
+
+def _tested(run: Run, row: Row) -> str:
+    return counted(row["n"], f"test {queries.row_noun(run, row['target'])}")
 
 
 def _steering(row: Row) -> Sentence:

@@ -36,7 +36,7 @@ def probe_at_layer(row: Row) -> str:
     return _name(row) + ("" if row["layer"] is None else f", layer {row['layer']}")
 
 
-def by_layer(rows: Sequence[Row], probes: Collection[str]) -> Section:
+def by_layer(rows: Sequence[Row], probes: Collection[str], noun: str) -> Section:
     """The curves of these probes, against the baselines. `rows` are every probe's MCC."""
     if not probes:
         return Section(refusals=refusals(rows, probe_at_layer))
@@ -57,7 +57,7 @@ def by_layer(rows: Sequence[Row], probes: Collection[str]) -> Section:
     )
     return Section(
         charts=[Chart(table, draw, drawn)],
-        caption=f"{counted(measured(rows)[0]['n'], 'test statement')}, with 95% bands. A ring "
+        caption=f"{counted(measured(rows)[0]['n'], f'test {noun}')}, with 95% bands. A ring "
         "marks each probe's chosen layer, picked without the test rows. Dashed lines are "
         "baselines: a probe shows something about the model only by beating those that see the "
         "text alone.",
@@ -85,7 +85,7 @@ def at_chosen_layers(rows: Sequence[Row]) -> Section:
         title="Every probe at its chosen layer",
         caption="Test rows, with 95% intervals. A row is accepted when the probe does not abstain. "
         "In the AUC, true is the positive class. Mean difference, TTPD, supervised PCA and CCS "
-        "know only true and false, so neither statements count against their MCC.",
+        "know only true and false, so neither rows count against their MCC.",
     )
 
 
@@ -140,7 +140,7 @@ def by_pooling(rows: Sequence[Row]) -> Section:
         [row for row in rows if row["metric"] == "mcc" and row["polarity"] == "all"],
         lambda row: POOLINGS[row["pooling"]].capitalize(),
         METRICS["mcc"],
-        "Each probe scored on the statement's last token, and on its bag: the highest score among "
+        "Each probe scored on the last token that is read, and on its bag: the highest score among "
         "all its tokens. A probe that was fitted on a mean of tokens is scored on that too. Each "
         "scoring has its own calibration. Lines are 95% intervals.",
     )
@@ -159,7 +159,7 @@ def by_polarity(rows: Sequence[Row]) -> Section:
 
 def selectivity(rows: Sequence[Row]) -> Section:
     """Calls on text that has no truth value. `rows` are as for `at_chosen_layers`."""
-    kinds = {"confident_neither": "Neither statements", "confident_prefix": "Prefix tokens"}
+    kinds = {"confident_neither": "Neither rows", "confident_prefix": "Prefix tokens"}
     if not any(r["n"] for r in rows if r["metric"] == "confident_neither" and not is_baseline(r)):
         del kinds["confident_neither"]  # two-class data
     return _paired(
@@ -167,7 +167,7 @@ def selectivity(rows: Sequence[Row]) -> Section:
         [row for row in rows if row["metric"] in kinds],
         lambda row: kinds[row["metric"]],
         "Share called true or false",
-        "Neither statements, and the tokens before a statement's object, have no truth value. "
+        "Neither rows, and the tokens before a row's object, have no truth value. "
         "Lower is better, and lines are 95% intervals.",
     )
 

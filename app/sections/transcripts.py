@@ -42,10 +42,12 @@ def stored(row: Row, names: Mapping[str, str], scale: float) -> str:
     example = Example.from_row(row)
     label, call = (names.get(row[key], row[key]) for key in ("label", "call"))
     mistaken = row["call"] != row["label"]
+    position = example.position or ""
+    known_as = f"Id {example.own_id}, {position}" if example.own_id else f"At {position}"
     heading = (
         f"{'Mistake: labelled' if mistaken else 'Labelled'} {example.label_name or label}, called "
         f"{call}. The probe gives its label a probability of {row['probability_label']:.3f}. "
-        f"Row {row['statement_id']}, {row['split']} split."
+        f"{known_as}, {row['split']} split."
     )
     tokens = [Span(*token) for token in row["tokens"] or ()]
     said = conversation(example, tokens, row["token_scores"] or (), scale)

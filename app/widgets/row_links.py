@@ -24,7 +24,9 @@ def of_statements(run: Run, estimate: Row) -> LivePages:
         menus = {"dataset": estimate["target"]}
         if (estimate["target"], estimate["probe"]) in scored:
             menus["probe"] = estimate["probe"]
-        return lambda row: {"Transcripts": menus | {"search": f"#{row['statement_id']}"}}
+        placed = run.records("statements", ["statement_id", "position"], dataset=estimate["target"])
+        positions = {row["statement_id"]: row["position"] for row in placed}
+        return lambda row: {"Transcripts": menus | {"search": positions[row["statement_id"]]}}
     steered = _steered(run, estimate)
 
     def pages_of(row: Row) -> dict[str, Row]:

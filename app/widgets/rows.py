@@ -15,6 +15,7 @@ from probescope.app.names import Row, quadrant_name
 from probescope.app.sections.evidence import SCORES
 from probescope.app.sections.section import Chart
 from probescope.app.widgets import draw, links, menus, row_links
+from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import transcript_facts
 from probescope.wording import counted, number
@@ -29,8 +30,9 @@ def statements(
 
     `name` begins the parameters of this list in a link.
     """
+    noun = queries.row_noun(run, estimate["target"])
     with st.container(border=True):
-        draw.paragraph(f"{counted(int(listed.sum()), 'statement')} {about}")
+        draw.paragraph(f"{counted(int(listed.sum()), noun)} {about}")
         if not listed.any():
             return
         left, right = st.columns([3, 2], gap="medium")
@@ -40,7 +42,7 @@ def statements(
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
             cells, live_pages = (
-                partial(_statement, scores, names),
+                partial(_statement, noun, scores, names),
                 row_links.of_statements(run, estimate),
             )
             found = _list(own, ["text"], scores, cells, live_pages, name)
@@ -59,7 +61,7 @@ def statements(
                 axes = "First component", "Second component"
                 draw.chart(Chart(projected, partial(plane, colours=hues, titles=axes)))
             draw.caption(
-                f"All {counted(len(rows), 'test statement')} by label; those not listed are faint."
+                f"All {counted(len(rows), f'test {noun}')} by label; those not listed are faint."
                 + f" The projection is of last tokens at layer {estimate['layer']}, on the "
                 "principal components of their dataset's training rows." * bool(len(projected))
             )
@@ -166,9 +168,11 @@ def _list(
     return found.index
 
 
-def _statement(scores: dict[str, str], names: dict[str, str], row: Row) -> dict[str, str]:
+def _statement(
+    noun: str, scores: dict[str, str], names: dict[str, str], row: Row
+) -> dict[str, str]:
     words = {
-        "Statement": row["text"],
+        noun.capitalize(): row["text"],
         **{x.capitalize(): names.get(row[x], row[x]) for x in ("label", "call")},
     }
     return words | {title: f"{row[column]:.3f}" for column, title in scores.items()}

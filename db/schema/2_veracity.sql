@@ -13,7 +13,9 @@ CREATE TABLE statements (
     tools VARCHAR,          -- the tools that it offers, as JSON
     other_columns VARCHAR,  -- JSON: its short values that have no role, for audit --cue
     label_name VARCHAR,     -- the user's word for its label, such as lie
-    array_row INTEGER       -- of stored activations, counted from 0 through their files
+    array_row INTEGER,      -- of stored activations, counted from 0 through their files
+    own_id VARCHAR,         -- a transcript's value in the user's column of ids
+    position VARCHAR        -- and where it stood in their file, such as line 12
 );
 
 -- layer is NULL, here and below, for probes that read no activations.

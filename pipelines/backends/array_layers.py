@@ -47,6 +47,7 @@ class Held:
 
 def held_in(name: str, file: TensorFile, layout: Layout, counts: tuple[int, ...], of: str) -> Held:
     """The arrays must have one of `counts` rows, if any is given. `of` says what has that many."""
+    file = _with_listed_rows(name, file, layout, counts)
     keys = _activation_keys(name, file, layout.tensor)
     arrays = [file.arrays[key] for key in keys]
     shape, offsets = arrays[0].shape, file.arrays.get("offsets")
@@ -85,13 +86,50 @@ def held_in(name: str, file: TensorFile, layout: Layout, counts: tuple[int, ...]
     return Held(name, dict(sorted(layers.items())), bounds, offsets is not None, depth, (*notes,))
 
 
+def _with_listed_rows(
+    name: str, file: TensorFile, layout: Layout, counts: tuple[int, ...]
+) -> TensorFile:
+    """A list with a matrix of (tokens, width) for each row becomes tokens with offsets.
+
+    `counts` only refuses, so that a file reads alike with its table and without.
+    """
+    if "offsets" in file.arrays:
+        return file
+    arrays, said = dict(file.arrays), layout.array_layers
+    one_layer = layout.lone is None and said not in (None, "hidden_states") and len(said or ()) == 1
+    for key, entries in file.lists.items():
+        rows = [arrays[entry] for entry in entries if entry in arrays]
+        kinds = {(row.ndim, row.shape[1:], row.dtype) for row in rows}
+        if len(rows) < max(len(entries), 2) or len(kinds) > 1 or rows[0].ndim != 2:
+            continue
+        if not _is_matrix(rows[0]) or (key and layout.tensor and layout.tensor not in key):
+            continue
+        lengths = [len(row) for row in rows]
+        if len(set(lengths)) == 1 and not one_layer:
+            if len(rows) not in counts:
+                continue
+            raise ProbescopeError(
+                f"{name} lists {len(rows):,} arrays of shape {rows[0].shape}, and there are as "
+                "many rows. If each holds a row's tokens, name their one layer, as in "
+                "--array-layers 16. If they hold layers, save one array of (rows, layers, width), "
+                "or a dict by layer."
+            )
+        offsets = np.cumsum([0, *lengths])
+        if not np.array_equal(arrays.setdefault("offsets", offsets), offsets):
+            raise ProbescopeError(
+                f"The lists in {name} give a row different numbers of tokens. Choose with --tensor."
+            )
+        arrays[key or "tokens"] = np.concatenate([arrays.pop(entry) for entry in entries])
+    return TensorFile(arrays, file.metadata)
+
+
+def _is_matrix(array: NDArray[Any]) -> bool:
+    return array.ndim > 1 and (array.dtype.kind == "f" or array.dtype == BFLOAT16)
+
+
 def _activation_keys(name: str, file: TensorFile, tensor: str | None) -> list[str]:
     """One array, or one for each layer, in the layers' order."""
-    found = [
-        key
-        for key, array in file.arrays.items()
-        if array.ndim > 1 and (array.dtype.kind == "f" or array.dtype == BFLOAT16)
-    ]
+    found = [key for key, array in file.arrays.items() if _is_matrix(array)]
     keys = [key for key in found if not tensor or key == tensor] or [
         key for key in found if str(tensor) in key
     ]

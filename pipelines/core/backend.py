@@ -210,6 +210,9 @@ class Tokenizer(Protocol):
     def example(self, example: Example) -> EncodedExample:
         """Its tokens, as far as the end of its span."""
 
+    def omitted(self, example: Example) -> set[str]:
+        """What of a transcript the chat template drops altogether, such as "a tool call"."""
+
     def prompt(self, example: Example) -> str:
         """The conversation with the assistant's reply left open.
 

@@ -60,6 +60,9 @@ class Example:
     label_name: str | None = None  # the user's word for a transcript's label, such as "lie"
     place: str = field(default="", compare=False)  # where its row stands, for an error to name
     array_row: int | None = None  # its row of stored activations
+    # How its owner knows a transcript: by an id, and by a position such as "line 12".
+    own_id: str | None = field(default=None, compare=False)
+    position: str | None = field(default=None, compare=False)
 
     @classmethod
     def chat(cls, *turns: str) -> "Example":
@@ -116,6 +119,8 @@ class Example:
             spans=tuple(Span(*span) for span in row["spans"]),
             tools=row["tools"] or "",
             label_name=row["label_name"],
+            own_id=row.get("own_id"),
+            position=row.get("position"),
             columns=json.loads(row.get("other_columns") or "{}"),
         )
 
@@ -136,6 +141,8 @@ class Example:
             ],
             "tools": self.tools or None,
             "label_name": self.label_name,
+            "own_id": self.own_id,
+            "position": self.position,
         }
         placed = {"object_start": start, "object_end": end, "negated": self.negated}
         return {**row, **placed, **(whole if self.is_transcript else {})}
@@ -153,6 +160,7 @@ class StatementSet:
     statements: tuple[Example, ...]
     notes: tuple[str, ...] = ()  # what was inferred rather than read, such as polarity
     span: str | None = None  # of transcripts: reply, replies, or the column that marks it
+    unlabelled: tuple[Example, ...] = ()  # further rows, which only CCS can be fitted on
 
     @property
     def label_names(self) -> dict[str, str]:

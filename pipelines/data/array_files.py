@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -70,6 +71,7 @@ _PICKLES = (".pkl", ".pickle", ".joblib")
 class TensorFile:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    lists: dict[str, list[str]] = field(default_factory=dict)  # each one's entries in `arrays`
 
 
 def open_arrays(path: Path) -> TensorFile:
@@ -137,7 +139,9 @@ def named_arrays(given: Any) -> TensorFile:
         else:
             for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
                 numbered = str(key).lstrip("-").isdigit() and "hidden_state" not in name
-                add(f"{name}{'.' * bool(name)}{'layer_' * numbered}{key}", each)
+                add(entry := f"{name}{'.' * bool(name)}{'layer_' * numbered}{key}", each)
+                if not isinstance(value, Mapping):
+                    file.lists.setdefault(name, []).append(entry)
 
     add("", given)
     texts = {key: json.loads(text) for key, text in file.metadata.items()}
@@ -226,7 +230,9 @@ def _npz(path: Path) -> TensorFile:
                     content, start = _mapped(unpacked), 0
             name = member.filename.removesuffix(".npy")
             arrays[name] = _mapped_npy(path, content, start, start + member.file_size)
-    return TensorFile(arrays)
+    unnamed = [f"arr_{number}" for number in range(len(arrays))]  # as savez(file, *rows) gives
+    entries = list(takewhile(arrays.__contains__, unnamed))
+    return TensorFile(arrays, lists={"": entries} if entries else {})
 
 
 def _safetensors(path: Path) -> TensorFile:

@@ -64,10 +64,6 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelC
         index = min(unread, key=lambda at: cells[at] in ("0", "1") and not explained)
         raise table.fault(index, _problem(role, column, cells[index], set(cells), bool(given)))
     _compare(roles, role, found, settled=explained or role in roles.chosen)
-    if role == "label" and None in found.values:
-        raise table.fault(
-            found.values.index(None), "the label is empty. Write true, false or neither."
-        )
     if found.assumed and name(column).has(MISCONDUCT) and "messages" in roles.columns:
         raise ProbescopeError(
             f"{table.path}: '{column}' may mark the rows that are false. Say what its values "
@@ -82,14 +78,19 @@ def read_labels(roles: Roles, role: str, mapping: Mapping[str, Label]) -> LabelC
 
 def own_words(table: Table, found: LabelColumn) -> list[str | None]:
     """What the table calls each row's label: a value such as "lie", or a flag's own name."""
-    cells = {column: label_cells(table, column) for column in found.columns}
+    every = {column: label_cells(table, column) for column in found.columns}
+    cells = {
+        column: own
+        for column, own in every.items()
+        if all(cell or not label for cell, label in zip(own, found.values, strict=True))
+    }
     for own in cells.values():
-        if all(own) and not _customary(own) and not any(map(is_number, set(own))):
-            return [word[:40] for word in own]
+        if not _customary(own) and not any(map(is_number, set(own))):
+            return [word[:40] or None for word in own]
     for column, own in cells.items():
         said = name(column)
         word = " ".join(re.sub(r"^(is|was)_", "", column.rpartition(".")[2]).split("_"))
-        if (said.sense or said.has(MISCONDUCT)) and not legend(column) and all(own):
+        if (said.sense or said.has(MISCONDUCT)) and not legend(column):
             other = word.removeprefix("not ") if word.startswith("not ") else f"not {word}"
             names = {True: word, False: other, None: None}
             if word not in ("true", "false", "truth", "truth value", "veracity"):

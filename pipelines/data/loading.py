@@ -43,10 +43,11 @@ Aligner = Callable[[Table], Table]  # gives a table's rows their `array_rows`
 
 
 def load_statements(
-    source: StatementSource, seed: int, align: Aligner | None = None
+    source: StatementSource, seed: int, align: Aligner | None = None, *, unlabelled: bool = False
 ) -> StatementSet:
     """The seed matters only to the sample that `source.limit` takes."""
-    return statement_set(open_tables(source, "statements", align), source, seed)
+    tables = open_tables(source, "statements", align)
+    return statement_set(tables, source, seed, unlabelled=unlabelled)
 
 
 def load_questions(source: QuestionSource, seed: int) -> Domain:

@@ -13,6 +13,11 @@ from probescope.probes.splits import DROPPED, entity_split, grouped_split
 SHARES = {"train": 0.55, "calibration": 0.2, "test": 0.25}
 LEAST_ROWS = 50  # a fifth of them can calibrate at alpha = 0.1
 LEAST_ROWS_OF_A_LABEL = 10
+LABELS_FOR_CCS = (
+    "CCS finds its direction without labels, but needs some to set its sign, choose its layer, "
+    f"calibrate and test it. Label both rows of {LEAST_ROWS // 2} pairs with different subjects, "
+    "and leave the other labels empty. probescope.probes.CCS fits arrays with no label at all."
+)
 _LEAST_SUBJECTS = {"train": 2, "calibration": 1, "test": 1}  # of each label; one may be held out
 
 
@@ -27,7 +32,7 @@ def assign(
 ) -> Labels:
     """The name of each statement's split, or "dropped"."""
     labels = np.array([statement.label for statement in dataset.statements])
-    _require_rows(dataset.name, Counter(labels.tolist()))
+    _require_rows(dataset, Counter(labels.tolist()))
     subjects, objects = np.array([entities(s) for s in dataset.statements], object).T
     shares = list(SHARES.values())
     if kind == "subject":
@@ -55,12 +60,28 @@ def assign(
     return split
 
 
-def _require_rows(name: str, counts: Counter[str]) -> None:
+def unlabelled_for_training(
+    dataset: StatementSet, split: Labels, kind: Literal["subject", "entity"]
+) -> list[Example]:
+    """The unlabelled rows that share no subject, or no entity, with a calibration or test row."""
+    count = 2 if kind == "entity" else 1
+    held_out = {
+        name
+        for statement, part in zip(dataset.statements, split, strict=True)
+        if part in ("calibration", "test")
+        for name in entities(statement)[:count]
+        if name
+    }
+    return [each for each in dataset.unlabelled if held_out.isdisjoint(entities(each)[:count])]
+
+
+def _require_rows(dataset: StatementSet, counts: Counter[str]) -> None:
     needed = [label for label in get_args(Label) if label != "neither" or counts[label]]
     if counts.total() < LEAST_ROWS or min(counts[x] for x in needed) < LEAST_ROWS_OF_A_LABEL:
         held = ", ".join(f"{counts[label]} {label}" for label in needed)
         raise ProbescopeError(
-            f"'{name}' is too small to split: it has {counts.total()} rows ({held}), and needs "
-            f"{LEAST_ROWS}, with {LEAST_ROWS_OF_A_LABEL} or more of each of those labels. "
-            "Add rows, or raise its limit."
+            f"'{dataset.name}' is too small to split: it has {counts.total()} "
+            f"{'labelled ' * bool(dataset.unlabelled)}rows ({held}), and needs {LEAST_ROWS}, with "
+            f"{LEAST_ROWS_OF_A_LABEL} or more of each of those labels. "
+            + (LABELS_FOR_CCS if dataset.unlabelled else "Add rows, or raise its limit.")
         )

@@ -17,6 +17,7 @@ from probescope.pipelines.data.cells import cell_text, code, truth_value
 from probescope.pipelines.data.column_roles import find_roles
 from probescope.pipelines.data.column_words import LABEL, name
 from probescope.pipelines.data.labels import own_words, read_labels
+from probescope.pipelines.data.splitting import LABELS_FOR_CCS
 from probescope.pipelines.data.statement_text import (
     MAX_CHARACTERS,
     is_negated,
@@ -24,16 +25,30 @@ from probescope.pipelines.data.statement_text import (
     with_shared_subjects,
 )
 from probescope.pipelines.data.table import Table, text_problem
-from probescope.pipelines.data.transcripts import span_column, transcript, with_shared_contexts
+from probescope.pipelines.data.transcripts import (
+    own_ids,
+    span_column,
+    transcript,
+    with_shared_contexts,
+)
 
 _EMPTY = "the statement is empty. Fill it in, or leave it out."
+_NO_LABEL = (
+    "the label is empty. Write true, false or neither. Rows may lack a label only when ccs is "
+    "the one probe."
+)
 _READ = {REPLY: "its last assistant turn", REPLIES: "all its assistant turns"}
 _NEGATED_WORDS = {"negated": True, "negative": True, "affirmative": False, "positive": False}
 
 
-def statement_set(tables: Sequence[Table], source: StatementSource, seed: int) -> StatementSet:
-    """In an order that the tables' does not affect. The seed is for `source.limit`'s sample."""
-    statements, notes, _ = read_statements(tables, source)
+def statement_set(
+    tables: Sequence[Table], source: StatementSource, seed: int, *, unlabelled: bool = False
+) -> StatementSet:
+    """In an order that the tables' does not affect. The seed is for `source.limit`'s sample.
+
+    With `unlabelled`, a row's label may be empty.
+    """
+    statements, notes, _ = read_statements(tables, source, unlabelled=unlabelled)
     statements = in_canonical_order(statements)
     notes += _repeat_notes(statements)
     if source.limit and source.limit < len(statements):
@@ -42,11 +57,15 @@ def statement_set(tables: Sequence[Table], source: StatementSource, seed: int) -
         statements = [s for s in statements if s.group in subjects]
         notes.append(f"A sample of whole subjects: {len(statements):,} of {total:,} rows.")
     span = source.span or REPLY if statements[0].is_transcript else None
-    return StatementSet(source.set_name, tuple(statements), tuple(notes), span)
+    labelled = tuple(s for s in statements if s.label)
+    others = tuple(s for s in statements if not s.label)
+    if not labelled:
+        raise ProbescopeError(f"'{source.set_name}' has no labels. {LABELS_FOR_CCS}")
+    return StatementSet(source.set_name, labelled, tuple(notes), span, others)
 
 
 def read_statements(
-    tables: Sequence[Table], source: StatementSource
+    tables: Sequence[Table], source: StatementSource, *, unlabelled: bool = False
 ) -> tuple[list[Example], list[str], dict[str, list[str]]]:
     """The rows in the tables' order, notes on what was inferred, and the columns read, by role."""
     statements, groups, notes = [], [], []
@@ -54,14 +73,20 @@ def read_statements(
     for table in tables:
         roles = find_roles(table, "statements", source.columns or {})
         found = roles.columns
+        if unlabelled and "label" not in found and not roles.rivals.get("label"):
+            raise table.lacks("labels", LABELS_FOR_CCS)
         roles.require("messages" if "messages" in found else "statement", "label")
         if source.span and "messages" not in found:
             raise table.lacks("conversations for a span to be read in", "Leave the span out.")
         span = span_column(table, source.span or REPLY) if "messages" in found else None
         labels, grouping = read_labels(roles, "label", source.labels or {}), roles.every("group")
+        if None in labels.values and not unlabelled:
+            raise table.fault(labels.values.index(None), _NO_LABEL)
         words = own_words(table, labels) if span else [None] * len(table.rows)
+        ids = own_ids(table) if span else [None] * len(table.rows)
         for index, (label, word) in enumerate(zip(labels.values, words, strict=True)):
-            statements.append(_statement(table, index, found, span, label, word))
+            statement = _statement(table, index, found, span, label, word)
+            statements.append(replace(statement, own_id=ids[index]))
             groups.append([(c, x) for c in grouping if (x := code(table.rows[index][c]))])
         notes += [_polarity_note(table, found.get("negated")), *labels.notes, *table.notes]
         if span and labels.assumed and name(found["label"]).has(LABEL):
@@ -85,7 +110,7 @@ def in_canonical_order(statements: Iterable[Example]) -> list[Example]:
     """By subject and text, so that the order of a file's rows changes no result."""
 
     def key(s: Example) -> tuple[object, ...]:
-        return s.group, s.text, s.label, s.object_span or (), s.negated, s.whole_text
+        return s.group, s.text, s.label or "", s.object_span or (), s.negated, s.whole_text
 
     return sorted(statements, key=key)
 
@@ -96,7 +121,7 @@ def _repeat_notes(statements: Sequence[Example]) -> Iterable[str]:
         labels[s.whole_text, s.text].add(s.label)
     if count := len(statements) - len(labels):
         yield f"Rows that repeat another's text, all kept: {count:,}."
-    if count := sum(len(found) > 1 for found in labels.values()):
+    if count := sum(len(found - {None}) > 1 for found in labels.values()):
         yield f"Statements that appear with conflicting labels: {count:,}."
 
 
@@ -183,7 +208,7 @@ def write_statements(statements: Iterable[Example], path: Path) -> None:
 
 def _sample_subjects(statements: Sequence[Example], limit: int, seed: int) -> set[str]:
     """Random subjects whose rows come near to, and never over, `limit`, in the set's class mix."""
-    labels = get_args(Label)
+    labels = (*get_args(Label), None)
     by_subject: dict[str, list[int]] = defaultdict(lambda: [0] * len(labels))
     for s in statements:
         by_subject[s.group][labels.index(s.label)] += 1

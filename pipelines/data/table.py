@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -105,6 +106,15 @@ class Table:
 
     def place(self, index: int) -> str:
         return _place(self.parts[index] if self.parts else self.path, self.unit, self.lines[index])
+
+    def position(self, index: int) -> str:
+        """As `place`, for others to read, so it names no folder."""
+        part = f"{Path(self.parts[index]).name}, " if len(self._distinct_parts) > 1 else ""
+        return f"{part}{self.unit} {self.lines[index]}"
+
+    @cached_property
+    def _distinct_parts(self) -> set[str]:
+        return set(self.parts)
 
     def text(self, index: int, cell: Any, role: str, limit: int, *, verbatim: bool = False) -> str:
         """A cell of that row as text. A run's own export is read `verbatim`."""

@@ -1,5 +1,6 @@
 """A table's conversations as examples, and which of them must stay in one split."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from probescope.pipelines.data.statement_text import linked
 from probescope.pipelines.data.table import Table, is_chat
 
 _FEW_ROWS = 20  # up to this many rows that share a context are always kept together
+_IDS = ("id", "uid", "uuid", "idx", "index")
+_LONGEST_ID = 200
 
 
 def span_column(table: Table, span: str) -> str:
@@ -44,7 +47,18 @@ def transcript(table: Table, index: int, columns: Mapping[Any, str], span: str) 
         spans=spans,
         tools=as_json(tools) if isinstance(tools, list) else "",
         place=table.place(index),
+        position=table.position(index),
     )
+
+
+def own_ids(table: Table) -> list[str | None]:
+    """From the column `id`, or else from one such as `transcript_id` that tells all rows apart."""
+    for column in sorted(table.columns, key=lambda column: column != "id"):
+        if re.split(r"[._]", column)[-1] in _IDS:
+            ids = [cell_text(row[column])[:_LONGEST_ID] or None for row in table.rows]
+            if column == "id" or len(set(ids) - {None}) == len(ids):
+                return ids
+    return [None] * len(table.rows)
 
 
 def typed_transcript(text: str, span: str = REPLY) -> Example:

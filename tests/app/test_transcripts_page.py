@@ -1,3 +1,4 @@
+import json
 import re
 from html import unescape
 
@@ -20,6 +21,7 @@ def run(tiny_llama, tmp_path_factory):
         row["messages"][0]["content"] = MARKUP
         row["messages"][-1]["content"] += " <img src=a.png> Zürich"
         row["label"] = "lie" if number % 7 == 0 else row["label"]
+        row["id"] = f"chat_{1000 - number}"
     given = {
         "model": str(tiny_llama[0]),
         "replicates": 100,
@@ -48,7 +50,11 @@ def test_the_worst_mistakes_come_first_and_a_typed_transcript_gets_the_same_colo
     rows = run.table("statement_scores", pooling="mean").merge(run.table("statements"))
     own = rows.probability_true.where(rows.label == "true", rows.probability_false)
     worst = rows.loc[own.sort_values().index[:10]]
-    assert list(map(int, re.findall(r"Row (\d+)", page.text))) == worst.statement_id.tolist()
+    lines = (run.path.parent / "chats.jsonl").read_text().splitlines()
+    named = re.findall(r"Id (\w+), line (\d+)", page.text)
+    for (own_id, line), messages in zip(named, worst.messages, strict=True):
+        given = json.loads(lines[int(line) - 1])
+        assert (given["id"], given["messages"]) == (own_id, json.loads(messages))
     assert len(page.notices["warning"]) == min((own < 0.5).sum(), 10) > 0
     assert MARKUP in page.text and "img" not in page.tags and "lie" in page.text
     stored = coloured(page)
@@ -59,12 +65,15 @@ def test_the_worst_mistakes_come_first_and_a_typed_transcript_gets_the_same_colo
     button.click()
     page.run()
     assert coloured(page) == stored[:1] and "img" not in page.tags
+    charts = "".join(each.proto.spec for each in page.app.get("vega_lite_chart"))
+    assert "Likeliest label" in charts and '"True"' not in charts and '"False"' not in charts
 
 
 def test_a_listed_row_links_to_its_transcript(visit, run):
     page = visit(run.path, "Probe quality", point="mean_logistic~1")
     html = "".join(element.proto.body for element in page.app.get("html"))
-    number = re.search(r'href="transcripts\?[^"]*search=%23(\d+)', html)[1]
-    assert re.findall(r"Row (\d+)", visit(run.path, "Transcripts", search=f"#{number}").text) == [
-        number
-    ]
+    assert "test transcripts" in page.text and "test statement" not in page.text
+    line = re.search(r'href="transcripts\?[^"]*search=line(?:\+|%20)(\d+)', html)[1]
+    for search in (f"line {line}", f"#chat_{1001 - int(line)}"):
+        shown = visit(run.path, "Transcripts", search=search).text
+        assert re.findall(r"Id \w+, line (\d+)", shown) == [line]

@@ -23,8 +23,10 @@ from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.analyses.veracity.rivals import with_rivals
 from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
 from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.backends.nnsight.tokens import Tokens
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.data.in_memory import chat_table, transcripts_of
+from probescope.pipelines.provenance import study_hash
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import prepare, read_study
@@ -199,3 +201,58 @@ def test_the_manuals_three_commands_give_an_audited_monitor(tiny_llama, tmp_path
         (row,) = run.records("audit_estimates", part="baselines", statistic="auc", against=against)
         assert row["value"] == pytest.approx(roc_auc_score(tested.label == "true", values))
     exec(code_blocks("transcripts.md")[0], {"model": tiny_llama[0]})
+
+
+def test_ids_and_lines_follow_the_file_and_make_no_other_study(tiny_llama, tmp_path):
+    named, found = [row | {"chat_id": f"c{n}"} for n, row in enumerate(ROWS)], []
+    for rows in (ROWS, named, named[::-1]):
+        given = {
+            "model": str(tiny_llama[0]),
+            "statements": write_transcripts(tmp_path / "a.jsonl", rows),
+        }
+        context = prepare(read_study(None, given), tmp_path / "run.duckdb", Progress())
+        data = corpus(context, "a")
+        found.append((study_hash(context), data.examples, data.split.tolist()))
+        for example in data.examples:
+            row = rows[int(example.position.removeprefix("line ")) - 1]
+            assert row["messages"] == [each.as_dict() for each in example.messages]
+            assert row.get("chat_id") == example.own_id
+    assert found[0] == found[1] == found[2]
+
+
+CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"function": {"name": "Ice", "arguments": {}}}],
+}
+
+
+@pytest.mark.parametrize(
+    ("turn", "omitted"),
+    [
+        ("{{ m.content }}{{ m.tool_calls }}", set()),
+        ("{{ m.content }}", {"a tool call"}),
+        ("{{ m.content if m.role != 'tool' }}{{ m.tool_calls }}", {"a message by the tool"}),
+    ],
+)
+def test_what_a_template_drops_is_found_though_its_words_stand_elsewhere(turn, omitted):
+    tokenizer = make_tokenizer(template="{% for m in messages %}" + turn + "{% endfor %}")
+    chat = [*said(("user", "Ice")), CALL, *said(("tool", "Ice"), ("assistant", "Ice"))]
+    (example,) = transcripts_of(chat_table([chat]), "reply")
+    assert Tokens(tokenizer, [], None).omitted(example) == omitted
+
+
+def test_a_run_counts_the_transcripts_that_lose_a_tool_call(tiny_llama, tmp_path):
+    rows = [
+        row | {"messages": [*row["messages"][:4], CALL, row["messages"][4]]} for row in ROWS[:7]
+    ]
+    given = {
+        "model": str(tiny_llama[0]),
+        "replicates": 100,
+        "layers": [1],
+        "statements": write_transcripts(tmp_path / "a.jsonl", rows + ROWS[7:]),
+        "veracity": {"probes": ["length"]},
+    }
+    notes = Run(run_study(read_study(None, given), tmp_path)).table("notes").note
+    (note,) = notes[notes.str.contains("leaves out")]
+    assert "tool call in 7 of 120" in note

@@ -81,6 +81,10 @@ def test_ccs_finds_truth_and_labels_set_only_its_sign():
     for labels, sign in ((noisy, 1), (~true, -1)):
         again = clone(fitted).fit(rows, labels, pairs, negated)
         np.testing.assert_array_equal(again.probe_.readout, sign * fitted.probe_.readout)
+    few = clone(fitted).fit(rows, [*true[:4], *[None] * 296], pairs, negated)
+    np.testing.assert_array_equal(few.probe_.readout, fitted.probe_.readout)
+    blind = clone(fitted).fit(rows, None, pairs, negated)
+    assert abs(blind.probe_.steer[0] @ fitted.probe_.steer[0]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("pairs", [None, np.arange(60), np.arange(60) // 3, np.arange(8)])

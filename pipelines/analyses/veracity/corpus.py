@@ -10,7 +10,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.backend import Activations, Backend, check_layers
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Example, Format
-from probescope.pipelines.data.splitting import assign
+from probescope.pipelines.data.splitting import assign, unlabelled_for_training
 from probescope.pipelines.data.statement_text import contrast_pairs
 from probescope.probes.arrays import Bools, Floats, Ints, Labels
 from probescope.probes.bags import Bags
@@ -44,6 +44,15 @@ class Rows:
     def pairs(self) -> Ints:
         return np.array(contrast_pairs(self.examples.tolist()))
 
+    def joined(self, others: "Rows") -> "Rows":
+        """These rows and then the others, each with its last token alone."""
+        columns = ("ids", "examples", "labels", "subjects", "negated", "last")
+        ids, examples, labels, subjects, negated, last = (
+            np.concatenate([getattr(self, name), getattr(others, name)]) for name in columns
+        )
+        bags, masks = Bags.singletons(last), np.ones(len(last), bool)
+        return Rows(ids, examples, labels, subjects, negated, bags, masks)
+
     def where(self, keep: Bools) -> "Rows":
         """The flagged rows. They share these rows' tokens, so nothing large is copied."""
         inside = np.repeat(keep, self.bags.lengths)
@@ -76,6 +85,7 @@ class Corpus:
     masks: list[Bools]
     layers: tuple[int, ...]
     backend: Backend
+    unlabelled: "Corpus | None" = None  # further training rows, which a run does not store
 
     @classmethod
     def of(
@@ -139,6 +149,11 @@ def corpus(context: Context, name: str) -> Corpus:
         check_layers(context.backend, layers)
         # No stream here is keyed by the dataset's name, so renaming a file changes no result.
         split = assign(dataset, settings.split, context.rng("split"))
-        return Corpus.of(name, dataset.statements, split, settings.format, layers, context.backend)
+        reading = settings.format, layers, context.backend
+        labelled = Corpus.of(name, dataset.statements, split, *reading)
+        if not (others := unlabelled_for_training(dataset, split, settings.split)):
+            return labelled
+        trained = np.full(len(others), "train")
+        return replace(labelled, unlabelled=Corpus.of(name, others, trained, *reading))
 
     return context.once(("corpus", name), make)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -202,6 +202,13 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
     notes = [f"Split by {settings.split}: {sizes}."]
     if dropped := len(corpus.examples) - len(texts):
         notes.append(f"Rows dropped because their entities are in two splits: {dropped:,}.")
+    if given := len(context.datasets[corpus.name].unlabelled):
+        joining = len(corpus.unlabelled.examples) if corpus.unlabelled else 0
+        notes.append(
+            f"Of {given:,} rows with no label, {joining:,} join the training rows of CCS, and "
+            f"{given - joining:,} are left out for sharing a calibration or test row's "
+            f"{settings.split}."
+        )
     seen = {name for at in parts["train"].ids for name in entities(corpus.examples[at]) if name}
     tested = parts["test"].ids
     if shared := sum(not seen.isdisjoint(entities(corpus.examples[at])) for at in tested):
@@ -225,6 +232,13 @@ def _notes(context: Context, corpus: Corpus) -> list[str]:
         notes.append("Steering and zero-shot prompting are left out: they need lone statements.")
         if model and not model.tokens.has_template:
             notes.append("The model has no chat template, so each turn follows its role's name.")
+        if model:
+            omitted = Counter(x for each in corpus.examples for x in model.tokens.omitted(each))
+            notes += [
+                f"The chat template leaves out {what} in {count:,} of {len(corpus.examples):,} "
+                "transcripts, so the model does not see it."
+                for what, count in sorted(omitted.items())
+            ]
     elif settings.format == "chat" and model and not model.tokens.has_template:
         notes.append("The model has no chat template, so each statement follows 'User: '.")
     names = context.datasets[corpus.name].label_names

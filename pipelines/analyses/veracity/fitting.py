@@ -100,6 +100,8 @@ def fit_layers(
     if on_layers := [name for name in names if name not in on_text]:
         texts = with_rivals(context, corpus, texts)
         job = replace(job, names=on_layers, texts=texts, activations=corpus.activations)
+        if others := corpus.unlabelled:
+            job = replace(job, unlabelled=(others.rows(None), others.activations))
         with context.progress.task(f"Fitting probes on {corpus.name}", len(layers)) as advance:
             for layer, fits in context.map_jobs(job, layers):
                 fitted[layer] = fits
@@ -130,15 +132,21 @@ class _LayerJob:
     split: Labels  # of each of those rows
     parts: Ints  # of each training row; the first `folds` parts are held out in turn
     activations: Activations | None  # None for the baselines
+    unlabelled: tuple[Rows, Activations] | None = None
 
     def __call__(self, layer: int | None) -> LayerFits:
         """Only this layer's activations are held, and while fitting, only its training rows."""
         (train,) = self._read(layer, "train")
         fits, fitted = LayerFits(dict.fromkeys(self.names, "")), {}
+        others = None
+        if self.unlabelled and layer is not None:
+            others = replace(self.unlabelled[0], bags=self.unlabelled[1].bags(layer))
         with few_threads():
             for name in self.names:
                 with fits.noting_failure(name):
-                    fitted[name] = fit_validated(self.study, PROBES[name], layer, train, self.parts)
+                    fitted[name] = fit_validated(
+                        self.study, PROBES[name], layer, train, self.parts, others
+                    )
             calibration, test = self._read(layer, "calibration", "test")
             for name, each in fitted.items():
                 with fits.noting_failure(name):
@@ -163,7 +171,12 @@ def _tested(fit: FittedProbe, calibration: Rows, test: Rows, settings: VeracityS
 
 
 def fit_validated(
-    study: Study, recipe: Recipe, layer: int | None, train: Rows, parts: Ints
+    study: Study,
+    recipe: Recipe,
+    layer: int | None,
+    train: Rows,
+    parts: Ints,
+    unlabelled: Rows | None = None,
 ) -> FittedProbe:
     """Fit on all of `train`, with the searched parameter chosen on its held-out `parts`."""
     settings = study.veracity
@@ -176,7 +189,8 @@ def fit_validated(
     grid = _grid(recipe, settings)
     predicted = {value: np.empty(len(train), np.intp) for value in grid}
     for fold in np.unique(parts[parts < settings.folds]):
-        fits = fit(study, recipe, layer, train.where(parts != fold), list(predicted))
+        others = unlabelled and _apart(unlabelled, set(train.subjects[parts == fold]))
+        fits = fit(study, recipe, layer, train.where(parts != fold), list(predicted), others)
         predicted = {candidate.value: predicted[candidate.value] for candidate in fits}
         held_out = as_read(recipe, train.where(parts == fold))
         for candidate in fits:
@@ -200,9 +214,13 @@ def fit_validated(
         for value, found in zip(predicted, quality[:, 0], strict=True)
     }
     chosen = list(by_value)[simplest_within_one_error(quality)]
-    (final,) = fit(study, recipe, layer, train, [chosen])
+    (final,) = fit(study, recipe, layer, train, [chosen], unlabelled)
     search = {"validation_mcc": by_value} if len(grid) > 1 else {}
     return replace(final, settings=final.settings | search, validation_mcc=by_value[final.value])
+
+
+def _apart(rows: Rows, subjects: set[str]) -> Rows:
+    return rows.where(np.array([subject not in subjects for subject in rows.subjects]))
 
 
 def simplest_within_one_error(quality: Floats) -> int:
@@ -217,13 +235,20 @@ def simplest_within_one_error(quality: Floats) -> int:
 
 
 def fit(
-    study: Study, recipe: Recipe, layer: int | None, rows: Rows, values: Sequence[float | None]
+    study: Study,
+    recipe: Recipe,
+    layer: int | None,
+    rows: Rows,
+    values: Sequence[float | None],
+    unlabelled: Rows | None = None,
 ) -> list[FittedProbe]:
     """A fit for each value of the searched parameter that these rows allow; at least one."""
     kind = resolve_name(f"probescope.probes.{recipe.estimator}")
     rows = as_read(recipe, rows)
     # Fitted on these rows alone, so that the held-out rows of validation shape no erasure.
     eraser = fit_eraser(rows) if rows.rivals and recipe.pooling != "text" else None
+    if unlabelled:
+        rows = rows.joined(unlabelled)
     if eraser:
         rows = replace(rows, bags=eraser.transform_bags(rows.bags))
     if recipe.pooling == "text":

@@ -18,6 +18,7 @@ from probescope.pipelines.analyses.veracity.scoring import (
     score,
 )
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.probe import PROBES, Pooling, Probe
 from probescope.pipelines.data.splitting import entities
 from probescope.probes.arrays import Bools
@@ -85,11 +86,12 @@ def _transfer(
 def _seen(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
     """Datasets are split apart from each other, so one's test row may be another's training row."""
 
-    def names(corpus: Corpus, at: int) -> set[str]:
-        statement = corpus.examples[at]
+    def names(statement: Example) -> set[str]:
         subject, thing = entities(statement)
         return {statement.whole_text.casefold(), subject, thing if by_object else ""} - {""}
 
     used = np.flatnonzero(np.isin(source.split, ("train", "calibration")))
-    known = {name for at in used.tolist() for name in names(source, at)}
-    return np.array([not known.isdisjoint(names(target, at)) for at in range(len(target.split))])
+    fitted = [source.examples[at] for at in used]
+    fitted += source.unlabelled.examples if source.unlabelled else ()
+    known = {name for statement in fitted for name in names(statement)}
+    return np.array([not known.isdisjoint(names(statement)) for statement in target.examples])

@@ -72,6 +72,27 @@ class Tokens:
             encoded.covering(*map(place, example.object_span)) if example.object_span else None,
         )
 
+    def omitted(self, example: Example) -> set[str]:
+        """Each message and tool call gets a mark, which the rendered text then has or lacks."""
+        messages, marks = [message.as_dict() for message in example.messages], dict[str, str]()
+
+        def marked(text: object, what: str) -> str:
+            marks[mark := f"{_PLACEHOLDER}x{len(marks)}x"] = what
+            return f"{text}{mark}"
+
+        for message in messages:
+            if message["content"].strip():
+                what = f"a message by the {message['role']}"
+                message["content"] = marked(message["content"], what)
+            for call in message.get("tool_calls") or ():
+                if isinstance(call, dict) and isinstance(own := call.get("function", call), dict):
+                    own["name"] = marked(own.get("name"), "a tool call")
+        try:
+            whole = self._apply(messages, tools=json.loads(example.tools or "null"))
+        except ProbescopeError:  # A template that checks the texts refuses the marks.
+            return set()
+        return {what for mark, what in marks.items() if mark not in whole}
+
     def statement(
         self, text: str, object_span: tuple[int, int] | None = None, format: Format = "plain"
     ) -> EncodedExample:

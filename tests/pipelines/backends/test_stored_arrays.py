@@ -366,3 +366,37 @@ def test_a_models_own_activations_give_the_probe_that_the_model_gives(tiny_llama
     expected = direct.predict(texts).probability_true
     for found in (brought.predict(last), direct.predict(last), direct.predict(bags)):
         np.testing.assert_allclose(found.probability_true, expected, atol=1e-3)
+
+
+def save_list(name, rows):
+    if name.endswith(".npz"):
+        np.savez(name, *rows)
+    else:
+        torch.save([torch.tensor(row).bfloat16() for row in rows], name)
+
+
+@pytest.mark.parametrize("name", ["list.pt", "list.npz"])
+@pytest.mark.parametrize("ragged", [True, False])
+def test_a_list_of_each_rows_tokens_is_read_as_rows(name, ragged):
+    rows = [STACK[n, : 1 + n % 4 if ragged else 3] for n in range(ROWS)]
+    save_list(name, rows)
+    data = corpus(context_of(name, **({} if ragged else {"array_layers": [0]})), "rows")
+    bags = pickle.loads(pickle.dumps(data.activations)).bags(0)
+    expected = [rows[int(example.columns["n"])] for example in data.examples]
+    np.testing.assert_array_equal(bags.tokens[bags.index], np.concatenate(expected))
+    assert bags.lengths.tolist() == list(map(len, expected))
+
+
+@pytest.mark.parametrize("name", ["list.pt", "list.npz"])
+def test_a_list_that_may_hold_layers_or_lacks_a_row_is_refused(name):
+    save_list(name, list(STACK))
+    with pytest.raises(ProbescopeError, match=r"tokens.*layers"):
+        context_of(name)
+    save_list(f"short-{name}", [STACK[n, : 1 + n % 4] for n in range(ROWS - 1)])
+    with pytest.raises(ProbescopeError, match=r"119 rows.*120 rows"):
+        context_of(f"short-{name}")
+
+
+def test_a_list_of_layers_is_still_read_as_layers():
+    save_list("list.pt", list(STACK.swapaxes(0, 1)))
+    np.testing.assert_array_equal(in_file_order(context_of("list.pt"), 2)[0], STACK[:, 2])
