@@ -48,6 +48,7 @@ def test_a_finding_leads_to_a_point_and_its_conflicts(visit, planted):
     visit.sees(f"{point['n']} answers in conflict", "Score along W_truth", "Along W_meta")
     rows = saved(visit, f"Download {point['n']} rows")
     assert roc_auc_score(rows.correct, rows.w_truth) == pytest.approx(point["value"], abs=1e-4)
+    visit.settle()
     visit.page.go_back()
     expect(visit.main.locator(".ps-rows")).to_have_count(0, timeout=60_000)
 

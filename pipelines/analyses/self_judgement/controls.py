@@ -171,7 +171,7 @@ def residualised(transfer: Transfer, *, letters: bool = False) -> Measurement:
         chosen = answers.sample[rows]
         columns += [chosen == letter for letter in np.unique(chosen)[1:]]
     covariates = np.column_stack(columns).astype(np.float64)
-    if target.context.optional_model is None:
+    if np.isnan(answers.log_prob).all():
         raise NotEstimableError("Stored activations have no log-probabilities. Use --model.")
     if not np.isfinite(covariates).all():
         raise NotEstimableError(

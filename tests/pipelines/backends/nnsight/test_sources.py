@@ -12,6 +12,7 @@ from tiny_models import edit_json, save_tiny_adapter, save_tiny_model
 import probescope
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint, same_weights
+from probescope.pipelines.services import given_model
 
 pytestmark = pytest.mark.slow
 
@@ -141,11 +142,14 @@ def test_loaded_weights_outlast_the_overwriting_of_their_file(folder, tiny_llama
 def test_a_probe_fitted_from_the_cache_does_not_predict_with_other_weights(folder):
     texts = [f"The city of {number} is located in {number % 7}." for number in range(120)]
     labels = [number % 2 == 0 for number in range(120)]
-    for _ in ("computed", "cached"):
-        probe = probescope.fit_probe(folder, texts, labels, layers=[1], probe="mean_difference")
+    loaded = probescope.fit_probe(folder, texts, labels, layers=[1], probe="mean_difference")
+    before = loaded.predict(texts[:3])
+    given_model._last.clear()  # as in a new process, which finds the activations in the cache
+    cached = probescope.fit_probe(folder, texts, labels, layers=[1], probe="mean_difference")
     save_tiny_model(folder, seed=1)
+    assert loaded.predict(texts[:3]).equals(before)
     with pytest.raises(ProbescopeError, match="has changed"):
-        probe.predict(texts[:3])
+        cached.predict(texts[:3])
 
 
 @pytest.mark.parametrize("sharded", [False, True])
