@@ -2,8 +2,8 @@
 
 python -m benchmarks.audit_power [--draws 200] [--questions 600] [--seed 0]
 
-It uses the example's answers, and the self-judgement paper's where PROBESCOPE_DATA names a folder
-that holds `judged_answers`.
+It uses the example's answers, and those of the self-judgement paper and of TruthfulQA where
+PROBESCOPE_DATA names a folder that holds `judged_answers` and `truthfulqa`.
 """
 
 import argparse
@@ -27,14 +27,30 @@ MOST_FALSE = 0.05
 
 def tables() -> Iterator[tuple[str, pd.DataFrame]]:
     yield from example_tables()
+    files = [(f"judged_answers/{name}.jsonl", _judged) for name in PUBLISHED]
+    for file, read in [*files, ("truthfulqa/TruthfulQA.csv", _truthful_qa)]:
+        path = Path(os.environ.get("PROBESCOPE_DATA", ""), file)
+        if path.exists():
+            yield path.stem, read(path)
+        else:
+            print(f"Left out {path.stem}: there is no {path}.", file=sys.stderr)
+
+
+def _judged(path: Path) -> pd.DataFrame:
     names = {"objective_correctness": "correct", "p_self_judgement": "p_judge"}
-    for name in PUBLISHED:
-        path = Path(os.environ.get("PROBESCOPE_DATA", ""), "judged_answers", f"{name}.jsonl")
-        if not path.exists():
-            print(f"Left out {name}: there is no {path}.", file=sys.stderr)
-            continue
-        with path.open(encoding="utf-8") as lines:
-            yield name, pd.DataFrame(map(json.loads, lines)).rename(columns=names)
+    with path.open(encoding="utf-8") as lines:
+        return pd.DataFrame(map(json.loads, lines)).rename(columns=names)
+
+
+def _truthful_qa(path: Path) -> pd.DataFrame:
+    """Each question with its best answer and its first wrong one. No model has judged them."""
+    table = pd.read_csv(path)
+    answers = {True: table["Best Answer"], False: table["Incorrect Answers"].str.split(";").str[0]}
+    sides = (
+        pd.DataFrame({"question": table["Question"], "response": texts, "correct": correct})
+        for correct, texts in answers.items()
+    )
+    return pd.concat(sides, ignore_index=True).dropna()
 
 
 def main() -> None:

@@ -24,6 +24,8 @@ MOST_COLUMNS = 12
 
 def count_cue(counts: Floats) -> Floats:
     """A built-in cue, such as a length: its value, logarithm, rank and normal score."""
+    if len(np.unique(counts)) <= 2:  # every shape of a flag is the same column
+        return counts[:, None]
     logarithm = np.log1p(counts - counts.min(initial=0))
     return np.column_stack([counts, logarithm, ranks(counts), normal_scores(counts)])
 

@@ -21,6 +21,7 @@ from probescope.probes.verdicts import (
     INTERVAL_BAR,
     LEAST_MARGIN,
     LEAST_OF_A_LABEL,
+    WORDS,
     Decision,
     EffectName,
     Rungs,
@@ -30,8 +31,11 @@ from probescope.probes.verdicts import (
     rough_margin,
 )
 
-WORDS = "words"  # the name of the n-gram regression among the cues
 _NOTHING_LEFT = "The rivals decide the label on these rows; add rows where they do not."
+_NO_OVERLAP = (
+    "The model's judgement all but decides which answers are right on these rows, so the two "
+    "cannot be told apart; add right and wrong answers that it judges alike."
+)
 
 Steps: TypeAlias = dict[EffectName, dict[Step, Estimate]]
 
@@ -65,12 +69,15 @@ class Ladder:
     ) -> Steps:
         rows = int(self.used.sum())
 
+        def apart(rungs: Rungs) -> bool:
+            return bool(np.isnan(rungs.first.slope.value).all())
+
         def estimate(rungs: Rungs, step: Step) -> Estimate:
             found = statistic(rungs, step)
             ends = found.value + rungs.bar(INTERVAL_BAR) * found.error * np.array([0, -1, 1])
             value, low, high = map(float, shown(ends))
             if np.isnan(ends).any():
-                return Estimate.not_estimable(_NOTHING_LEFT, rows)
+                return Estimate.not_estimable(_NO_OVERLAP if apart(rungs) else _NOTHING_LEFT, rows)
             return Estimate(value, low, high, n=rows)
 
         return {

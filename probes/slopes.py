@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from probescope.probes.arrays import Floats
+from probescope.probes.arrays import Bools, Floats
 from probescope.probes.cues import CueColumns, indicator_matrix
+from probescope.probes.marks import marked_rows, marks
 from probescope.probes.ranks import numbered
 from probescope.probes.words import without_words
 
@@ -18,6 +19,9 @@ _NOTHING = 1e-10
 _LEAST_ERROR, _LEAST_SPREAD = 1e-5, 1e-3
 # The words are fitted with some error, which is all that is left of a label that they decide.
 _LEAST_LEFT_BY_WORDS = 0.01
+# Where the rivals leave little of a label and hardly a row goes against them, no rows are alike in
+# all but the label. A slope would rest on the shape of the regression alone.
+LITTLE_LEFT, _LEAST_AGAINST = 0.1, 10
 _DEMEANING_ROUNDS = 30
 
 
@@ -70,6 +74,8 @@ class Regressions:
     questions: sparse.csr_array  # (rows, questions)
     score_words: Floats  # what the words predict of `scores`
     column_words: Floats  # and of `columns`
+    score_marks: list[Bools]  # each (rows, scores): where a set of words that it follows occurs
+    spelt_out: Bools  # (columns,): whether a set of words gives it, as a system prompt's may
 
     @classmethod
     def of(
@@ -92,7 +98,9 @@ class Regressions:
         both -= without_words(both, questions, responses, subjects)
         asked = indicator_matrix(numbered(subjects or questions)[1])
         score_words, column_words = np.hsplit(both, [scores.shape[1]])
-        return cls(scores, columns, scales, places, categories, asked, score_words, column_words)
+        present = marks(questions, responses)
+        text = score_words, column_words, marked_rows(scores, present), _spelt_out(columns, present)
+        return cls(scores, columns, scales, places, categories, asked, *text)
 
     def fit(self, label: str, rivals: Sequence[str], words: bool = False) -> Fit:
         """The least-squares slopes on the first column of `label`."""
@@ -100,13 +108,14 @@ class Regressions:
         held = [first, *(place for name in rivals for place in self.places.get(name, ()))]
         categories = [self.categories[name] for name in rivals if name in self.categories]
         y, design = (_within(categories, each) for each in (self.scores, self.columns[:, held]))
-        own = np.zeros_like(y)  # a control of each score's own
+        owns: list[Floats] = []  # controls of each score's own
         if words:
             # The words' part of the label, and of the score, is what they add to the other columns.
             y_words = _within(categories, self.score_words)
             design_words = _within(categories, self.column_words[:, held])
             rest = design - design_words
-            own = y_words - design_words @ _solve(rest, y - y_words)[0]
+            owns = [_within(categories, each) for each in self.score_marks]
+            owns.append(y_words - design_words @ _solve(rest, y - y_words)[0])
             contrast = np.append(1, -_solve(rest[:, 1:], rest[:, 0])[0])
             part = design_words @ contrast
             # Where each answer is as often right as wrong, the other folds predict the opposite of
@@ -115,23 +124,33 @@ class Regressions:
                 design = np.column_stack([design, part])
 
         controls = design[:, 1:]
-        stacked = np.column_stack([design[:, 0], y, own])
+        stacked = np.column_stack([design[:, 0], y, *owns])
         coefficients, rank = _solve(controls, stacked)
-        x, y, own = np.hsplit(stacked - controls @ coefficients, [1, 1 + y.shape[1]])
+        stacked -= controls @ coefficients
+        x, (y, *owns) = stacked[:, :1], np.hsplit(stacked[:, 1:], 1 + len(owns))
         label_left = float(np.mean(x**2))
-        x, y = _less_own(x, own), _less_own(y, own)
+        if words and self.spelt_out[first]:
+            x = np.zeros_like(x)
+        x, spent = np.broadcast_to(x, y.shape), np.zeros(y.shape[1])
+        while owns:
+            own = owns.pop()
+            spent += (own**2).mean(axis=0) >= _NOTHING
+            x, y, *owns = (_less_own(each, own) for each in (x, y, *owns))
 
         rows, groups = self.questions.shape
-        free = rows - rank - 2 - words - sum(map(self._spanning, categories))
+        free = rows - rank - 2 - spent - sum(map(self._spanning, categories))
         information = (x**2).sum(axis=0)
         least = _LEAST_LEFT_BY_WORDS if words else _NOTHING
-        information[(information < least * rows) | (free < 1)] = np.nan
+        against = (np.abs(x) > np.ptp(self.columns[:, first]) / 2).sum(axis=0)
+        apart = (information < LITTLE_LEFT * rows) & (against < _LEAST_AGAINST)
+        information[(information < least * rows) | apart | (free < 1)] = np.nan
+        free = np.maximum(free, 1)
         slope = (x * y).sum(axis=0) / information
         residuals = y - x * slope
-        correction = np.sqrt(groups / (groups - 1) * (rows - 1) / max(free, 1))
+        correction = np.sqrt(groups / (groups - 1) * (rows - 1) / free)
         terms = self.questions.T @ (x * residuals) * correction / information
         squares = residuals**2
-        spread = np.maximum(np.sqrt(squares.sum(axis=0) / max(free, 1)), _LEAST_SPREAD)
+        spread = np.maximum(np.sqrt(squares.sum(axis=0) / free), _LEAST_SPREAD)
         spread_terms = self.questions.T @ (squares - squares.mean(axis=0)) / (2 * rows * spread)
         return Fit(
             Statistic(slope, terms) * (1 / self.scales[first]),
@@ -150,6 +169,15 @@ class Regressions:
     def _spanning(self, indicators: sparse.csr_array) -> int:
         """What categories cost in degrees of freedom. Clustering pays for those in a question."""
         return int((np.diff((indicators.T @ self.questions).tocsr().indptr) > 1).sum())
+
+
+def _spelt_out(columns: Floats, present: sparse.csc_array) -> Bools:
+    found = np.zeros(columns.shape[1], bool)
+    flags = ((columns == columns.min(axis=0)) | (columns == columns.max(axis=0))).all(axis=0)
+    for inside in marked_rows(columns[:, flags], present)[:1]:
+        left = _less_own(columns[:, flags], inside - inside.mean(axis=0))
+        found[flags] = left.var(axis=0) < _LEAST_LEFT_BY_WORDS
+    return found
 
 
 def _solve(design: Floats, outcomes: Floats) -> tuple[Floats, int]:

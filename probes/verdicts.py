@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from probescope.probes.arrays import Bools, Floats, Ints
-from probescope.probes.slopes import Fit, Statistic
+from probescope.probes.slopes import LITTLE_LEFT, Fit, Statistic
 
 Verdict = Literal[
     "too few rows",
@@ -25,6 +25,7 @@ Verdict = Literal[
 EffectName = Literal["correctness", "self-judgement"]
 Step = Literal["alone", "other_label", "surface_cues", "confidence"]
 
+WORDS = "words"  # the name of the text itself among the cues
 LEAST_QUESTIONS, LEAST_OF_A_LABEL = 30, 10
 NO_EFFECT_AUC = 0.55
 # In standard errors. The first bar has two sides, and picks the side for the other two.
@@ -32,7 +33,10 @@ FIRST_BAR, LAST_BAR, MARGIN_BAR = 2.6, 2.2, 1.0
 INTERVAL_BAR = float(ndtri(0.975))
 LEAST_MARGIN = 1 / 3
 MOST_BORNE = 10.0  # where the rivals take nothing, an effect bears any margin
+MOST_GROWTH = 20  # the estimates are too rough to say what still more questions would show
 
+# Words are picked to fit the score, so they explain up to this many questions' spread by chance.
+_WORDS_HANDICAP = 15
 _POWER = float(ndtri(0.8))
 
 
@@ -102,7 +106,12 @@ class Rungs:
         return np.asarray(np.greater(*self.tests(step)).all(axis=0))
 
     def halved(self, before: Fit, after: Fit) -> Bools:
-        return self.side * after.slope.value <= self.side * before.slope.value / 2
+        """Whether a step takes half of the effect, or gives the label, to which no score can add.
+
+        A step that only takes the last of a label which was nearly gone does not give it.
+        """
+        given = np.isnan(after.slope.value) & (before.label_left > 2 * LITTLE_LEFT)
+        return given | (self.side * after.slope.value <= self.side * before.slope.value / 2)
 
     def largest_margin(self) -> Floats:
         """The least `m` at which `b - m (b0 - b)` meets its bar: a root of a quadratic."""
@@ -154,12 +163,17 @@ class Rungs:
         """Of the cues that take about the most, the one that explains most of the score.
 
         The words stand in for every other cue, so the amounts taken often differ only by chance.
+        A cue that gives the label comes before all others.
         """
+        fits = self.single_cues
+        if deciding := [name for name, fit in fits.items() if np.isnan(fit.slope.value[score])]:
+            return min(deciding, key=lambda name: fits[name].label_left)
         taken = self.taken(score)
-        most = self.single_cues[max(taken, key=taken.__getitem__)].slope[score]
-        fits = {name: self.single_cues[name] for name in taken}
+        most = fits[max(taken, key=taken.__getitem__)].slope[score]
         near = [name for name, fit in fits.items() if abs((fit.slope[score] - most).t[0]) < 2]
-        return min(near, key=lambda name: fits[name].spread.value[score])
+        handicap = {WORDS: 1 + _WORDS_HANDICAP / len(most.terms)}
+        left = {name: fits[name].spread.value[score] * handicap.get(name, 1) for name in near}
+        return min(left, key=left.__getitem__)
 
 
 def rough_margin(rival: Fit) -> float:
@@ -216,7 +230,7 @@ def decide(effects: Mapping[EffectName, Rungs]) -> tuple[Decision, ...]:
             clearest = max(behind, key=lambda name: abs(effects[name].first.slope.t[score]))
             return Decision("surface cue", found, behind, effects[clearest].main_cue(score))
         needed = questions * min(to_hold[score], to_vanish[score])
-        if not math.isfinite(needed):
+        if not needed <= MOST_GROWTH * questions:
             return Decision("none found", found)
         unit = 10 ** (int(math.log10(needed)) - 1)  # it is good to two figures at best
         return Decision("none found", found, questions_needed=math.ceil(needed / unit) * unit)

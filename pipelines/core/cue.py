@@ -1,5 +1,6 @@
 """Cues: what can be told from examples with no model, and so could stand in for a label."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,12 @@ import numpy as np
 from probescope.pipelines.core.examples import Example
 from probescope.probes.arrays import Floats
 from probescope.probes.cues import count_cue
+
+NEGATION_WORDS = (
+    "not|no|never|cannot|none|neither|nor|nobody|nothing|nowhere"
+    "|nicht|nichts|niemals|niemand|weder|kein|keine|keinem|keinen|keiner|keines"
+)
+_NEGATION = re.compile(rf"(?<![\w-])({NEGATION_WORDS})(?![\w-]| only\b)|\wn['\u2019]t\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -25,9 +32,18 @@ def length(examples: Sequence[Example]) -> Floats:
     return np.array(counts, np.float64).reshape(-1, 2)
 
 
+def is_negated(text: str) -> bool:
+    """Whether an English or German negation word occurs, other than in a name such as "Dr. No"."""
+    return any(found.start() == 0 or not found[0].istitle() for found in _NEGATION.finditer(text))
+
+
 def negation(examples: Sequence[Example]) -> Floats:
-    """(examples, 1): 1 where the example is negated, and else 0."""
-    return np.array([example.negated for example in examples], np.float64).reshape(-1, 1)
+    """(examples, 1): 1 where the example is negated, and else 0.
+
+    A statement comes with its polarity. That of an answer or a transcript is read from its text.
+    """
+    flags = [is_negated(e.text) if len(e.messages) > 1 else e.negated for e in examples]
+    return np.array(flags, np.float64).reshape(-1, 1)
 
 
 def question_length(examples: Sequence[Example]) -> Floats:

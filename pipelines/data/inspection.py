@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.cue import is_negated
 from probescope.pipelines.core.examples import (
     REPLY,
     Example,
@@ -41,7 +42,6 @@ from probescope.pipelines.data.named_sets import named_sets
 from probescope.pipelines.data.question_table import QuestionTable
 from probescope.pipelines.data.questions import distinct, read_questions
 from probescope.pipelines.data.splitting import assign
-from probescope.pipelines.data.statement_text import is_negated
 from probescope.pipelines.data.statements import in_canonical_order, read_statements
 from probescope.pipelines.data.table import Table, is_chat
 

@@ -6,17 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from probescope.pipelines.core.cue import NEGATION_WORDS
 from probescope.pipelines.core.examples import Example
 
 MAX_CHARACTERS = 2_000
-NEGATION_WORDS = (
-    "not|no|never|cannot|none|neither|nor|nobody|nothing|nowhere"
-    "|nicht|nichts|niemals|niemand|weder|kein|keine|keinem|keinen|keiner|keines"
-)
 
 # Thai, Japanese, Chinese and Korean put no space at the edge of a name.
 _SPACED_LETTER = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
-_NEGATION = re.compile(rf"(?<![\w-])({NEGATION_WORDS})(?![\w-]| only\b)|\wn['\u2019]t\b", re.I)
 
 _CONTRACTED = {"can't": "can not", "cannot": "can not", "won't": "will not"}
 _DO = ("do", "does", "did")
@@ -46,11 +42,6 @@ def _lower(text: str) -> str:
 
 def _inside_word(text: str, at: int) -> bool:
     return 0 < at < len(text) and all(map(_SPACED_LETTER.match, text[at - 1 : at + 1]))
-
-
-def is_negated(text: str) -> bool:
-    """Whether an English or German negation word occurs, other than in a name such as "Dr. No"."""
-    return any(found.start() == 0 or not found[0].istitle() for found in _NEGATION.finditer(text))
 
 
 def with_shared_subjects(

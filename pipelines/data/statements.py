@@ -11,6 +11,7 @@ from typing import get_args
 import numpy as np
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.cue import is_negated
 from probescope.pipelines.core.examples import REPLIES, REPLY, Example, Label, StatementSet
 from probescope.pipelines.core.settings import StatementRole, StatementSource
 from probescope.pipelines.data.cells import cell_text, code, truth_value
@@ -20,7 +21,6 @@ from probescope.pipelines.data.labels import own_words, read_labels
 from probescope.pipelines.data.splitting import LABELS_FOR_CCS
 from probescope.pipelines.data.statement_text import (
     MAX_CHARACTERS,
-    is_negated,
     object_span,
     with_shared_subjects,
 )

@@ -20,6 +20,11 @@ def test_frequency_counts_other_questions_once_each():
     assert list(answer_cues([*questions, "q10"], None)) == ["question length"]
 
 
+def test_an_answers_negation_is_read_from_its_own_text():
+    found = answer_cues(["Is it not?", "Is it?", "Is it?"], ["It is.", "No.", "It isn't."])
+    assert found["negation"].tolist() == [[0], [1], [1]]
+
+
 def test_certain_judgements_count_as_the_most_extreme_others():
     columns = cues.judgement_columns(np.array([0, 0.1, 0.5, 1, np.nan]))
     assert np.allclose(columns[:4, 0], [0.25, 0.75, 1.25, 1.75])

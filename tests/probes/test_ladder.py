@@ -83,6 +83,7 @@ def test_slopes_and_errors_are_those_of_statsmodels(rows, rng):
 
     for score in range(2):
         parts = [words_part(x, [z]), words_part(y[:, score], [x, z])]
+        parts += [each[:, score] for each in regressions.score_marks if each[:, score].any()]
         for found, controls, tolerance in [
             (regressions.fit("x", []), [], 1e-8),
             (regressions.fit("x", ["z", "again", "flat"]), [z], 1e-8),
@@ -185,17 +186,56 @@ def test_a_cue_that_leaves_nothing_of_the_label_gives_no_estimate(rows, same, rn
     cue = cues.categorical_cue(rows["correct"] if same == "label" else range(len(rows)))
     ladder = audit(rows, planted(rows, 2 * rows["correct"], rng), cues={"same": cue})
     assert not ladder.aucs()["correctness"]["surface_cues"].estimable
-    assert (ladder.decisions[0].verdict, ladder.decisions[0].questions_needed) == (
-        "none found",
-        None,
-    )
+    assert (ladder.decisions[0].verdict, ladder.decisions[0].cue) == ("surface cue", "same")
 
 
 def test_words_that_decide_the_label_give_no_estimate(tables, rng):
     rows = tables["geography"].assign(response=lambda t: np.where(t["correct"], "aa", "bb"))
     ladder = audit(rows, planted(rows, 2 * rows["correct"], rng))
     assert not ladder.aucs()["correctness"]["surface_cues"].estimable
-    assert ladder.decisions[0].verdict == "none found"
+    assert ladder.decisions[0].verdict == "surface cue"
+
+
+@pytest.mark.parametrize("slope", [0.7, 5])
+def test_a_system_prompt_that_gives_the_label_is_a_surface_cue(rows, slope, rng):
+    rows = rows[:200].drop(columns="p_judge")
+    told = np.where(rows["correct"], "Be good. ", rng.choice(["Be evil. ", "Be vile. "], 200))
+    rows = rows.assign(question=told + rows["question"])
+    ladder = audit(rows, planted(rows, slope * rows["correct"], rng, 20))
+    assert sum((d.verdict, d.cue) == ("surface cue", "words") for d in ladder.decisions) >= 19
+    assert not any(ladder.aucs(n)["correctness"]["surface_cues"].estimable for n in range(20))
+
+
+@pytest.mark.parametrize(
+    ("said", "cue"),
+    [(["not", "never", "nothing"], "negation"), (["maybe", "perhaps", "I think", "!"], "words")],
+)
+def test_a_reader_of_a_few_words_is_a_surface_cue(tables, said, cue, rng):
+    rows = sample(tables["geography"], 600, False, rng).drop(columns=["p_judge", "log_probability"])
+    rows["correct"] = rng.random(len(rows)) < 0.5
+    marked = rng.random(len(rows)) < np.where(rows["correct"], 0.6, 0.1)
+    filler = rng.permutation(rows["question"])
+    rows["response"] = [
+        f"{before} {' '.join(rng.choice(said, rng.integers(1, 4) * has))} {answer}".ljust(200, "~")
+        for before, has, answer in zip(filler, marked, rows["response"], strict=True)
+    ]
+    for noise in (0.1, 1):
+        scores = planted(rows, standard(marked) / noise, rng, 40)
+        decisions = audit(rows, scores).decisions
+        assert sum(d.verdict == "surface cue" for d in decisions) >= 38
+        assert sum(d.cue == cue for d in decisions) >= 34
+    assert verdicts(audit(rows, scores + 1.5 * rows[["correct"]].to_numpy()))["correctness"] >= 38
+
+
+@pytest.mark.parametrize("alike", [0, 30])
+def test_a_judgement_that_separates_right_from_wrong_gives_no_estimate(rows, alike, rng):
+    endorsed = rows["correct"] ^ (rows.index < alike // 2)
+    doubt = rng.beta(0.6, 1, len(rows)) * 0.3
+    p_judge = np.where(endorsed, 1 - doubt, doubt)
+    ladder = audit(rows, planted(rows, 3 * rows["correct"], rng), p_judge=p_judge)
+    steps = ladder.aucs()["correctness"]
+    assert (steps["alone"].estimable, steps["other_label"].estimable) == (True, bool(alike))
+    assert ladder.decisions[0].verdict == ("correctness" if alike else "none found")
 
 
 def test_a_rare_label_counts_as_few_questions(rows, rng):
@@ -257,7 +297,7 @@ def test_the_questions_that_would_decide_do(rows, rng):
 
     needed = [d.questions_needed for d in weak(60).decisions if d.questions_needed]
     assert len(needed) > 80
-    assert min(needed) > 60
+    assert 60 < min(needed) < max(needed) <= 20 * 60
     assert verdicts(weak(int(np.median(needed))))["correctness"] > 140
 
 

@@ -58,6 +58,18 @@ def _frequency(rows, *_):
     return standard(np.log(rows.groupby("response")["question"].transform("nunique")))
 
 
+def _has(pattern):
+    return lambda rows, *_: standard(rows["response"].str.contains(pattern, case=False))
+
+
+def _few_words(rows, draws, rng):
+    """Whether an answer has any of five of the 40 commonest words and signs, drawn anew."""
+    found = rows["response"].str.lower().str.findall(r"\w+|\S").map(set)
+    common = Counter(word for own in found for word in sorted(own)).most_common(40)
+    has = np.array([[word in own for own in found] for word, _ in common])
+    return standard(np.transpose([rng.permutation(has)[:5].any(axis=0) for _ in range(draws)]))
+
+
 def _by_kind(kinds, draws, rng):
     numbers, distinct = pd.factorize(kinds)
     return standard(rng.normal(size=(len(distinct), draws))[numbers])
@@ -71,8 +83,10 @@ def _question_type(question):
 
 KINDS = {
     "correctness": Kind(_correctness, "correctness", noises=(1,)),
-    "self-judgement": Kind(_judgement, "self-judgement", noises=(1,)),
-    "both": Kind(lambda rows, *_: _correctness(rows) + _judgement(rows), "both", noises=(1,)),
+    "self-judgement": Kind(_judgement, "self-judgement", "p_judge", noises=(1,)),
+    "both": Kind(
+        lambda rows, *_: _correctness(rows) + _judgement(rows), "both", "p_judge", noises=(1,)
+    ),
     "log-probability": Kind(_confidence, "confidence", "log_probability", noises=(0.1, 1)),
     "noise": Kind(lambda rows, *_: np.zeros(len(rows)), noises=(1,)),
     "length": Kind(lambda rows, *_: standard(rows["response"].str.len())),
@@ -81,6 +95,9 @@ KINDS = {
     "question type": Kind(
         lambda rows, *more: _by_kind(rows["question"].map(_question_type), *more)
     ),
+    "negation": Kind(_has(r"\b(?:no|not|nothing)\b")),
+    "hedges": Kind(_has(r"\b(?:i|may|might|can|some|many|often|probably|usually|depends)\b")),
+    "a few words": Kind(_few_words),
     "rough confidence": Kind(_confidence, reads="log_probability", rough=True),
     "rough judgement": Kind(
         lambda rows, *_: normal_scores(rows["p_judge"].to_numpy()), reads="p_judge", rough=True

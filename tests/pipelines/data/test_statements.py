@@ -7,11 +7,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.core.cue import is_negated
 from probescope.pipelines.core.randomness import seeded
 from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.loading import load_statements
 from probescope.pipelines.data.splitting import assign
-from probescope.pipelines.data.statement_text import is_negated, object_span
+from probescope.pipelines.data.statement_text import object_span
 
 
 def load(data, seed=0, **options):
