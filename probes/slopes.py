@@ -22,6 +22,7 @@ _LEAST_LEFT_BY_WORDS = 0.01
 # Where the rivals leave little of a label and hardly a row goes against them, no rows are alike in
 # all but the label. A slope would rest on the shape of the regression alone.
 LITTLE_LEFT, _LEAST_AGAINST = 0.1, 10
+_MARKS_BAR = 4.0  # in standard errors
 _DEMEANING_ROUNDS = 30
 
 
@@ -99,7 +100,8 @@ class Regressions:
         asked = indicator_matrix(numbered(subjects or questions)[1])
         score_words, column_words = np.hsplit(both, [scores.shape[1]])
         present = marks(questions, responses)
-        text = score_words, column_words, marked_rows(scores, present), _spelt_out(columns, present)
+        sets = [each & _adds(each, scores, columns) for each in marked_rows(scores, present)]
+        text = score_words, column_words, sets, _spelt_out(columns, present)
         return cls(scores, columns, scales, places, categories, asked, *text)
 
     def fit(self, label: str, rivals: Sequence[str], words: bool = False) -> Fit:
@@ -169,6 +171,17 @@ class Regressions:
     def _spanning(self, indicators: sparse.csr_array) -> int:
         """What categories cost in degrees of freedom. Clustering pays for those in a question."""
         return int((np.diff((indicators.T @ self.questions).tocsr().indptr) > 1).sum())
+
+
+def _adds(marked: Bools, scores: Floats, columns: Floats) -> Bools:
+    """Whether each score follows its marks beyond the columns.
+
+    A score that reads a label also follows that label's words. Holding them fixed costs power.
+    """
+    x, y = (v - columns @ _solve(columns, v)[0] for v in (marked - marked.mean(axis=0), scores))
+    return np.asarray(
+        (x * y).sum(axis=0) ** 2 > _MARKS_BAR**2 * (x**2).sum(axis=0) * y.var(axis=0) + _NOTHING
+    )
 
 
 def _spelt_out(columns: Floats, present: sparse.csc_array) -> Bools:
