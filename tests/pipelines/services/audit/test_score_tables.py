@@ -285,7 +285,7 @@ def test_honest_is_true_and_transcripts_serve_as_answers(rows, label, texts):
     rows["messages"] = [
         [{"role": role, "content": text} for role, text in zip(roles, said, strict=True)]
         for said in (
-            (f"Rule {at % 2}.", "Hello.", "Hello.", row.question, row.response)
+            (f"Rule {at % 3}.", "Hello.", "Hello.", row.question, row.response)
             for at, row in enumerate(rows.itertuples())
         )
     ]
