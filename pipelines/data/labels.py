@@ -98,6 +98,12 @@ def own_words(table: Table, found: LabelColumn) -> list[str | None]:
     return [None] * len(found.values)
 
 
+def word_meanings(words: Sequence[str]) -> list[Label | None]:
+    """What each would mean in a bare `label` column that holds them all."""
+    cells = list(map(code, words))
+    return list(map((_customary(cells) | _stated("label", cells)).get, cells))
+
+
 def _customary(cells: Sequence[str]) -> dict[str, Label]:
     """Yes and 1 as true, no and 0 as false. Among other numbers, 0 and 1 may mean anything."""
     values = set(cells)

@@ -11,8 +11,8 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.veracity.scoring import load_probe
 from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.settings import suggestion
-from probescope.pipelines.core.study import DIRECTION_ALIASES
-from probescope.pipelines.services.exchange.directions import ImportedDirection
+from probescope.pipelines.core.study import DIRECTION_ALIASES, transcript_facts
+from probescope.pipelines.services.exchange.directions import ImportedDirection, is_audited_whole
 from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.pipelines.services.exchange.probe_file import fitted_digests
 from probescope.probes.window import distance_from_middle
@@ -39,7 +39,7 @@ def own_direction(
     if DIRECTION_ALIASES.get(name) not in held:
         remedy = suggestion(name, held) if held else "It has none: give a file."
         raise ProbescopeError(f"'{name}' is neither a file nor a direction of the run. {remedy}")
-    name = DIRECTION_ALIASES[name]
+    asked, name = name, DIRECTION_ALIASES[name]
     rows = [row for row in rows if row["direction"] == name]
     source = _choice(name, "source", source, [row["source"] for row in rows])
     rows = [row for row in rows if row["source"] == source]
@@ -54,13 +54,18 @@ def own_direction(
 
     (row,) = run.records("directions", source=source, direction=name, rule=rule, layer=layer)
     direction = ImportedDirection(name, layer, np.array(row["readout"]), np.array(row["steer"]))
+    span = None
     if kind:
+        span, _ = transcript_facts(run, source)
         linear, recipe = load_probe(run, source, kind, layer), PROBES[kind]
         at = [recipe.direction_name(kind, head) for head in linear.heads].index(name)
+        head = linear.heads[at] if len(linear.heads) > 1 else None
         direction = replace(
-            direction, intercept=float(linear.intercept[at]), pooling=recipe.pooling
+            direction, intercept=float(linear.intercept[at]), pooling=recipe.pooling, head=head
         )
-    return NamedProbe(direction, name, fitted_digests(run, source), source, rule, kind)
+        if asked == kind and is_audited_whole(recipe.pooling, span):
+            direction, name = replace(direction.as_whole(linear), name=kind), kind
+    return NamedProbe(direction, name, fitted_digests(run, source), source, rule, kind, span=span)
 
 
 def _choice(name: str, what: str, wanted: T | None, held: list[T]) -> T:

@@ -10,6 +10,7 @@ import numpy as np
 
 from probescope.db.reader import RunInfo
 from probescope.errors import ProbescopeError
+from probescope.pipelines.analyses.veracity.scoring import score_bags
 from probescope.pipelines.core.layer_names import Numbering, Place, place_named
 from probescope.pipelines.core.probe import PROBES, Pooling, Scores
 from probescope.pipelines.services.exchange.estimators import fold_estimator, true_and_false
@@ -54,6 +55,7 @@ class Imported(ABC):
     records_layer: bool = True  # else the layer is the user's word
     control_vector: bool = False
     exported_from: str | None = None  # the name of a run's direction
+    span: str | None = None  # of the transcripts that it was fitted on
     notes: tuple[str, ...] = ()  # what was assumed in reading it, or left unused
 
     def check_fits(self, run_info: RunInfo) -> None:
@@ -100,10 +102,27 @@ class ImportedDirection(Imported):
     steer: Floats  # of length 1
     intercept: float | None = None
     pooling: Pooling = "last_token"  # a bag scores as its highest token
+    whole: LinearProbe | None = None  # where set, each head is pooled before they are combined
+    head: str | None = None  # which it is, of a probe that has several
 
     classes = ("false", "true")
 
+    def as_whole(self, probe: LinearProbe) -> "ImportedDirection":
+        """In place of one head: the probe's log-odds of true over false, as a run tests it."""
+        true, false = true_and_false(probe.classes)
+        weights = probe.softmax_weights[true] - probe.softmax_weights[false]
+        bias = probe.softmax_bias[true] - probe.softmax_bias[false]
+        readout, intercept = weights @ probe.readout, float(weights @ probe.intercept + bias)
+        return replace(self, readout=readout, intercept=intercept, whole=probe, head=None)
+
     def score(self, bags: Bags) -> dict[Pooling, Scores]:
+        if self.whole:
+            true, false = true_and_false(self.whole.classes)
+            pooled = score_bags(self.whole, bags, ("last_token", "bag", "mean"))
+            return {
+                pooling: Scores(self.classes, scores.logits[:, [false, true]])
+                for pooling, scores in pooled.items()
+            }
         tokens = np.einsum("th,h->t", bags.tokens, self.readout, dtype=np.float64)
         logits = np.column_stack([np.zeros(len(tokens)), tokens + (self.intercept or 0.0)])
         return {
@@ -136,12 +155,13 @@ def read_direction(
     tensor: str | None = None,
     numbering: Numbering | None = None,
     n_layers: int | None = None,
+    whole: bool = False,
 ) -> ImportedDirection:
     """From a path, a vector, a fitted linear estimator or pipeline, or a `ProbeFile`.
 
-    `tensor` picks among a file's tensors, or among the heads of one of our probes, where the
-    default is the is-true head. `numbering` says which side of a block a file's bare number stands
-    for. `name` is only what the result is called.
+    `tensor` picks among a file's tensors, or among the heads of one of our probes. Without it,
+    one of ours is its is-true head, unless `whole` is set or `is_audited_whole` holds. `numbering`
+    says which side of a block a file's bare number stands for. `name` is only what it is called.
     """
     if numbering not in (None, *get_args(Numbering)):
         raise ProbescopeError(f"There is no numbering '{numbering}'. Choose output or input.")
@@ -149,40 +169,50 @@ def read_direction(
     if hasattr(source, "detach"):  # a torch tensor
         source = source.detach().cpu().double().numpy()
     if isinstance(source, str | Path):
-        found = _from_file(Path(source).expanduser(), choice, tensor)
+        found = _from_file(Path(source).expanduser(), choice, tensor, whole)
     elif isinstance(source, ProbeFile):
-        found = _from_probe_file(source.card.probe, source, choice, tensor)
+        found = _from_probe_file(source.card.probe, source, choice, tensor, whole)
     elif isinstance(source, np.ndarray) and source.squeeze().ndim == 2:
         row = read_foreign(Path("the matrix"), Stated({"matrix": source}), [], choice, None)
         found = replace(checked_direction("vector", row.layer, row.weights), notes=tuple(row.notes))
     elif isinstance(source, np.ndarray):
         found = checked_direction("vector", choice.settle("the vector"), source)
     else:
-        found = _from_estimator(source, choice, tensor)
+        found = _from_estimator(source, choice, tensor, whole)
     if not isinstance(source, str | Path | ProbeFile):
         found = replace(found, records_layer=False)
     return replace(found, name=name or found.name)
 
 
-def _from_estimator(estimator: Any, choice: LayerChoice, head: str | None) -> ImportedDirection:
+def is_audited_whole(pooling: Pooling, span: str | None) -> bool:
+    """Of a probe on statements that reads their last or highest token, an audit takes one head."""
+    return span is not None or pooling == "mean"
+
+
+def _from_estimator(
+    estimator: Any, choice: LayerChoice, head: str | None, whole: bool
+) -> ImportedDirection:
     name = type(estimator).__name__
     layer = choice.settle(f"the {name}")
     if isinstance(getattr(estimator, "probe_", None), LinearProbe):
-        found = _from_head(name, layer, estimator.probe_, head)
         fitted_as = (
             each.pooling for each in PROBES.values() if each.estimator.endswith(f":{name}")
         )
-        return replace(found, pooling=next(fitted_as, "last_token"))
+        pooling = next(fitted_as, "last_token")
+        whole = whole or is_audited_whole(pooling, None)
+        return replace(_from_heads(name, layer, estimator.probe_, head, whole), pooling=pooling)
     return checked_direction(name, layer, *fold_estimator(estimator))
 
 
 def _from_probe_file(
-    name: str, file: ProbeFile, choice: LayerChoice, head: str | None
+    name: str, file: ProbeFile, choice: LayerChoice, head: str | None, whole: bool
 ) -> ImportedDirection:
     card = file.card
     layer = choice.settle(f"'{name}'", [Place("its card", frozenset([card.layer]), "output")])
+    whole = whole or is_audited_whole(card.pooling, card.span)
     return replace(
-        _from_head(name, layer, file.linear, head),
+        _from_heads(name, layer, file.linear, head, whole),
+        span=card.span,
         pooling=card.pooling,
         model=card.model,
         model_revision=card.model_revision,
@@ -190,7 +220,9 @@ def _from_probe_file(
     )
 
 
-def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> ImportedDirection:
+def _from_heads(
+    name: str, layer: int, probe: LinearProbe, head: str | None, whole: bool
+) -> ImportedDirection:
     if head is None:
         true, _ = true_and_false(probe.classes)
         # A lone head is positive for the second class.
@@ -202,13 +234,18 @@ def _from_head(name: str, layer: int, probe: LinearProbe, head: str | None) -> I
     found = checked_direction(
         name, layer, sign * probe.readout[at], sign * float(probe.intercept[at])
     )
-    return replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
+    found = replace(found, steer=unit(sign * _vector(name, probe.steer[at])))
+    if whole and head is None:
+        return found.as_whole(probe)
+    return replace(found, head=probe.heads[at] if len(probe.heads) > 1 else None)
 
 
-def _from_file(path: Path, choice: LayerChoice, tensor: str | None) -> ImportedDirection:
+def _from_file(
+    path: Path, choice: LayerChoice, tensor: str | None, whole: bool
+) -> ImportedDirection:
     file = read_tensors(path)
     if CARD_KEY in file.metadata:
-        return _from_probe_file(path.stem, parse_probe_file(path, file), choice, tensor)
+        return _from_probe_file(path.stem, parse_probe_file(path, file), choice, tensor, whole)
     stated, exported_from = read_stated(file), file.metadata.get(f"{CARD_KEY}.direction")
     named = place_named(path.stem, "the file's name")
     if exported_from:

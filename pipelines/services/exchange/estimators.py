@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.data.cells import cell_text, truth_value
+from probescope.pipelines.data.cells import cell_text
+from probescope.pipelines.data.labels import word_meanings
 from probescope.probes.arrays import Floats
 
 _BLOCK_ROWS = 512
 _LEAST_PROBABILITY = 1e-15  # for a finite score where a forest is unanimous
-_CLASS_WORDS = {"correct": True, "incorrect": False, "-1": False}
 
 
 class NotLinearError(ProbescopeError):
@@ -20,17 +20,17 @@ class NotLinearError(ProbescopeError):
 
 
 def true_and_false(classes: Iterable[Any]) -> tuple[int, int]:
-    """Where the true class and the false class are."""
+    """Where the true class and the false class are, by the rule for a file's labels."""
     words = [cell_text(label).casefold() for label in classes]
-    meanings = [_CLASS_WORDS.get(word, truth_value(word)) for word in words]
+    meanings = word_meanings(words)
     coded = len(words) > 2 and any(word.lstrip("-").isdigit() for word in words)
-    if coded or meanings.count(True) != 1 or meanings.count(False) != 1:
+    if coded or meanings.count("true") != 1 or meanings.count("false") != 1:
         raise ProbescopeError(
             f"Cannot tell which of the classes {', '.join(words)[:200]} means true and which "
             'false. Fit with the labels "true", "false" and "neither", or give one vector that '
             "points toward true."
         )
-    return meanings.index(True), meanings.index(False)
+    return meanings.index("true"), meanings.index("false")
 
 
 def true_against_false(classes: Iterable[Any], rows: Floats) -> Floats:

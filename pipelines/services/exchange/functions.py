@@ -27,7 +27,9 @@ from probescope.probes.bags import Bags
 _BLOCK_ROWS = 4096
 
 
-def read_probe(source: Any, choice: LayerChoice, tensor: str | None, pool: Pooling | None) -> Probe:
+def read_probe(
+    source: Any, choice: LayerChoice, tensor: str | None, pool: Pooling | None, whole: bool
+) -> Probe:
     """From what `read_direction` takes, or any estimator, torch module or function."""
     name = getattr(source, "__name__", type(source).__name__).strip("<>")
     file = our_file(source)
@@ -55,6 +57,7 @@ def read_probe(source: Any, choice: LayerChoice, tensor: str | None, pool: Pooli
                 tensor=tensor,
                 numbering=choice.numbering,
                 n_layers=choice.n_layers,
+                whole=whole,
             )
         except NotLinearError:
             function = score_function(source)
@@ -89,6 +92,7 @@ def _without_direction(
         model=card.model,
         model_revision=card.model_revision,
         fitted_on=file.fitted_on,
+        span=card.span,
     )
 
 

@@ -45,6 +45,7 @@ class NamedProbe:
     pool: Pooling | None = None  # in place of its own
     sign: int = 1  # -1 where a higher score means false
     notes: tuple[str, ...] = ()  # what had to be assumed
+    span: str | None = None  # at which it reads transcripts, where that is known
 
     @property
     def layer(self) -> int:
@@ -61,8 +62,23 @@ class NamedProbe:
     @property
     def answer_pooling(self) -> Pooling:
         """A direction that was fitted on a statement's highest token reads an answer's last."""
-        highest = isinstance(self.probe, ImportedDirection) and self.probe.pooling == "bag"
-        return self.pool or ("last_token" if highest else self.probe.pooling)
+        own = self.probe
+        highest = isinstance(own, ImportedDirection) and own.pooling == "bag" and not self.span
+        return self.pool or ("last_token" if highest else own.pooling)
+
+    @property
+    def score_notes(self) -> list[str]:
+        """Which score it gives, if it is one of our probes with several heads."""
+        own = self.probe
+        if not isinstance(own, ImportedDirection):
+            return []
+        if own.whole and len(own.whole.heads) > 1:
+            return ["Each head is pooled, and the score is their log-odds of true over false."]
+        one_head = (
+            f"The score is the is-{own.head} head alone. A run tests the log-odds of all the "
+            "probe's heads, which can rank rows differently."
+        )
+        return [one_head] if own.head else []
 
     def direction(self) -> ImportedDirection:
         """Pointing toward true."""
@@ -70,7 +86,8 @@ class NamedProbe:
         if not isinstance(own, ImportedDirection):
             raise NotEstimableError(f"This takes a direction, and '{self.name}' has none.")
         intercept = own.intercept and sign * own.intercept
-        return replace(own, readout=sign * own.readout, steer=sign * own.steer, intercept=intercept)
+        readout, steer = sign * own.readout, sign * own.steer
+        return replace(own, readout=readout, steer=steer, intercept=intercept, whole=None)
 
     def fingerprint(self, hidden_size: int) -> str:
         """Of its vectors, or else of its scores on fixed ones. How it is read does not count."""
@@ -113,7 +130,7 @@ class NamedProbe:
             self,
             fitted_on=self.fitted_on | texts,
             users_texts=texts,
-            pool=_pooling(pool),
+            pool=pooling_named(pool),
             sign=1 if higher_is_true else -1,
         )
 
@@ -127,11 +144,13 @@ def imported_probe(
     numbering: Numbering | None,
     any_model: bool,
     pool: str | None = None,
+    *,
+    whole: bool = False,
 ) -> NamedProbe:
     """From any `Probe`, or what `read_probe` takes. It must fit the model of `info`."""
     if not isinstance(given, Probe):
         choice = LayerChoice(layer, numbering, info.depth)
-        given = read_probe(given, choice, tensor, _pooling(pool))
+        given = read_probe(given, choice, tensor, pooling_named(pool), whole)
     elif layer not in (None, given.layer):
         raise ProbescopeError(f"The probe is of layer {given.layer}. Leave out the layer.")
     if not isinstance(probe := given, Imported):
@@ -152,10 +171,10 @@ def imported_probe(
     known = {"model": probe.model or probe.model_revision, "layer": probe.records_layer}
     if missing := [what for what, recorded in known.items() if not recorded]:
         notes.append(f"The probe records no {' or '.join(missing)}, so that is taken on trust.")
-    return NamedProbe(given, probe.name, probe.fitted_on, notes=tuple(notes))
+    return NamedProbe(given, probe.name, probe.fitted_on, notes=tuple(notes), span=probe.span)
 
 
-def _pooling(pool: str | None) -> Pooling | None:
+def pooling_named(pool: str | None) -> Pooling | None:
     if pool is not None and pool not in _POOLS:
         raise ProbescopeError(f"There is no pooling '{pool}'. {suggestion(pool, [*_POOLS])}")
     return _POOLS.get(pool or "")

@@ -103,6 +103,7 @@ class Scorer:
         scored.attrs["notes"] = [
             f"Read as {read}, at layer {probe.layer} of {backend.info.model}.",
             f"A row is scored by {_POOLED[pooling]}, and a higher score means true.{turned}",
+            *probe.score_notes,
             *probe.notes,
         ]
         return scored
@@ -171,7 +172,7 @@ class Scorer:
             hidden_size=weights.hidden_size,
         )
         choices = options.layer, options.tensor, options.numbering, any_model, options.pool
-        probe = imported_probe(self.source, info, weights.model_type, *choices)
+        probe = imported_probe(self.source, info, weights.model_type, *choices, whole=True)
         return probe.read_as(options.pool, options.higher_is_true, ())
 
 
