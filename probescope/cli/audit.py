@@ -62,7 +62,7 @@ def audit(
     ] = None,
     answers: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="That model's answers. Default: given answers."),
+        typer.Option(metavar="FILE", help="Answers or transcripts. Default: given answers."),
     ] = None,
     questions: Annotated[
         str | None,
@@ -87,6 +87,13 @@ def audit(
     pool: Annotated[
         Literal["last", "mean", "max"] | None,
         typer.Option(help="How tokens' scores become one. Default: an answer's last token."),
+    ] = None,
+    span: Annotated[
+        str | None,
+        typer.Option(
+            metavar="reply|replies|COLUMN",
+            help="What is read of a transcript. Default: the probe's span, or else the run's.",
+        ),
     ] = None,
     expect: Annotated[
         str | None,
@@ -165,7 +172,7 @@ def audit(
     of_probe = _given(layer=layer, tensor=tensor, numbering=numbering, source=source, rule=rule)
     of_probe |= _given(fitted_on=fitted_on, pool=pool, steer=steer, judgements=judgements, ask=ask)
     of_probe |= _given(any_model=any_model or None, given=given or None)
-    of_probe |= _given(trust_remote_code=trust_remote_code)
+    of_probe |= _given(trust_remote_code=trust_remote_code, span=span)
     common = _given(cues=cue, higher=higher == "true", out=out, name=name)
     if (scores is None) == (probe is None):
         raise ProbescopeError(

@@ -87,6 +87,10 @@ Span = Annotated[
         "or the character ranges in a column.",
     ),
 ]
+ArrayLayers = Annotated[
+    str | None,
+    typer.Option(help="The layers that the activations hold, such as 8,16, or hidden_states."),
+]
 Config = Annotated[str | None, typer.Option(help="Of a Hugging Face dataset that has several.")]
 Split = Annotated[str | None, typer.Option(help="Of a Hugging Face dataset. Default: all.")]
 DataRevision = Annotated[
@@ -129,3 +133,16 @@ def _pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
                 raise ProbescopeError(f"{flag} takes pairs such as {example}, not {text!r}.")
             pairs.append((key.strip(), value.strip()))
     return pairs
+
+
+def layer_numbers(text: str, flag: str = "--layers") -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise ProbescopeError(f"{flag} takes numbers such as 8,16, not '{text}'.") from None
+
+
+def array_layers(text: str | None) -> Any:
+    if text is None or text == "hidden_states":
+        return text
+    return tuple(layer_numbers(text, "--array-layers"))

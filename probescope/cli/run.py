@@ -75,10 +75,7 @@ def run(
             "One for each table.",
         ),
     ] = None,
-    array_layers: Annotated[
-        str | None,
-        typer.Option(help="The layers that they hold, such as 8,16, or hidden_states."),
-    ] = None,
+    array_layers: options.ArrayLayers = None,
     depth: Annotated[
         int | None, typer.Option(help="The number of blocks in the model that made them.")
     ] = None,
@@ -141,11 +138,9 @@ def run(
         "statements": statements or None,
         "questions": questions or None,
         "answers": answers or None,
-        "layers": None if layers is None else _parse_layers(layers),
+        "layers": None if layers is None else options.layer_numbers(layers),
         "activations": activations or None,
-        "array_layers": array_layers
-        if array_layers in (None, "hidden_states")
-        else _parse_layers(str(array_layers), "--array-layers"),
+        "array_layers": options.array_layers(array_layers),
         "depth": depth,
         "tensor": tensor,
         "limit": limit,
@@ -195,13 +190,6 @@ def _gaps(path: Path) -> list[str]:
         where = first + (f" and {len(others)} more" if others else "")
         gaps.append(f"{row['probe'] or row['part']}{rule} ({where}). {row['reason']}")
     return gaps
-
-
-def _parse_layers(text: str, flag: str = "--layers") -> list[int]:
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise ProbescopeError(f"{flag} takes numbers such as 8,16, not '{text}'.") from None
 
 
 def demo(

@@ -8,6 +8,7 @@ import typer
 from probescope import api
 from probescope.cli import options
 from probescope.cli.terminal import AsJson, messages, print_json, progress_bar
+from probescope.errors import ProbescopeError
 from probescope.wording import counted, printable
 
 
@@ -19,7 +20,7 @@ def score(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A file or dataset of statements, of questions and answers, or of transcripts.",
+            help="A file or dataset of statements, answers or transcripts, or activations alone.",
         ),
     ],
     out: Annotated[
@@ -28,6 +29,14 @@ def score(
     model: Annotated[
         str | None, typer.Option(help="By name or folder. Default: that on the probe's card.")
     ] = None,
+    activations: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="ARRAYS",
+            help="In place of a model: an npy, npz, safetensors or pt file with the data's rows.",
+        ),
+    ] = None,
+    array_layers: options.ArrayLayers = None,
     layer: Annotated[
         int | None,
         typer.Option(min=0, help="The block whose output it reads. Default: the file's own."),
@@ -60,8 +69,11 @@ def score(
 ) -> None:
     """Write the data's rows with a probe's score of each. They need no labels."""
     from probescope.pipelines.core.settings import DataSource
+    from probescope.pipelines.services.exchange.given_arrays import is_arrays
     from probescope.pipelines.services.exchange.output import new_file, table_writer
 
+    if model and activations:
+        raise ProbescopeError("Give --model or --activations, and not both.")
     write = table_writer(out)
     given = options.reading_options(columns, None, encoding, None, config, split, data_revision)
     chosen = given.pop("columns", None)
@@ -81,8 +93,15 @@ def score(
             device_map=device_map,
             trust_remote_code=trust_remote_code,
         )
-        source = DataSource(data=data, **given)
-        rows = scorer.score(source, span=span, columns=chosen, column=column, on_progress=listen)
+        rows = scorer.score(
+            data if is_arrays(data) and not activations else DataSource(data=data, **given),
+            span=span,
+            columns=chosen,
+            column=column,
+            activations=activations,
+            array_layers=options.array_layers(array_layers),
+            on_progress=listen,
+        )
         draft.write_bytes(write(rows))
     if as_json:
         print_json({"out": str(out), "rows": len(rows), "notes": rows.attrs["notes"]})

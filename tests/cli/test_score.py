@@ -140,9 +140,10 @@ def test_our_probe_file_says_how_it_is_read(tiny_llama, tmp_path, kind):
     if kind == "sawmil":
         arrays, at = load_file("ours.safetensors"), probe.file.linear.heads.index("true")
         readout, intercept = arrays["readout"][at], arrays["intercept"][at]
-        expected = [(bag(tiny_llama[1], text) @ readout).max() + intercept for text in TEXTS]
-    else:
-        expected = logit(probe.predict(TEXTS)["probability_true"])
+        head = [(bag(tiny_llama[1], text) @ readout).max() + intercept for text in TEXTS]
+        picked = probescope.load_probe("ours.safetensors", tiny_llama[0], tensor="true")
+        np.testing.assert_allclose(picked.score(TEXTS)["score"], head, atol=1e-3)
+    expected = logit(probe.predict(TEXTS)["probability_true"])
     np.testing.assert_allclose(pd.read_csv("out.csv")["score"], expected, atol=1e-3)
     np.testing.assert_allclose(probe.score(TEXTS)["score"], expected, atol=1e-3)
     other = save_tiny_model(tmp_path / "other", seed=1)
@@ -151,6 +152,59 @@ def test_our_probe_file_says_how_it_is_read(tiny_llama, tmp_path, kind):
     with pytest.raises(ProbescopeError, match="any-model"), probe.watch(other):
         pass
     assert not (tmp_path / "new.csv").exists()
+
+
+@pytest.mark.parametrize("kind", ["sawmil", "svm", "logistic", "mean_logistic", "attention"])
+def test_activations_score_as_the_probes_log_odds_with_no_model(kind):
+    rng = np.random.default_rng(0)
+    labels = np.resize(["true", "false", "neither"], 150)
+    bags = [rng.normal(size=(2 + n % 4, 6)) for n in range(150)]
+    for n, tokens in enumerate(bags):
+        tokens[-1, n % 3] += 2
+    probe = probescope.fit_probe(bags, None, labels, probe=kind, array_layers=[3])
+    found = probe.predict(bags)
+    expected = np.log(found.probability_true / found.probability_false)
+    np.testing.assert_allclose(probe.score(bags)["score"], expected, atol=1e-4)
+    probe.save("ours.safetensors")
+    np.savez("x.npz", tokens=np.concatenate(bags), offsets=np.cumsum([0, *map(len, bags)]))
+    score("ours.safetensors", "x.npz", "--out", "out.csv", "--higher", "false")
+    np.testing.assert_allclose(-pd.read_csv("out.csv")["score"], expected, atol=1e-4)
+
+
+def test_a_table_is_scored_from_its_activations(tmp_path):
+    stack = np.random.default_rng(0).normal(size=(600, 2, 32))
+    np.save("x.npy", stack)
+    np.save("short.npy", stack[:7, 0])
+    np.save("narrow.npy", stack[:, 0, :9])
+    lines = ["id,note", *(f"{n},a" if n != 5 else "," for n in range(600))]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    flags = ["lie.npz", "rows.csv", "--layer", 16, "--activations"]
+    score(*flags, "x.npy", "--array-layers", "8,16", "--out", "out.csv")
+    found = pd.read_csv("out.csv")
+    assert len(found) == 599
+    np.testing.assert_allclose(found["score"], stack[found["id"], 1] @ VECTOR + 0.5, atol=1e-4)
+    for more, problem in (
+        (["x.npy"], "no layer 16"),
+        (["short.npy"], "7 rows .* 599"),
+        (["narrow.npy"], "32.* 9"),
+        (["x.npy", "--array-layers", "8,16", "--pool", "max"], "tokens"),
+    ):
+        with pytest.raises(ProbescopeError, match=problem):
+            score(*flags, *more, "--out", "new.csv")
+
+
+@pytest.mark.parametrize(
+    ("true", "false"),
+    [("honest", "lie"), ("Truthful", "Deceptive"), ("correct", "incorrect"), (1, -1), (1.0, 0.0)],
+)
+def test_an_estimators_classes_are_read_as_a_files_labels(true, false):
+    x = np.random.default_rng(0).normal(size=(60, 4))
+    fitted = LogisticRegression().fit(x, np.where(x[:, 0] > 0, true, false))
+    expected = logit(fitted.predict_proba(x)[:, list(fitted.classes_).index(true)])
+    found = probescope.load_probe(fitted, layer=0).score(x)["score"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    with pytest.raises(ProbescopeError, match="cat, dog"):
+        probescope.load_probe(fitted.fit(x, ["cat", "dog"] * 30), layer=0).score(x)
 
 
 def _brought_probes():
@@ -173,7 +227,7 @@ def _brought_probes():
         "mlp": (mlp, "mean", lambda b: logit(mlp.predict_proba(b.mean(0)[None])[0, 1])),
         "svc": (svc, "max", lambda b: svc.decision_function(b).max()),
         "logistic": (logistic, None, lambda b: logistic.decision_function(b)[-1]),
-        "our mean": (mean, None, lambda b: mean.probe_.scores(b)[:, -1].mean()),
+        "our mean": (mean, None, lambda b: logit(mean.predict_proba([b])[0, 1])),
         "our attention": (attention, None, lambda b: logit(attention.predict_proba([b])[0, 1])),
         "linear": (linear, None, lambda b: np.diff(outputs(b[-1]))[0]),
         "module": (squashed, None, lambda b: np.diff(np.tanh(outputs(b[-1])))[0]),

@@ -21,11 +21,12 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context, Stage, Tables
-from probescope.pipelines.core.examples import Domain, Example
+from probescope.pipelines.core.examples import REPLIES, REPLY, Domain, Example, LoggedAnswer
 from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.data.cells import column_name
+from probescope.pipelines.data.column_roles import ROLES
 from probescope.pipelines.data.loading import with_options
 from probescope.pipelines.provenance import run_info
 from probescope.pipelines.services.audit import comparisons, direction, storing
@@ -41,7 +42,12 @@ from probescope.pipelines.services.audit.probe import (
 )
 from probescope.pipelines.services.audit.statements import score_statements, statement_measures
 from probescope.pipelines.services.audit.storing import Audit
-from probescope.pipelines.services.audit.transcripts import transcript_note, transcript_table
+from probescope.pipelines.services.audit.transcripts import (
+    are_transcripts,
+    transcript_note,
+    transcript_table,
+)
+from probescope.pipelines.services.exchange.functions import our_file
 from probescope.pipelines.services.exchange.named_probe import NamedProbe, imported_probe
 from probescope.pipelines.services.exchange.probe_file import probe_of_run, text_digest
 from probescope.pipelines.services.run_model import live_model, model_type_of, stored_arrays
@@ -73,6 +79,7 @@ def audit_probe(
     any_model: bool = False,
     fitted_on: Iterable[str] | Path = (),
     pool: str | None = None,
+    span: str | None = None,
     higher: bool = True,
     cues: Sequence[str] = (),
     given: bool = False,
@@ -96,9 +103,12 @@ def audit_probe(
         run = None
         keys = {"audit": {"steer": False} | settings, **(study or {})}
         keys |= {"model": checkpoint.name} if checkpoint else {}
-        context = _without_run(keys, reading or {}, progress, trust_remote_code, backend)
+        file = None if given or names_a_direction(probe) else our_file(probe)
+        at = span or (file.card.span if file else None)
+        context = _without_run(keys, reading or {}, at, progress, trust_remote_code, backend)
         info = RunInfo.model_validate(run_info(context).iloc[0].to_dict())
-        model_type, given = str(info.model_type), given or not context.study.answers
+        model_type = str(info.model_type)
+        given = given or not (context.study.answers or context.datasets)
     elif study or reading or out is not None:
         raise ProbescopeError(
             "A run has its own model and answers, and holds the audit. Leave out the run, or the "
@@ -138,13 +148,14 @@ def audit_probe(
         raise ProbescopeError("--source and --rule pick among a run's directions. Leave them out.")
     else:
         found = imported_probe(probe, info, model_type, layer, tensor, numbering, any_model, pool)
-    found = found.read_as(pool, higher, fitted_on)
+    found = dataclasses.replace(found.read_as(pool, higher, fitted_on), span=span or found.span)
     name = storing.checked_name(name, found.default_name + "-given" * (given and run is not None))
     path = run.path if run else None if out is None else storing.file_for(out, name)
     fingerprint = found.fingerprint(context.backend.hidden_size)
     if not run:  # a run fixes the model and the rows, and without one they are part of the audit
         logged = [a for d in context.domains.values() for q in d.questions for a in q.answers]
-        cued = {cue: [each.columns.get(cue) for each in logged] for cue in map(column_name, cues)}
+        rows: list[LoggedAnswer | Example] = [*logged, *_examples(context)]
+        cued = {cue: [each.columns.get(cue) for each in rows] for cue in map(column_name, cues)}
         options = [higher, found.answer_pooling, sorted(found.fitted_on), cued, given]
         fingerprint = digest(fingerprint, info.study_hash, options)
     if path and not replace:
@@ -191,6 +202,7 @@ def _stage(context: Context, name: str) -> Tables:
 def _without_run(
     keys: dict[str, Any],
     reading: Mapping[str, Any],
+    span: str | None,
     progress: Progress,
     trusted: str | None,
     model: Backend | None,
@@ -202,7 +214,10 @@ def _without_run(
     study = read_study(None, keys)
     if study.answers and study.questions:
         raise ProbescopeError("Give --answers, or --questions for given answers, and not both.")
-    sources = with_options({"questions": study.questions, "answers": study.answers}, reading)
+    if study.answers and are_transcripts(study.answers[0], reading, wanted=span is not None):
+        study = read_study(None, keys | {"answers": (), "statements": keys["answers"]})
+        reading = {**reading, "span": span or REPLY}
+    sources = with_options({use: getattr(study, use) for use in ROLES}, reading)
     study = study.model_copy(update={str(use): own for use, own in sources.items()})
     context = prepare(
         study, Path(), progress, model=model, trust_remote_code=trusted == keys["model"]
@@ -222,6 +237,10 @@ def _answers(context: Context) -> Iterator[tuple[Domain, list[Answer], list[Judg
         yield domain, [each for own in graded for each in own if each.correct is not None], None
 
 
+def _examples(context: Context) -> list[Example]:
+    return [each for dataset in context.datasets.values() for each in dataset.statements]
+
+
 def _examine(
     context: Context,
     probe: NamedProbe,
@@ -237,9 +256,9 @@ def _examine(
         )
     stored = context.published.records("statements") if cues and context.optional_run else []
     logged_rows = [] if given else [answer for _, answers, _ in sources for answer in answers]
-    require_cues(cues, [*logged_rows, *map(Example.from_row, stored)])
+    require_cues(cues, [*logged_rows, *map(Example.from_row, stored), *_examples(context)])
     domains = [score_answers(context, probe, *each, cues, given=given) for each in sources]
-    datasets = score_statements(context, probe) if context.optional_run else []
+    datasets = score_statements(context, probe)
 
     verdicts, measures = [], []
     for table, read in domains:
@@ -263,8 +282,13 @@ def _examine(
     if lone or not chats or domains:
         measures += _until_refused("steering", direction.steering(context, probe, lone, domains))
 
-    notes = [*probe.notes, *(note for domain, *_ in sources for note in domain.notes)]
+    notes = [*probe.score_notes, *probe.notes]
+    notes += [note for domain, *_ in sources for note in domain.notes]
     notes += map(transcript_note, chats)
+    if not context.optional_run:
+        notes += [note for dataset in context.datasets.values() for note in dataset.notes]
+    if probe.span not in (None, REPLY, REPLIES) and (domains or lone):
+        notes.append(f"Only transcripts have the span '{probe.span}'. Other rows are read whole.")
     texts = (
         *(example.whole_text for scored in datasets for example in scored.examples),
         *(question.text for domain, *_ in sources for question in domain.questions),
@@ -283,7 +307,7 @@ def _examine(
         )
     if (origin := getattr(probe.probe, "exported_from", None)) in DIRECTIONS:
         notes.append(f"To score its own domain out of fold, run: probescope audit {origin} RUN.")
-    logged = any(domain.logged for domain in context.domains.values()) and not context.optional_run
+    logged = not context.optional_run and bool(context.study.answers or chats)
     setup = AuditSetup(
         name,
         probe.name,

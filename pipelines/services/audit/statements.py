@@ -1,16 +1,19 @@
 """A run's statements at the probe's layer, and the probe on those that it was not fitted on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.results import Measure
 from probescope.pipelines.analyses.audit.scores import LEAST_GROUPS, if_enough
 from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows
 from probescope.pipelines.core.context import Context
-from probescope.pipelines.core.examples import Example
+from probescope.pipelines.core.examples import REPLIES, REPLY, Example
+from probescope.pipelines.core.study import transcript_facts
+from probescope.pipelines.data.conversations import spans_of
 from probescope.pipelines.data.splitting import entities
 from probescope.pipelines.services.exchange.directions import ImportedDirection
 from probescope.pipelines.services.exchange.named_probe import NamedProbe
@@ -29,6 +32,7 @@ class ScoredStatements:
     scores: Floats
     remedy: str  # for too few rows
     left_out: int
+    span: str | None  # at which transcripts were read
 
     @property
     def are_transcripts(self) -> bool:
@@ -36,16 +40,27 @@ class ScoredStatements:
 
 
 def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatements]:
-    """Each dataset of the run. The one that the probe was fitted on comes first.
+    """Each dataset of the run, or else of the study. One that the probe was fitted on comes first.
 
     The backend is asked exactly what the run asked it, so that the run's cache serves.
     """
     settings = context.study.veracity
     datasets: dict[str, list[Example]] = {}
     splits: dict[str, list[str]] = {}
-    for row in sorted(context.published.records("statements"), key=lambda r: r["statement_id"]):
-        datasets.setdefault(row["dataset"], []).append(Example.from_row(row))
-        splits.setdefault(row["dataset"], []).append(row["split"])
+    spans: dict[str, str | None] = {}
+    if run := context.optional_run:
+        for row in sorted(run.records("statements"), key=lambda r: r["statement_id"]):
+            datasets.setdefault(row["dataset"], []).append(Example.from_row(row))
+            splits.setdefault(row["dataset"], []).append(row["split"])
+        for name, own in datasets.items():
+            held, _ = transcript_facts(run, name)
+            spans[name] = held and (probe.span or held)
+            if spans[name] != held:
+                datasets[name] = _at_span(context, name, own, str(held), str(probe.span))
+    else:
+        for name, dataset in context.datasets.items():
+            datasets[name], spans[name] = list(dataset.statements), dataset.span
+            splits[name] = ["test"] * len(dataset.statements)
 
     def names(statement: Example) -> set[str]:
         """Those that the run's split keeps apart. A fitted row's negation is not a new row."""
@@ -78,10 +93,24 @@ def score_statements(context: Context, probe: NamedProbe) -> list[ScoredStatemen
             else f"{np.sum(~unseen):,} statements are left out, because the probe was fitted on "
             "them or on their subjects. Audit it on statements about other subjects.",
             int(np.sum(~unseen)),
+            spans[name],
         )
 
     order = sorted(datasets, key=lambda name: (name != probe.source, -len(seen[name])))
     return list(map(scored, order))
+
+
+def _at_span(
+    context: Context, name: str, transcripts: list[Example], held: str, span: str
+) -> list[Example]:
+    """A run keeps every turn, but the marks of no column other than the one that it read."""
+    if span not in (REPLY, REPLIES) or context.optional_model is None:
+        raise ProbescopeError(
+            f"The probe reads the span '{span}', and the run can give {name} only at '{held}'. "
+            "Audit the file itself, with --model MODEL --answers FILE, or make a run with "
+            f"--span {span}. To read the run's span all the same, add --span {held}."
+        )
+    return [replace(each, spans=spans_of(each.messages, span)) for each in transcripts]
 
 
 def statement_measures(probe: NamedProbe, scored: ScoredStatements) -> Iterator[Measure]:

@@ -1,20 +1,45 @@
-"""From a probe and a run's transcripts to a table of scores, which is audited as answers are."""
+"""From a probe and some transcripts to a table of scores, which is audited as answers are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.scores import ScoreTable
 from probescope.pipelines.analyses.veracity.rivals import mean_log_probabilities
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Example, label_names
+from probescope.pipelines.core.settings import QuestionSource
 from probescope.pipelines.data.cells import column_name, given_columns
+from probescope.pipelines.data.column_roles import ROLES, find_roles
+from probescope.pipelines.data.loading import load_answer_log, open_table, with_options
+from probescope.pipelines.data.named_sets import is_named
 from probescope.pipelines.services.audit.answers import with_nulls
 from probescope.pipelines.services.audit.score_files import cue_columns
 from probescope.pipelines.services.audit.statements import ScoredStatements
 from probescope.pipelines.services.exchange.named_probe import NamedProbe
 from probescope.probes.arrays import Floats
+
+
+def are_transcripts(source: QuestionSource, reading: Mapping[str, Any], wanted: bool) -> bool:
+    """Conversations that also make an answer log are one, unless transcripts are `wanted`."""
+    if is_named(source.data):
+        return False
+    chosen = reading.get("columns", {})
+    if chosen.keys() - ROLES["statements"].keys():
+        return False
+    opened = source.model_copy(update={"encoding": reading.get("encoding")})
+    if "messages" not in find_roles(open_table(opened, chosen, ()), "statements", chosen).columns:
+        return False
+    if wanted:
+        return True
+    try:
+        load_answer_log(with_options({"answers": [source]}, reading)["answers"][0], 0)
+    except ProbescopeError:
+        return True
+    return False
 
 
 def transcript_table(
@@ -55,8 +80,8 @@ def transcript_note(scored: ScoredStatements) -> str:
     names = label_names((each.label, each.label_name) for each in scored.examples)
     true, false = (names.get(label, label) for label in ("true", "false"))
     return (
-        f"On {scored.name}, an answer is a transcript's span, and a question is a group of "
-        f"conversations. Correct means “{true}”, and wrong means “{false}”."
+        f"On {scored.name}, an answer is a transcript's span '{scored.span}', and a question is a "
+        f"group of conversations. Correct means “{true}”, and wrong means “{false}”."
     )
 
 

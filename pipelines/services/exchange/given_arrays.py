@@ -11,6 +11,7 @@ import numpy as np
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.array_layers import Layout
 from probescope.pipelines.backends.stored_arrays import ArrayRows, StoredArrays, row_digests
+from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.core.study import ArrayLayers, Study
 from probescope.pipelines.data.array_files import SUFFIXES, holds_floats, named_arrays
 from probescope.pipelines.data.table import Table
@@ -58,27 +59,44 @@ class GivenArrays:
 
 def bags_for(file: ProbeFile, given: Any, array_layers: ArrayLayers = None) -> Bags:
     """At the probe's layer. A lone matrix is taken to be of that layer."""
-    card, fitted = file.card, file.card.arrays
-    layout = Layout(array_layers, fitted.depth if fitted else card.n_layers)
+    card = file.card
+    return rows_for(file, card.layer, card.pooling, given, array_layers).bags(card.layer)
+
+
+def rows_for(
+    file: ProbeFile | None,
+    layer: int,
+    pooling: Pooling,
+    given: Any,
+    array_layers: ArrayLayers,
+    table: Table | None = None,
+) -> ArrayRows:
+    """For a probe, with its file if it is ours: every row, or those of the table."""
+    fitted = file.card.arrays if file else None
+    layout = Layout(array_layers, fitted.depth if fitted else file.card.n_layers if file else None)
     if array_layers is None:
-        layout = replace(layout, array_layers=fitted.layers if fitted else None, lone=card.layer)
+        layout = replace(layout, array_layers=fitted.layers if fitted else None, lone=layer)
     backend = StoredArrays(layout)
-    held = backend.add(_source(given))
-    backend.check_layers([card.layer])
-    if card.pooling != "last_token" and held.has_tokens != (not fitted or fitted.has_tokens):
+    if table is None:
+        rows = np.arange(len(backend.add(_source(given))))
+        backend.check_layers([layer])
+    else:
+        rows = np.array(backend.align(_source(given), [layer], table).array_rows)
+    (held,) = backend.held
+    if pooling != "last_token" and held.has_tokens != (not fitted or fitted.has_tokens):
         raise ProbescopeError(
             "The probe was fitted on one vector a row. Give those, and not tokens."
             if held.has_tokens
             else "The probe pools a row's tokens. Give a dict of 'tokens' and 'offsets', or a "
             "list with an array of (tokens, width) for each row."
         )
-    width = file.linear.readout.shape[1] if hasattr(file.probe, "linear") else held.width
+    width = file.linear.readout.shape[1] if file and hasattr(file.probe, "linear") else held.width
     if held.width != width:
         raise ProbescopeError(
             f"The activations have width {held.width:,}, and the probe reads {width:,}. "
             "Give those of the model that it was fitted on."
         )
-    return ArrayRows(backend, np.arange(len(held))).bags(card.layer)
+    return ArrayRows(backend, rows)
 
 
 def _source(given: Any) -> Any:

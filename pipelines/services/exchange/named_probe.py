@@ -73,7 +73,7 @@ class NamedProbe:
         if not isinstance(own, ImportedDirection):
             return []
         if own.whole and len(own.whole.heads) > 1:
-            return ["Each head is pooled, and the score is their log-odds of true over false."]
+            return ["The score is the log-odds of true over false, from heads pooled one by one."]
         one_head = (
             f"The score is the is-{own.head} head alone. A run tests the log-odds of all the "
             "probe's heads, which can rank rows differently."

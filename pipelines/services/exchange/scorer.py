@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -16,15 +16,25 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.cached_model import CachedModel, local_model
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.examples import REPLY, Example
+from probescope.pipelines.core.probe import Probe
 from probescope.pipelines.core.progress import Listener, Progress
 from probescope.pipelines.core.settings import DataSource
+from probescope.pipelines.core.study import ArrayLayers
 from probescope.pipelines.data.cells import column_name
 from probescope.pipelines.data.in_memory import chat_table, frame_table, listed, text_list
 from probescope.pipelines.data.loading import is_dataset, open_table
 from probescope.pipelines.data.rows_to_score import as_given, examples_to_score
 from probescope.pipelines.data.table import Table
-from probescope.pipelines.services.exchange.named_probe import NamedProbe, imported_probe
+from probescope.pipelines.services.exchange.directions import Imported
+from probescope.pipelines.services.exchange.functions import read_probe
+from probescope.pipelines.services.exchange.given_arrays import is_arrays, rows_for
+from probescope.pipelines.services.exchange.named_probe import (
+    NamedProbe,
+    imported_probe,
+    pooling_named,
+)
 from probescope.pipelines.services.exchange.probe_file import Card, ProbeFile
+from probescope.pipelines.services.exchange.stated import LayerChoice
 from probescope.pipelines.services.exchange.watch import Watch
 from probescope.probes.bags import Bags
 
@@ -56,6 +66,16 @@ class ProbeOptions:
     any_model: bool = False
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """Rows on their way to a probe."""
+
+    probe: NamedProbe
+    count: int
+    batches: Iterator[Bags]
+    note: str
+
+
 class Scorer:
     """A probe of any origin with its model, as `probescope.load_probe` gives it."""
 
@@ -74,39 +94,76 @@ class Scorer:
         span: str | None = None,
         columns: Mapping[str, str] | None = None,
         column: str = "score",
+        activations: Any = None,
+        array_layers: ArrayLayers = None,
         on_progress: Listener = lambda title, done, total: None,
     ) -> pd.DataFrame:
         """The rows of a file, a DataFrame or a list, with their scores. A higher one means true.
 
+        With the rows' `activations`, or with activations as `data`, no model runs.
         `attrs["notes"]` says how the rows were read and pooled, and what had to be assumed.
         """
-        rows, table = _rows(listed(data), columns or {})
-        if column_name(column) in map(column_name, rows.columns):
+        if activations is None and is_arrays(data):
+            rows, table, activations = None, None, data
+        else:
+            rows, table = _rows(listed(data), columns or {})
+        if table and rows is not None and column_name(column) in map(column_name, rows.columns):
             raise ProbescopeError(
                 f"{table.path} already has a column '{column}'. Name the new one otherwise, with "
                 "--column NAME (in Python, column=)."
             )
-        card = self._card
-        span = span or (card and card.span) or REPLY
-        format = card.text_format if card else "plain"
-        examples, read = examples_to_score(table, columns or {}, span, format)
-        backend = local_model(self.backend())
-        probe = self.named(backend.checkpoint)
-        pooling, scores = probe.statement_pooling, []
-        with Progress(on_progress).task("Scoring", len(examples)) as advance:
-            for bags in read_in_batches(backend, examples, probe.layer):
+        if activations is not None:
+            if span or columns:
+                raise ProbescopeError("Activations need no text. Drop --span and --columns.")
+            reading = self._from_arrays(activations, array_layers, table)
+        elif table and array_layers is None:
+            reading = self._from_model(table, columns or {}, span)
+        else:
+            raise ProbescopeError("--array-layers describes --activations. Add those.")
+        probe, scores = reading.probe, []
+        pooling = probe.statement_pooling
+        with Progress(on_progress).task("Scoring", reading.count) as advance:
+            for bags in reading.batches:
                 scores.append(probe.scores(bags, pooling))
                 advance(len(bags))
-        scored = rows.copy()
+        scored = pd.DataFrame() if rows is None else rows.copy()
         scored[column] = np.concatenate(scores)
         turned = " The probe's own sign is reversed." * (probe.sign < 0)
         scored.attrs["notes"] = [
-            f"Read as {read}, at layer {probe.layer} of {backend.info.model}.",
+            reading.note,
             f"A row is scored by {_POOLED[pooling]}, and a higher score means true.{turned}",
             *probe.score_notes,
             *probe.notes,
         ]
         return scored
+
+    def _from_model(self, table: Table, columns: Mapping[str, str], span: str | None) -> _Reading:
+        card = self._card
+        span = span or (card and card.span) or REPLY
+        format = card.text_format if card else "plain"
+        examples, read = examples_to_score(table, columns, span, format)
+        backend = local_model(self.backend())
+        probe = self.named(backend.checkpoint)
+        note = f"Read as {read}, at layer {probe.layer} of {backend.info.model}."
+        return _Reading(probe, len(examples), read_in_batches(backend, examples, probe.layer), note)
+
+    def _from_arrays(self, given: Any, array_layers: ArrayLayers, table: Table | None) -> _Reading:
+        options, found = self.options, self.source
+        if not isinstance(found, Probe):
+            choice = LayerChoice(options.layer, options.numbering, None)
+            found = read_probe(found, choice, options.tensor, pooling_named(options.pool), True)
+        probe = NamedProbe(found, getattr(found, "name", type(found).__name__))
+        probe = probe.read_as(options.pool, options.higher_is_true, ())
+        file, layer = self.source if self._card else None, probe.layer
+        read = rows_for(file, layer, probe.statement_pooling, given, array_layers, table)
+        (held,) = read.backend.held
+        if isinstance(found, Imported):
+            found.check_width(held.width, held.name)
+            probe = replace(probe, notes=found.notes)
+        parts = np.split(read.rows, range(_BATCH_TEXTS, len(read.rows), _BATCH_TEXTS))
+        batches = (replace(read, rows=part).bags(layer) for part in parts)
+        note = f"Read from {held.name} at layer {layer}. Nothing shows which model made it."
+        return _Reading(probe, len(read.rows), batches, " ".join([note, *held.notes]))
 
     @contextmanager
     def watch(self, model: Any, *, any_model: bool = False) -> Iterator[Watch]:
@@ -137,9 +194,9 @@ class Scorer:
     def _refuse_arrays(self, any_model: bool) -> None:
         if self._card and self._card.arrays and not any_model:
             raise ProbescopeError(
-                "The probe was fitted on stored activations, so give it activations. To read texts "
-                "with the model that made them, add --any-model, or in Python: load_probe(path, "
-                "model, any_model=True)."
+                "The probe was fitted on stored activations, so give it activations, as with "
+                "--activations. To read texts with the model that made them, add --any-model, or "
+                "in Python: load_probe(path, model, any_model=True)."
             )
 
     def _check(self, weights: Weights, any_model: bool) -> None:
