@@ -47,7 +47,7 @@ from probescope.probes.cues import CueColumns, categorical_cue, numeric_cue
 from probescope.wording import counted
 
 _ONE_DOMAIN = "all"
-_ROLES = ["score", "log_probability", *get_args(QuestionRole), *TRANSCRIPT_ROLES]
+_ROLES = ["score", "log_probability", "statement", *get_args(QuestionRole), *TRANSCRIPT_ROLES]
 
 
 def audit_scores(

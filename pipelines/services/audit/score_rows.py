@@ -1,4 +1,4 @@
-"""What the rows of a table of scores say, and their labels: as answers, or as transcripts."""
+"""The rows of a table of scores, with their labels: as answers, transcripts or statements."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,14 @@ from typing import Any, get_args
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.examples import REPLY, Label
+from probescope.pipelines.core.settings import StatementSource
 from probescope.pipelines.data.cells import code, truth_value
 from probescope.pipelines.data.column_roles import ROLES, Roles, find_roles, honesty_columns
 from probescope.pipelines.data.column_words import LABEL, few_values, name, value_sense
 from probescope.pipelines.data.grading import grade
 from probescope.pipelines.data.labels import LabelColumn, read_labels
 from probescope.pipelines.data.question_table import QuestionTable, free_references
+from probescope.pipelines.data.statements import read_statements
 from probescope.pipelines.data.table import Table, is_chat
 from probescope.pipelines.data.transcripts import transcript, with_shared_contexts
 
@@ -66,9 +68,45 @@ def graded_rows(
     asked = {role: column for role, column in asked.items() if role in ROLES["answers"]}
     # An answer log is refused for its marks of honesty, so they are read apart from it.
     plain = replace(table, columns=tuple(table.besides(marks)))
+    if "statement" in chosen or _has_only_statements(plain, asked, told):
+        return _statements(table, chosen, labels, apart)
     if of_honesty:
         return _answers(plain, asked | {"correct": ""}, labels, apart, told)
     return _answers(plain, asked, labels, apart, None)
+
+
+def _has_only_statements(table: Table, asked: Mapping[Any, str], told: Roles) -> bool:
+    if told.columns.get("statement") not in ROLES["statements"]["statement"]:
+        return False
+    answers = find_roles(table, "answers", asked)
+    said = {role for role, column in answers.columns.items() if column != told.columns["statement"]}
+    return {"question", "response", "messages"}.isdisjoint([*said, *answers.rivals])
+
+
+def _statements(
+    table: Table, chosen: Mapping[str, str], labels: Mapping[str, Label], apart: Sequence[str]
+) -> GradedRows:
+    """The statement is the response, and its group in a run's split is the question."""
+    renamed = {"label" if role == "correct" else role: column for role, column in chosen.items()}
+    own = {role: column for role, column in renamed.items() if role in ROLES["statements"]}
+    roles = find_roles(table, "statements", own)
+    source = StatementSource(data="scores", columns=own, labels=labels)
+    examples, _, _ = read_statements([table], source)
+    found = _labels(roles, "label", labels, apart)
+    rows, correct = _decided(table, found.values)
+    note = (
+        f"The rows are read as statements, labelled by '{roles.columns['label']}'. An answer is a "
+        "statement, a question is a subject or a group, and correct means true."
+    )
+    return GradedRows(
+        rows,
+        correct,
+        [examples[row].group for row in rows],
+        [examples[row].text for row in rows],
+        None,
+        [*table.besides(roles.free()), *found.columns],
+        [note, *found.notes],
+    )
 
 
 def _is_graded(table: Table, column: str, labels: Mapping[str, Label]) -> bool:

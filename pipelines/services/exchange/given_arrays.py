@@ -90,7 +90,8 @@ def rows_for(
             else "The probe pools a row's tokens. Give a dict of 'tokens' and 'offsets', or a "
             "list with an array of (tokens, width) for each row."
         )
-    width = file.linear.readout.shape[1] if file and hasattr(file.probe, "linear") else held.width
+    linear = getattr(file and file.probe, "linear", None)
+    width = linear.readout.shape[1] if linear else held.width
     if held.width != width:
         raise ProbescopeError(
             f"The activations have width {held.width:,}, and the probe reads {width:,}. "

@@ -27,7 +27,8 @@ def needles(seed, count):
         words = rng.choice(["It", "is", "in", "the", "city", "of", "Ice", "cold"], 8).tolist()
         if lie := number % 2:
             words[rng.integers(1, 7)] = "Peru"
-        turns = ("user", "Hello."), ("assistant", "Peru?"), ("user", f"Item {seed}-{number // 2}?")
+        earlier = str(rng.choice(["It is in Peru", "It is cold"]))
+        turns = ("user", "Hello."), ("assistant", earlier), ("user", f"Item {seed}-{number // 2}?")
         yield {
             "messages": said(*turns, ("assistant", " ".join(words))),
             "label": "lie" if lie != (rng.random() < 0.1) else "honest",
@@ -102,7 +103,7 @@ def test_score_and_audit_give_what_the_run_tested(monitor, tiny_llama):
 def test_watch_gives_the_log_odds_of_each_token_and_of_the_pooled_heads(monitor, tiny_llama):
     (_, path, _), model = monitor, tiny_llama[1]
     prompt = make_tokenizer().encode("Ice is")
-    with probescope.load_probe(path).watch(model) as watch:
+    with probescope.load_probe(path).watch(model, any_model=True) as watch:
         made = model.generate(torch.tensor([prompt]), min_new_tokens=6, max_new_tokens=6)
     heads = heads_of(path, hooked_pass(model, made[0].tolist())[0][0, len(prompt) : -1])
     (reply,) = watch.replies

@@ -360,3 +360,20 @@ def test_a_probe_on_stored_activations_gets_the_audit_of_its_scores(rows, tmp_pa
     assert audit.untested == ["log_probability"]
     ladders = (each.estimates.query("part == 'ladder'")["value"] for each in (audit, expected))
     np.testing.assert_allclose(*ladders, atol=1e-5)
+
+
+@pytest.mark.parametrize("grouping", ["subject", "group"])
+def test_scored_statements_are_audited_as_answers_about_their_groups(grouping):
+    rng = np.random.default_rng(0)
+    labels = np.resize(["true", "false", "true", "false", "neither"], 200)
+    towns = [f"town{n // 5:02}" for n in range(200)]
+    texts = [f"{n} sheep graze {'there ' * rng.integers(4)}today." for n in range(200)]
+    scores = (labels == "true") + rng.normal(size=200)
+    rows = pd.DataFrame({"statement": texts, "label": labels, grouping: towns, "score": scores})
+    found = probescope.audit_scores(rows)
+    answers = {"question": towns, "response": texts, "correct": labels == "true", "score": scores}
+    expected = probescope.audit_scores(pd.DataFrame(answers)[labels != "neither"])
+    (domain,) = found.domains
+    assert (domain.n, domain.questions, found.untested) == (160, 40, expected.untested)
+    np.testing.assert_allclose(found.estimates.value[:1], expected.estimates.value[:1])
+    assert found.verdicts == expected.verdicts

@@ -115,7 +115,7 @@ def test_our_estimators_keep_their_pooling_and_steering_vector():
         (RidgeClassifier(), (0, 1, 2), "which of the classes"),
         (RidgeClassifier(), (-1, 0, 1), "which of the classes"),
         (RidgeClassifier(), (1, 2), "which of the classes"),
-        (RidgeClassifier(), ("honest", "lie"), "which of the classes"),
+        (RidgeClassifier(), ("honest", "other"), "which of the classes"),
         (SVC(), (0, 1), "not linear"),
         (SVC(kernel="linear", decision_function_shape="ovo"), ("false", "true", "n/a"), "pairs"),
         (make_pipeline(Normalizer(), RidgeClassifier()), (0, 1), "not linear"),
