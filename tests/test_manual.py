@@ -55,7 +55,9 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     statements.to_excel("claims.xlsx", index=False)
     facts = {"city": statements["subject"].unique()[:40], "country": ["Peru", "Chad"] * 20}
     pd.DataFrame(facts).to_csv("facts.csv", index=False)
-    np.save("my-probe.npy", np.random.default_rng(0).normal(size=Run(smol_run).info.hidden_size))
+    width = Run(smol_run).info.hidden_size
+    np.save("my-probe.npy", np.random.default_rng(0).normal(size=width))
+    np.save("one-layer.npy", np.random.default_rng(0).normal(size=(len(statements), width)))
     np.save("mine.npy", np.random.default_rng(0).normal(size=(len(statements), 2, 8)))
 
     quick = [words for words in COMMANDS if not needs_a_server_or_hours(words)]

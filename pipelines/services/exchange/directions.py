@@ -198,7 +198,7 @@ def _from_estimator(
         fitted_as = (
             each.pooling for each in PROBES.values() if each.estimator.endswith(f":{name}")
         )
-        pooling = next(fitted_as, "last_token")
+        pooling: Pooling = next(fitted_as, "last_token")
         whole = whole or is_audited_whole(pooling, None)
         return replace(_from_heads(name, layer, estimator.probe_, head, whole), pooling=pooling)
     return checked_direction(name, layer, *fold_estimator(estimator))
