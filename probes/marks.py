@@ -54,7 +54,8 @@ def marked_rows(values: Floats, present: sparse.csc_array) -> list[Bools]:
 
     A later set explains what the earlier ones leave. A column with no such set has no rows.
     """
-    left, sets = values - values.mean(axis=0), []
+    left = values - values.mean(axis=0)
+    sets: list[Bools] = []
     while len(sets) < SETS and present.shape[1] and (inside := _best_set(left, present)).any():
         sets.append(inside)
         centred = inside - inside.mean(axis=0)

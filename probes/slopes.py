@@ -116,7 +116,7 @@ class Regressions:
             y_words = _within(categories, self.score_words)
             design_words = _within(categories, self.column_words[:, held])
             rest = design - design_words
-            owns = [_within(categories, each) for each in self.score_marks]
+            owns = [_within(categories, each.astype(np.float64)) for each in self.score_marks]
             owns.append(y_words - design_words @ _solve(rest, y - y_words)[0])
             contrast = np.append(1, -_solve(rest[:, 1:], rest[:, 0])[0])
             part = design_words @ contrast
