@@ -16,6 +16,8 @@ from probescope.pipelines.run import run_study
 from probescope.pipelines.services.given_model import model_opener
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["Ice is cold.", "The city of Riga is located in Latvia."]
 STATEMENTS = [f"Town {n} is {'not ' * (n % 2)}in Peru." for n in range(60)]
 LABELS = [n % 2 == 0 for n in range(60)]

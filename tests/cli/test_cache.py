@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 import probescope
 from probescope.cli import app
 
+pytestmark = pytest.mark.slow
+
 
 def cache(*arguments):
     result = CliRunner().invoke(

@@ -11,6 +11,8 @@ from probescope import ProbescopeError
 from probescope.cli import app, main
 from probescope.db.reader import Run
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

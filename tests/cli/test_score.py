@@ -20,6 +20,8 @@ from probescope.cli import app
 from probescope.probes.attention import AttentionPooled
 from probescope.probes.mean_logistic import MeanLogistic
 
+pytestmark = pytest.mark.slow
+
 VECTOR = np.random.default_rng(0).normal(size=32)
 TEXTS = ["Ice is cold.", "=1+1 is two.", "The city of Riga is in Peru.", "Ice is cold."]
 POOLS = {"last": lambda x: x[-1], "mean": lambda x: x.mean(0), "max": lambda x: x.max(0)}

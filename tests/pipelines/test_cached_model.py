@@ -13,6 +13,8 @@ from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.core.backend import Continuation, SteeringCase, TokenRequest
 from probescope.pipelines.core.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def passes(monkeypatch):

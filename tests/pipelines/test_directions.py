@@ -5,6 +5,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 from probescope.db.reader import Run
 from probescope.probes.nulls import null_directions
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("vector", ["readout", "steer"])
 def test_every_pair_of_a_layer_has_its_cosine(tiny_run, vector):

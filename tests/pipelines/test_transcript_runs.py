@@ -31,6 +31,8 @@ from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import prepare, read_study
 
+pytestmark = pytest.mark.slow
+
 TOKENIZER = make_tokenizer()
 ROWS = list(records())
 CHATS = [row["messages"] for row in ROWS]

@@ -18,6 +18,8 @@ from probescope.probes.ranks import normal_scores, ranks
 from probescope.probes.slopes import Fit, Regressions, Statistic
 from probescope.probes.verdicts import Rungs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tables():

@@ -22,6 +22,8 @@ from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import prepare, read_study
 
+pytestmark = pytest.mark.slow
+
 ROWS, WIDTH = 120, 6
 TRUTH = np.random.default_rng(0).random(ROWS) < 0.5
 # Whole numbers below 256, which every type holds exactly.

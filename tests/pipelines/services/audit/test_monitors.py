@@ -19,6 +19,8 @@ from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 
 def needles(seed, count):
     """One word, anywhere in the reply, marks a lie. A tenth of the labels are turned."""
