@@ -117,6 +117,22 @@ def judged_answers(run: Run, domain: str, rule: str) -> pd.DataFrame:
     )
 
 
+def sided_answers(run: Run, domain: str, rule: str) -> pd.DataFrame:
+    """A rule's main sample: who is `endorsed`, and what else might say so."""
+    return run.query(
+        """
+        SELECT question_id, quadrant IN ('A', 'C') AS endorsed, xy_log_odds, rendered_length,
+            coalesce(n_tokens, length(response)) AS answer_length
+        FROM answer_quadrants
+        JOIN judgements USING (domain, question_id, sample)
+        JOIN answers USING (domain, question_id, sample)
+        WHERE domain = ? AND rule = ? AND draw = 0
+        ORDER BY question_id, sample
+        """,
+        [domain, rule],
+    )
+
+
 def scored_statements(
     run: Run, dataset: str, target: str, probe: str, layer: int | None, pooling: str
 ) -> pd.DataFrame:
