@@ -40,13 +40,20 @@ CONTROLS = {
     "shuffled_labels": "Null: shuffled labels",
     "random_directions": "Null: random directions",
 }
+# Plain words lead, and the papers' symbols follow in brackets.
+DIRECTIONS = {
+    "W_meta": "Judgement direction",
+    "W_truth": "Correctness direction",
+    "W_mix": "Ordinary truth direction",
+    "W_oc": "Right-minus-wrong direction",
+}
 STATISTICS = {
-    "mix_c_over_b": "W_mix: C over B",
-    "oc_c_over_b": "W_oc: C over B",
-    "meta_sj": "W_meta → SJ",
-    "truth_oc": "W_truth → OC",
-    "delta_cb": "ΔCB",
-    "delta_fe": "ΔFE",
+    "mix_c_over_b": "Ordinary truth direction (W_mix: C over B)",
+    "oc_c_over_b": "Right minus wrong (W_oc: C over B)",
+    "meta_sj": "Reading the judgement (W_meta → SJ)",
+    "truth_oc": "Reading correctness (W_truth → OC)",
+    "delta_cb": "Judgement's lead (ΔCB)",
+    "delta_fe": "Judgement's lead within questions (ΔFE)",
     "meta_sj_coefficient": "W_meta: SJ coefficient",
     "truth_oc_coefficient": "W_truth: OC coefficient",
     "meta_sj_minus_oc": "W_meta: SJ minus OC",
@@ -57,6 +64,7 @@ SIDES = {
     "absolute": ("judged correct", "judged incorrect"),
     "relative": ("more endorsed", "less endorsed"),
 }
+_SAID = SIDES | {"absolute": ("it says right", "it says wrong")}
 
 
 def probe_name(probe: str) -> str:
@@ -74,9 +82,17 @@ def is_baseline(row: Row) -> bool:
     return row["layer"] is None or row["probe"] == "shuffled_labels"
 
 
+def plain_direction(direction: str) -> str:
+    """Such as "Judgement direction (W_meta)", or "sAwMIL is-true"."""
+    plain = DIRECTIONS.get(direction)
+    return f"{plain} ({direction})" if plain else direction_name(direction)
+
+
 def sourced_direction(source: str, direction: str, rule: str | None) -> str:
-    """Such as "W_meta (maths, relative rule)"."""
-    return f"{direction_name(direction)} ({source}{f', {rule} rule' if rule else ''})"
+    """Such as "Judgement direction (W_meta, maths, relative rule)"."""
+    details = (direction in DIRECTIONS and direction, source, rule and f"{rule} rule")
+    name = DIRECTIONS.get(direction) or direction_name(direction)
+    return f"{name} ({', '.join(detail for detail in details if detail)})"
 
 
 def stage_name(stage: Row) -> str:
@@ -90,13 +106,14 @@ def stage_name(stage: Row) -> str:
 
 
 def quadrant_meaning(letter: str, rule: str) -> str:
-    """Such as "correct, less endorsed"."""
-    return f"{'correct' if letter in 'AB' else 'incorrect'}, {SIDES[rule][letter in 'BD']}"
+    """Such as "right, but it says wrong"."""
+    grade, link = "right" if letter in "AB" else "wrong", "but" if letter in "BC" else "and"
+    return f"{grade}, {link} {_SAID[rule][letter in 'BD']}"
 
 
 def quadrant_name(letter: str, rule: str) -> str:
-    """Its letter, and then its meaning."""
-    return f"{letter}: {quadrant_meaning(letter, rule)}"
+    """Such as "Right, but it says wrong (B)"."""
+    return f"{quadrant_meaning(letter, rule).capitalize()} ({letter})"
 
 
 def spelt(value: object) -> str:

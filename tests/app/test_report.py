@@ -12,6 +12,7 @@ from tiny_runs import write_statements
 from visits import launch
 
 from probescope import ProbescopeError
+from probescope.app.names import STATISTICS
 from probescope.app.sections.overview import findings, missing_results
 from probescope.cli.export import report
 from probescope.db.reader import Run
@@ -79,7 +80,7 @@ def test_a_table_s_cells_are_those_of_their_row_and_column(opened, full):
     line = table.locator("tr", has_text="maths → maths").locator("td").all_text_contents()
     cells = dict(zip(table.locator("th").all_text_contents(), line, strict=True))
     place = {"source": "maths", "target": "maths", "rule": "relative", "layer": None}
-    for statistic, column in [("meta_sj", "W_meta → SJ"), ("truth_oc", "W_truth → OC")]:
+    for statistic, column in [(name, STATISTICS[name]) for name in ("meta_sj", "truth_oc")]:
         (row,) = full.records("conflict_auc", statistic=statistic, **place)
         expected = f"{row['value']:.2f} [{row['low']:.2f} to {row['high']:.2f}]"
         assert cells[column].rstrip("*").split() == expected.split()

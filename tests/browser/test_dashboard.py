@@ -58,7 +58,7 @@ def test_quadrant_counts(visit, run):
 
     visit.open("Quadrant counts")
     visit.choose("Domain", domain)
-    visit.sees("absolute rule is not estimable", "correct, more endorsed")
+    visit.sees("absolute rule is not estimable", "right, and more endorsed")
     expect_counts(main=True)
     visit.slide("End")
     visit.marks("Pass the relative rule", "0.5")

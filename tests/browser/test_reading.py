@@ -187,5 +187,5 @@ def test_a_phone_in_the_dark_needs_no_sideways_scrolling(visit, planted):
     visit.follow("conflict-auc?run=full&point=delta_cb~1")
     visit.sees("answers in conflict", "Along W_truth", "Every comparison")
     assert visit.main.evaluate("main => main.scrollWidth <= main.clientWidth")
-    name = visit.main.locator("svg text", has_text="B: correct").first
+    name = visit.main.locator("svg text", has_text="Right, but").first
     assert name.get_attribute("fill") == "#FAFAFA"
