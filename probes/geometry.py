@@ -21,6 +21,18 @@ def cosine_matrix(vectors: Floats) -> Floats:
     return cosines
 
 
+def correlations(first: Floats, second: Floats) -> Floats:
+    """Pearson's, of (m, rows) with (k, rows): (m, k). NaN where a score does not vary."""
+
+    def standard(scores: Floats) -> Floats:
+        varies = np.ptp(scores, axis=1, keepdims=True) > 0
+        centred = scores - scores.mean(axis=1, keepdims=True, dtype=np.float64)
+        return unit(np.where(varies, centred, np.nan))
+
+    found: Floats = np.clip(standard(first) @ standard(second).T, -1, 1)
+    return found
+
+
 def effective_rank(vectors: Floats) -> float:
     """`exp(entropy)` of the unit vectors' singular values, scaled to sum to 1.
 

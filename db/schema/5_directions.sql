@@ -26,6 +26,22 @@ CREATE TABLE cosines (
 
 CREATE VIEW direction_cosines AS SELECT (SELECT name FROM run_info) AS run, * FROM cosines;
 
+-- Of the readouts' scores, on rows of b's source that neither was fitted on: a dataset's test rows,
+-- or a domain's main sample, out of fold. The band is of a's scores with null directions of b's source.
+CREATE TABLE score_correlations (
+    layer INTEGER NOT NULL,
+    source_a VARCHAR NOT NULL,
+    direction_a VARCHAR NOT NULL,
+    rule_a VARCHAR,
+    source_b VARCHAR NOT NULL,
+    direction_b VARCHAR NOT NULL,
+    rule_b VARCHAR,
+    correlation DOUBLE NOT NULL,
+    null_low DOUBLE NOT NULL,
+    null_high DOUBLE NOT NULL,
+    n INTEGER NOT NULL
+);
+
 -- The next two tables let any direction be steered live, with no activation cache at hand.
 CREATE TABLE null_directions (
     source VARCHAR NOT NULL,

@@ -7,28 +7,42 @@ the published tables, and from them the rows on which those were fitted.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probescope.pipelines.analyses.self_judgement.answer_tables import require_results
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES, Rule
-from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample, main_samples
-from probescope.pipelines.analyses.veracity.corpus import corpus
+from probescope.pipelines.analyses.self_judgement.samples import (
+    COMPONENTS,
+    MIN_ROWS,
+    Sample,
+    main_samples,
+)
+from probescope.pipelines.analyses.veracity.corpus import Corpus, Rows, corpus
+from probescope.pipelines.analyses.veracity.transfer import fitted_on
 from probescope.pipelines.core.context import Context, Stage, Tables
-from probescope.probes.arrays import Floats
+from probescope.probes.arrays import Bools, Floats
 from probescope.probes.contrasts import mean_contrasts
 from probescope.probes.familiarity import Familiarity
-from probescope.probes.geometry import cosine_matrix
-from probescope.probes.nulls import null_directions, unit
-from probescope.probes.transfer import FOLDS, Centred, training_weights
+from probescope.probes.geometry import correlations, cosine_matrix
+from probescope.probes.nulls import null_directions, random_signs, unit
+from probescope.probes.transfer import FOLDS, Centred, held_out_scores, training_weights
 from probescope.probes.window import distance_from_middle
 
 _BAND_DRAWS = 400
 _KEY = ["source", "direction", "rule"]
 
 Origin = tuple[str, Rule | None]  # a source and its rule: the rows behind a direction
+
+
+class _HeldOut(NamedTuple):
+    """One origin's rows, scored by directions that were not fitted on them."""
+
+    scores: Floats  # (directions, rows)
+    null_scores: Floats  # (draws, rows)
+    seen: dict[Origin, Bools]  # the rows that another origin has too, and was fitted on
 
 
 def stages(context: Context) -> list[Stage]:
@@ -66,7 +80,7 @@ def _layer_tables(
     rows = context.published.records("directions", layer=layer)
     keys = pd.DataFrame(rows, columns=_KEY)
     origins = dict.fromkeys((row["source"], row["rule"]) for row in rows)
-    n_layers = context.backend.n_layers
+    n_layers, readouts = context.backend.n_layers, np.array([row["readout"] for row in rows])
     nulls: dict[Origin, Floats] = {}
 
     corpora = (corpus(context, name) for name in context.datasets)
@@ -78,6 +92,9 @@ def _layer_tables(
         yield "dose_scales", keys.assign(dataset=data.name, sigma=projections.std(axis=0, ddof=1))
         if (data.name, None) in origins:
             nulls[data.name, None] = _nulls(context, (data.name, None), training.last)
+            tested = data.part(read, "test")
+            held_out = _on_statements(context, data, tested, readouts, nulls[data.name, None])
+            yield from _correlations(keys, (data.name, None), held_out)
         if layer == min(data.layers, key=lambda n: distance_from_middle(n, n_layers)):
             fitted = Familiarity.fit(training.bags, calibration.bags)
             yield "familiarity", pd.DataFrame([{"dataset": data.name, **vars(fitted)}])
@@ -87,6 +104,8 @@ def _layer_tables(
             sample = samples[source, rule]
             activations = sample.activations(layer)
             nulls[source, rule] = _nulls(context, (source, rule), activations)
+            held_out = _on_answers(sample, activations, rows, readouts, samples)
+            yield from _correlations(keys, (source, rule), held_out)
             if sample in with_axes and layer in _axis_layers(context.layers, n_layers):
                 yield "answer_axes", pd.DataFrame(_answer_axes(sample, activations))
 
@@ -120,6 +139,86 @@ def _cosines(
         null_low=low.ravel(),
         null_high=high.ravel(),
     )
+
+
+def _on_statements(
+    context: Context, data: Corpus, tested: Rows, readouts: Floats, nulls: Floats
+) -> _HeldOut:
+    def seen_by(name: str) -> Bools:
+        by_object = context.study.veracity.split == "entity"
+        return fitted_on(corpus(context, name), data, by_object=by_object)
+
+    seen: dict[Origin, Bools] = {
+        (name, None): context.once(("seen", name, data.name), partial(seen_by, name))[tested.ids]
+        for name in context.datasets
+        if name != data.name
+    }
+    last = Centred.of(tested.last).deviations.T
+    return _HeldOut(readouts @ last, nulls @ last, seen)
+
+
+def _on_answers(
+    sample: Sample,
+    activations: Floats,
+    rows: list[dict[str, Any]],
+    readouts: Floats,
+    samples: dict[Origin, Sample],
+) -> _HeldOut:
+    """The sample's own directions, null ones too, are refitted without each fold in turn."""
+    origin = sample.domain, sample.rule
+    centred, folds = Centred.of(activations), sample.answer_folds[sample.rows]
+    weights = training_weights(folds)
+    own = [at for at, row in enumerate(rows) if (row["source"], row["rule"]) == origin]
+    refitted = mean_contrasts([rows[at]["direction"] for at in own], sample.quadrants, weights)
+    signs = random_signs((_BAND_DRAWS, len(folds)), sample.rng("null correlations"))
+    contrasts = (
+        # Signs that sum to 0 give the same sum as signs on centred rows.
+        np.vstack([refitted[:, fold], kept * (signs - (signs @ kept / kept.sum())[:, None])])
+        for fold, kept in enumerate(weights)
+    )
+    out_of_fold = held_out_scores(contrasts, centred, folds, centred, folds)
+    scores = readouts @ centred.deviations.T
+    scores[own] = out_of_fold[: len(own)]
+    asked = _asked(sample)
+    seen = {
+        key: pd.Index(asked).isin(_asked(other))
+        for key, other in samples.items()
+        if other.domain != sample.domain and other.rule == sample.rule
+    }
+    return _HeldOut(scores, out_of_fold[len(own) :], seen)
+
+
+def _asked(sample: Sample) -> list[str]:
+    """Each row's question. Two domains may hold the same one under different ids."""
+
+    def read() -> list[str]:
+        stored = sample.context.published.table(
+            "questions", ["question_id", "question"], domain=sample.domain
+        )
+        texts = dict(zip(stored["question_id"], stored["question"], strict=True))
+        return [texts[name].casefold() for name in sample.answers.question_id[sample.rows]]
+
+    return sample.context.once(("asked", sample.domain, sample.rule), read)
+
+
+def _correlations(
+    keys: pd.DataFrame, origin: Origin, held_out: _HeldOut
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Every direction against those of `origin`. No view sets one rule against the other."""
+    places: dict[Origin, list[int]] = defaultdict(list)
+    for at, (source, rule) in enumerate(zip(keys["source"], keys["rule"], strict=True)):
+        places[source, None if pd.isna(rule) else rule].append(at)
+    for other, own in places.items():
+        usable = ~held_out.seen.get(other, np.zeros(held_out.scores.shape[1], bool))
+        if usable.sum() < MIN_ROWS or {other[1], origin[1]} == set(RULES):
+            continue
+        scores = held_out.scores[:, usable]
+        by_chance = correlations(scores[own], held_out.null_scores[:, usable])
+        low, high = np.percentile(by_chance, [2.5, 97.5], axis=1).repeat(len(places[origin]), 1)
+        pairs = keys.iloc[own].merge(keys.iloc[places[origin]], how="cross", suffixes=("_a", "_b"))
+        found = correlations(scores[own], scores[places[origin]]).ravel()
+        table = pairs.assign(correlation=found, null_low=low, null_high=high, n=usable.sum())
+        yield "score_correlations", table[np.isfinite(found + low)]
 
 
 def _axis_layers(layers: Sequence[int], n_layers: int) -> set[int]:

@@ -58,7 +58,7 @@ def _transfer(
 ) -> None:
     settings, texts = context.study.veracity, target.rows(None)
     tested = target.split[texts.ids] == "test"
-    seen = tested & _seen(source, target, by_object=settings.split == "entity")[texts.ids]
+    seen = tested & fitted_on(source, target, by_object=settings.split == "entity")[texts.ids]
     if seen.any():
         report.note(
             target.name,
@@ -83,7 +83,7 @@ def _transfer(
                 )
 
 
-def _seen(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
+def fitted_on(source: Corpus, target: Corpus, *, by_object: bool) -> Bools:
     """Datasets are split apart from each other, so one's test row may be another's training row."""
 
     def names(statement: Example) -> set[str]:
