@@ -121,7 +121,7 @@ def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
     yield missing.title, "", replace(missing, title="")
     for each in stored_audits(run):
         first, *others = audit.sections(each, run.path.name)
-        yield "Audit", audit_wording.title(each), first
+        yield "Audit", audit_wording.named(each), first
         yield from (("Audit", "", section) for section in others)
     for title, of_rule in (
         ("Quadrant counts", quadrants.every_domain),

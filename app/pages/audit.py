@@ -5,7 +5,7 @@ from probescope.app.sections.section import absent
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.audit import wording
-from probescope.pipelines.analyses.audit.results import AuditFacts, stored_audits
+from probescope.pipelines.analyses.audit.results import stored_audits
 
 
 def show(run: Run) -> None:
@@ -20,15 +20,7 @@ def show(run: Run) -> None:
         remedy = "Add one with: probescope audit PROBE RUN. PROBE is a file, or a probe of the run."
         draw.section(absent(run, "audit", remedy))
         return
-    chosen = audits[menus.choose("Audit", audits, lambda name: _name(audits[name]))]
+    chosen = audits[menus.choose("Audit", audits, lambda name: wording.named(audits[name]))]
     for section in audit.sections(chosen, run.path.name):
         draw.section(section, fold="Why some are not estimable")
     draw.download("All numbers of this audit", lambda: chosen.estimates, "audit")
-
-
-def _name(stored: AuditFacts) -> str:
-    """A name that its maker chose is kept, since two audits may have one title."""
-    setup = stored.setup
-    parts = (setup.probe, setup.source, setup.rule, f"L{setup.layer}")
-    chosen = stored.name != "-".join(filter(None, parts))
-    return f"{stored.name}: " * chosen + wording.title(stored)

@@ -13,7 +13,8 @@ CREATE TABLE audits (
     answer_pooling VARCHAR,
     higher_is_true BOOLEAN,
     notes VARCHAR[],              -- what was assumed in reading the probe or the table
-    unused_columns VARCHAR[]      -- a table's numeric columns that played no part
+    unused_columns VARCHAR[],     -- a table's numeric columns that played no part
+    unpublished VARCHAR[]         -- the stages that the run still lacked, if it was unfinished
 );
 
 CREATE TABLE audit_verdicts (

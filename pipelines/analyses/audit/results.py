@@ -33,6 +33,13 @@ class AuditSetup:
     notes: Sequence[str] | None = ()
     unused_columns: Sequence[str] | None = ()
     method: str | None = LADDER
+    unpublished: Sequence[str] | None = ()
+
+    @property
+    def has_own_name(self) -> bool:
+        """Whether its name says more than its probe and layer do."""
+        parts = (self.probe, self.source, self.rule, f"L{self.layer}")
+        return self.audit != "-".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,7 @@ class AuditFacts:
 
 
 def stored_audits(run: Run) -> list[AuditFacts]:
-    """Those of today's rule come first."""
+    """Those of today's rule come first, and among them a user's own before the study's."""
     columns = [field.name for field in fields(DomainVerdict)]
     audits = [
         AuditFacts(
@@ -144,4 +151,9 @@ def stored_audits(run: Run) -> list[AuditFacts]:
         )
         for setup in run.records("audits")
     ]
-    return sorted(audits, key=lambda audit: audit.by_earlier_rule)
+    stages = {row["stage"] for row in run.records("stages", ["stage"])}
+
+    def is_the_studys(setup: AuditSetup) -> bool:
+        return f"audit:{setup.probe}" in stages and not setup.has_own_name
+
+    return sorted(audits, key=lambda audit: (audit.by_earlier_rule, is_the_studys(audit.setup)))

@@ -51,6 +51,11 @@ def title(audit: AuditFacts) -> str:
     return f"{direction_name(setup.probe)}{f' ({origin})' if origin else ''} at layer {setup.layer}"
 
 
+def named(audit: AuditFacts) -> str:
+    """Its title, after any name that its maker chose, since two audits may have one title."""
+    return f"{audit.name}: " * audit.setup.has_own_name + title(audit)
+
+
 def verdict_name(audit: AuditFacts, found: DomainVerdict) -> str:
     """In a word or two."""
     mostly = "mostly " * _has_remainder(audit, found)
@@ -149,10 +154,18 @@ def beside_verdict(audit: AuditFacts, found: DomainVerdict) -> list[str]:
 
 def headline(audit: AuditFacts) -> list[str]:
     """Each verdict, and then the columns that could change it, and where the probe fails."""
-    said = [verdict(audit, found) for found in audit.domains] or [
-        f"No verdict on {title(audit)}. This run has no questions. Add some to its study, as with "
-        "--questions geography."
-    ]
+    said = [verdict(audit, found) for found in audit.domains]
+    none = "" if said else f"No verdict on {title(audit)}. "
+    if lacking := audit.setup.unpublished:
+        said.append(
+            f"{none}The run was unfinished when this audit was made, with "
+            f"{counted(len(lacking), 'stage')} to come. Audit again once it has finished."
+        )
+    elif none:
+        said.append(
+            f"{none}This run has no questions. Add some to its study, as with "
+            "--questions geography."
+        )
     return said + _unused(audit) + weaknesses(audit)
 
 

@@ -191,8 +191,9 @@ def _stage(context: Context, name: str) -> Tables:
                 "or see why it was not estimable."
             )
         probe = own_direction(run, name)
-        if any(row["method"] for row in run.records("audits", audit=probe.default_name)):
-            return {}  # made with `probescope audit` while the run stood unfinished
+        made = run.records("audits", audit=probe.default_name)
+        if any(row["method"] and not row["unpublished"] for row in made):
+            return {}  # with `probescope audit`, when the run lacked only its audits
         fingerprint = probe.fingerprint(context.backend.hidden_size)
         return _examine(context, probe, probe.default_name, fingerprint, (), given=False).tables()
     except NotEstimableError as error:
@@ -249,7 +250,10 @@ def _examine(
     cues: Sequence[str],
     given: bool,
 ) -> Audit:
+    unpublished = _unpublished(context)
     sources = [each for each in _answers(context) if not (given and each[0].kind == "choice")]
+    if given and unpublished and not sources:
+        raise ProbescopeError("The run is unfinished, and has no questions yet. Resume it first.")
     if given and not any(q.references for domain, *_ in sources for q in domain.questions):
         raise ProbescopeError(
             "Given answers take questions with references, and no forced choice. Add some."
@@ -277,7 +281,8 @@ def _examine(
         measures += comparisons.statement_baselines(context, scored)
         measures += statement_measures(probe, scored)
     if context.optional_run:
-        measures += [] if datasets else [_refusal("statements", _NO_STATEMENTS)]
+        if not (datasets or context.study.statements):
+            measures.append(_refusal("statements", _NO_STATEMENTS))
         measures += _until_refused("neighbours", direction.neighbours(context, probe, datasets))
     if lone or not chats or domains:
         measures += _until_refused("steering", direction.steering(context, probe, lone, domains))
@@ -322,8 +327,15 @@ def _examine(
         len(probe.fitted_on) or None,
         context.study.audit.model_dump_json(exclude={"directions"}),
         notes,
+        unpublished=unpublished,
     )
     return Audit(setup, verdicts, measures)
+
+
+def _unpublished(context: Context) -> list[str]:
+    """The stages that the run still lacks, but for other audits."""
+    rows = context.published.records("stages", seconds=None) if context.optional_run else []
+    return [row["stage"] for row in rows if not row["stage"].startswith("audit:")]
 
 
 def _until_refused(part: str, measures: Iterator[Measure]) -> Iterator[Measure]:

@@ -112,7 +112,7 @@ def test_a_logistic_regression_on_extracted_activations(run, made):
     assert found == pytest.approx(gap, abs=2e-3)
     assert {row.domain: row.rule for row in audit.domains}[HOSTILE] == "relative"
     assert audit.setup.fitted_on is None
-    assert as_text(stored_audits(run)[-1]) == str(audit)
+    assert as_text(stored_audits(run)[0]) == str(audit)
 
     # The same rows as a table of scores get the same ladder.
     logged = judged[["question_id", "sample", "p_judge", "log_prob"]]
