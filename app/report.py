@@ -1,34 +1,19 @@
 """Runs as one HTML page that needs no script, server or network."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from html import escape
 from importlib import metadata
-from typing import Any
-
-import vl_convert
+from operator import attrgetter
 
 from probescope.app import markup
-from probescope.app.charts.style import GREY, INK, Drawing
-from probescope.app.names import SIDES
-from probescope.app.sections import (
-    audit,
-    conflicts,
-    generalisation,
-    glossary,
-    overview,
-    quadrants,
-    quality,
-    steering,
-)
-from probescope.app.sections.section import Section, Sentence, grouped
-from probescope.db import queries
+from probescope.app.charts.files import inline_svg
+from probescope.app.charts.style import Drawing
+from probescope.app.sections import glossary, overview
+from probescope.app.sections.contents import contents
+from probescope.app.sections.section import Section
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.audit import wording as audit_wording
-from probescope.pipelines.analyses.audit.results import stored_audits
 
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="probescope report">'
 _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -47,16 +32,6 @@ svg { max-width: 100%; min-width: 36rem; height: auto }
 dd { overflow-wrap: anywhere } pre { white-space: pre-wrap; font-size: .8rem }
 </style>"""
 _CHART_WIDTH = 900
-_WORDS = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12, "titleFontSize": 13}
-_CHART_STYLE = {
-    "font": "Helvetica, Arial, sans-serif",
-    "view": {"stroke": None},
-    "axis": _WORDS
-    | {"gridColor": GREY, "gridOpacity": 0.2, "titleFontWeight": "normal", "titlePadding": 8},
-    "legend": _WORDS | {"layout": {"bottom": {"direction": "vertical"}}},
-}
-# vl-convert aborts the process on a label that holds one of these.
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def report(runs: Sequence[Run], on_left_out: Callable[[str], None] = lambda why: None) -> str:
@@ -95,10 +70,11 @@ def _run(run: Run, anchor: str) -> str:
         return f"{anchor}-{title.lower().replace(' ', '-')}"
 
     chapters: dict[str, list[str]] = {}
-    for title, choice, section in _contents(run):
+    for entry in filter(attrgetter("reported"), contents(run)):
+        section = entry.make()
         shown = section.sentences or section.charts or section.tiles or section.notices
-        if shown or (section.table and section.table.rows) or title == "Audit":
-            chapters.setdefault(title, []).extend(_html(section, choice))
+        if shown or (section.table and section.table.rows) or entry.chapter == "Audit":
+            chapters.setdefault(entry.chapter, []).extend(_html(section, entry.label))
     if "Findings" in chapters:
         chapters["Findings"].insert(0, markup.caption(overview.HOW_TO_READ))
     chapters.setdefault("Provenance", []).extend(_settings(run))
@@ -110,45 +86,6 @@ def _run(run: Run, anchor: str) -> str:
     if waiting := overview.stages_to_come(run):
         parts.append(markup.notice(f"This run is incomplete. Not computed: {waiting}.", "warning"))
     return "\n".join([*parts, *(_chapter(place(t), t, body) for t, body in chapters.items())])
-
-
-def _contents(run: Run) -> Iterator[tuple[str, str, Section]]:
-    """Each section under its chapter, once for every choice that a page's menus offer."""
-    alone = run.records("stages", ["stage"]) == [{"stage": "audit"}]  # then its picture leads
-    for section in () if alone else overview.findings(run):
-        yield "Findings", "", section
-    missing = overview.missing_results(run)
-    yield missing.title, "", replace(missing, title="")
-    for each in stored_audits(run):
-        first, *others = audit.sections(each, run.path.name)
-        yield "Audit", audit_wording.named(each), first
-        yield from (("Audit", "", section) for section in others)
-    for title, of_rule in (
-        ("Quadrant counts", quadrants.every_domain),
-        ("Conflict AUC", conflicts.every_comparison),
-        ("Robustness", conflicts.every_control),
-    ):
-        for rule in SIDES:
-            yield title, f"{rule} rule", of_rule(run, rule)
-    for key, rows in grouped(run.records("judgement_steering"), "source", "rule").items():
-        yield "Robustness", "{}, {} rule".format(*key), steering.judgements(rows)
-    if notices := quality.ignored(run).notices:
-        yield "Probe quality", "", Section(sentences=[Sentence(text) for text, _ in notices])
-    for dataset in grouped(run.records("fitted_probes", ["dataset"]), "dataset"):
-        rows = quality.held_out(run, dataset, **quality.AS_TRAINED)
-        mcc, chosen = [r for r in rows if r["metric"] == "mcc"], [r for r in rows if r["chosen"]]
-        noun = queries.row_noun(run, dataset)
-        yield "Probe quality", dataset, quality.by_layer(mcc, quality.layered_probes(mcc), noun)
-        yield "Probe quality", dataset, quality.at_chosen_layers(chosen)
-        yield "Probe quality", dataset, quality.as_monitor(chosen)
-        yield "Probe quality", dataset, quality.reliability_curves(run, chosen)
-    yield "Generalisation", "", generalisation.every_probe(generalisation.transferred(run), "mcc")
-    if steered := grouped(run.records("steering_estimates"), "dataset"):
-        yield "Steering results", "", Section(sentences=[Sentence(steering.EXPLANATION)])
-    for dataset, rows in steered.items():
-        yield "Steering results", dataset, steering.specificity(rows)
-    for section in (overview.data(run), overview.notes(run), overview.model(run)):
-        yield "Provenance", "", section
 
 
 def _html(section: Section, choice: str = "") -> Iterator[str]:
@@ -175,14 +112,6 @@ def _settings(run: Run) -> Iterator[str]:
     yield f"<details><summary>Every setting</summary><pre>{escape(settings)}</pre></details>"
 
 
-def _printable(spec: Any) -> Any:
-    if isinstance(spec, dict):
-        return {name: _printable(part) for name, part in spec.items()}
-    if isinstance(spec, list):
-        return list(map(_printable, spec))
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], spec) if type(spec) is str else spec
-
-
 def _chapter(anchor: str, title: str, body: Iterable[str]) -> str:
     return "\n".join([f'<section><h2 id="{anchor}">{title}</h2>', *body, "</section>"])
 
@@ -193,13 +122,4 @@ def _links(targets: Iterable[tuple[str, str]]) -> str:
 
 
 def _figure(drawing: Drawing) -> str:
-    spec = drawing.to_dict(validate=False) | {
-        "width": _CHART_WIDTH,
-        "autosize": {"type": "fit-x", "contains": "padding"},
-        "background": "transparent",
-        "config": _CHART_STYLE,
-    }
-    if "facet" in spec:  # Its panels have their own sizes, and cannot be fitted.
-        del spec["width"], spec["autosize"]
-    svg = vl_convert.vegalite_to_svg(_printable(spec), allowed_base_urls=[])
-    return f"<figure>{svg}</figure>"
+    return f"<figure>{inline_svg(drawing, _CHART_WIDTH)}</figure>"

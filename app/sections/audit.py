@@ -1,7 +1,7 @@
 """What one score reads: the ladder's picture, the verdict, and then each further question."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import cycle
 
@@ -41,7 +41,8 @@ def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
         alone = len(own) == 1
         top = [_tile(audit, own[0])] if alone else []
         named = [] if alone or domain == "all" else [Sentence(f"On {domain}:")]
-        yield Section("", top, named, charts=charts, caption=_LADDER if explained else "")
+        ladder = Section("", top, named, charts=charts, name="ladder", view={"domain": domain})
+        yield replace(ladder, caption=_LADDER) if explained else ladder
         for found in own:
             yield Section(
                 tiles=[] if alone else [_tile(audit, found)],
@@ -139,4 +140,5 @@ def _reliability(audit: AuditFacts) -> Section:
         ],
         caption="Scores from 0 to 1 are read as probabilities. On the diagonal, they are as often "
         "right as they say.",
+        name="reliability",
     )

@@ -64,6 +64,9 @@ class Section:
     caption: str = ""  # With no chart, it goes under the table.
     table: TextTable | None = None
     refusals: Sequence[str] = ()  # what is not estimable, and why
+    # Where one function makes many sections: what `export` calls this one, and what it is of.
+    name: str = ""
+    view: Mapping[str, object] = field(default_factory=dict)
 
 
 def estimate(row: Row, value: str = "value", prefix: str = "", digits: int = 2) -> str:
