@@ -1,5 +1,6 @@
 """Running a study: stage after stage, each published as soon as it is done."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,6 +14,7 @@ from probescope.errors import ProbescopeError
 from probescope.files import check_room
 from probescope.pipelines.analyses import directions
 from probescope.pipelines.analyses.self_judgement import stages as self_judgement
+from probescope.pipelines.analyses.self_judgement.sampling import answer_folder, discard_answers
 from probescope.pipelines.analyses.steering import stages as steering
 from probescope.pipelines.analyses.veracity import stages as veracity
 from probescope.pipelines.backends.cache import DiskCache
@@ -52,11 +54,13 @@ def run_study(
         context = prepare(
             study, path, progress, workers=workers, trust_remote_code=trust_remote_code
         )
+        context = dataclasses.replace(context, answer_folder=answer_folder(path))
         stages = [stage for part in _PARTS for stage in part.stages(context)]
         published: set[str] = set()
         kept: Tables = {}
         if path.exists() and not replace:
             published, kept = _resume(context, [stage.name for stage in stages], on_resumed)
+        context.finished_stages.update(published)
         for stage in stages:
             if stage.name in published:
                 continue
@@ -78,6 +82,7 @@ def run_study(
             publish(path, tables, stage.name, seconds, fresh=not published)
             published.add(stage.name)
             on_published(stage.title, seconds)
+        discard_answers(path)
     return path
 
 

@@ -2,7 +2,9 @@ CREATE TABLE domains (
     domain VARCHAR NOT NULL,
     prompt VARCHAR NOT NULL, -- the user turn, around {question}
     answer_start VARCHAR NOT NULL,
-    max_new_tokens INTEGER NOT NULL
+    max_new_tokens INTEGER NOT NULL,
+    fill INTEGER,            -- the rows of each cell at which the asking was to stop, if any
+    filled BOOLEAN           -- whether every cell reached them, under the absolute rule
 );
 
 CREATE TABLE questions (

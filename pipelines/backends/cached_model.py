@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SHARD_PROMPTS = 24
+_SHARD_PROMPTS = 50
 _SHARD_CASES = 8
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _SHARD_TOKENS = 8192
 _LONG_PREFIX = 128
-_MEMBERS = "-members"
+MEMBERS = "-members"
 
 
 @dataclass(frozen=True)
@@ -139,10 +139,10 @@ class ReadPlan:
     def _find_in_other_shards(self, readings: list[TokenRequest]) -> None:
         wanted = {_fingerprint(reading): reading for reading in readings}
         model = self._key().partition("/")[0]
-        for name in sorted(n for n in self._cache if n.startswith(model) and n.endswith(_MEMBERS)):
+        for name in sorted(n for n in self._cache if n.startswith(model) and n.endswith(MEMBERS)):
             if name not in self._cache:
                 continue
-            key, members = name.removesuffix(_MEMBERS), self._cache[name]
+            key, members = name.removesuffix(MEMBERS), self._cache[name]
             held = [fingerprint.tobytes() for fingerprint in members["fingerprints"]]
             if wanted.keys().isdisjoint(held) or key not in self._cache:
                 continue
@@ -159,7 +159,7 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
     keys = [f"{shard.key}-{layer}" for layer in shard.layers]
     with ThreadPoolExecutor(4) as pool:  # Filling the page cache keeps a core busy.
         list(pool.map(cache.__setitem__, keys, [{"activations": a} for a in done.activations]))
-    cache[shard.key + _MEMBERS] = _members(shard)
+    cache[shard.key + MEMBERS] = _members(shard)
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -38,6 +39,8 @@ class Context:
     optional_run: Run | None = None  # None when the results stay in memory
     # Gives each item with the job's result for it, as they finish, here or on a cluster.
     map_jobs: Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[tuple[Any, Any]]] = _in_turn
+    answer_folder: Path | None = None  # keeps sampled answers where a lost cache cannot take them
+    finished_stages: set[str] = field(default_factory=set)  # when the run was resumed
     _memo: dict[Hashable, Any] = field(default_factory=dict)
 
     @property

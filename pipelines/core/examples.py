@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -220,11 +220,30 @@ class Domain:
     answer_start: str  # written for the model, at the start of its answer
     max_new_tokens: int
     pilot_model: str | None = None
+    samples: int | None = None  # these two take the place of the study's
+    fill: int | None = None
+    is_block: bool = False  # of a whole domain
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # on how a log was read
 
     @property
     def logged(self) -> bool:
         return bool(self.questions[0].answers)
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """Tells a domain from its blocks, and from its beginnings."""
+        return self.name, self.questions[0].id, len(self.questions)
+
+    def blocks(self) -> list["Domain"]:
+        """The units of work, which no limit moves. The first are short, to keep a pilot short."""
+        if self.logged or self.is_block:
+            return [self]
+        count = len(self.questions)
+        starts = [start for start in (0, 25, 50, *range(100, count, 100)) if start < count]
+        return [
+            replace(self, questions=self.questions[start:end], is_block=True)
+            for start, end in pairwise([*starts, count])
+        ]
 
     def user_turn(self, question: Question) -> str:
         return self.prompt.replace("{question}", question.with_options)

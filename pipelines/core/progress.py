@@ -25,6 +25,20 @@ class Progress:
         self._listeners = listeners
 
     @contextmanager
+    def overall(self, total: int) -> Iterator[Callable[[str, int], None]]:
+        """Hides the tasks within. Yields a function to call with a title and the work done."""
+        listeners, self._listeners = self._listeners, ()
+
+        def report(title: str, done: int) -> None:
+            for listener in listeners:
+                listener(title, done, total)
+
+        try:
+            yield report
+        finally:
+            self._listeners = listeners
+
+    @contextmanager
     def task(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with each amount of work done."""
         done = 0

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
+    NonNegativeInt,
     PositiveInt,
     ValidationInfo,
     field_validator,
@@ -128,6 +130,8 @@ class QuestionSource(DataSource):
     answer_start: str | None = None
     max_new_tokens: PositiveInt | None = None
     pilot_model: str | None = None
+    samples: int | None = Field(None, ge=2, le=256)  # else these two are as in [self_judgement]
+    fill: NonNegativeInt | None = None
 
     @field_validator("prompt")
     @classmethod

@@ -164,6 +164,7 @@ class SelfJudgementSettings(Settings):
     """The `[self_judgement]` section of a study."""
 
     samples: int = Field(8, ge=2, le=256)
+    fill: NonNegativeInt = 0  # stop asking when each cell has this many rows; 0 asks all
     tau: float = Field(0.7, ge=0.5, lt=1)
     share: float = Field(0.35, gt=0, le=0.5)
     controls: tuple[Control, ...] = tuple(c for c in get_args(Control) if c not in _ASK_AGAIN)

@@ -68,8 +68,9 @@ def load_answer_log(
     source: QuestionSource, seed: int, align: Aligner | None = None
 ) -> list[Domain]:
     """One domain for each that the log names, or else one for the whole log."""
-    if source.pilot_model:
-        raise ProbescopeError("An answer log is not sampled, so leave its pilot_model out.")
+    for key in ("pilot_model", "samples", "fill"):
+        if getattr(source, key):
+            raise ProbescopeError(f"An answer log is not sampled, so leave its {key} out.")
     found, *_ = read_answers(open_tables(source, "answers", align)[0], source)
     domains = []
     for own in found:
@@ -82,9 +83,10 @@ def load_answer_log(
 
 
 def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSource) -> Domain:
-    if kind == "choice" and (source.pilot_model or source.answer_start):
+    if kind == "choice" and (source.pilot_model or source.answer_start or source.samples):
         raise ProbescopeError(
-            f"'{name}' is a forced choice, never sampled. Leave out pilot_model and answer_start."
+            f"'{name}' is a forced choice, never sampled. "
+            "Leave out pilot_model, answer_start and samples."
         )
     return Domain(
         name,
@@ -94,6 +96,8 @@ def _domain(name: str, kind: Kind, questions: list[Question], source: QuestionSo
         source.answer_start or "",
         source.max_new_tokens or _MAX_NEW_TOKENS[kind],
         source.pilot_model,
+        source.samples,
+        source.fill,
     )
 
 

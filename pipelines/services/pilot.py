@@ -3,22 +3,23 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.analyses.self_judgement.answer_tables import answer_tables
 from probescope.pipelines.analyses.self_judgement.judgement_steering import (
     steered_layer,
     steering_cases,
 )
-from probescope.pipelines.analyses.self_judgement.judging import judged_answers
+from probescope.pipelines.analyses.self_judgement.judging import judge_block, judged_answers
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES, main_sample
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS
 from probescope.pipelines.analyses.veracity.corpus import corpus
-from probescope.pipelines.backends.cache import Arrays, held_bytes
+from probescope.pipelines.backends.cache import Arrays, Cache, held_bytes
 from probescope.pipelines.backends.cached_model import CachedModel, local_model
 from probescope.pipelines.backends.prefix_tree import prefix_tree
+from probescope.pipelines.backends.read_shards import MEMBERS
 from probescope.pipelines.core.context import Context
 from probescope.pipelines.core.examples import Domain
 from probescope.probes.pooling import clopper_pearson
@@ -51,7 +52,7 @@ class Forecast:
 
 
 def forecast(context: Context, questions: int) -> list[Forecast]:
-    """The work is done afresh, in memory, so that no cache hit flatters the time."""
+    """Only work that the cache lacked is timed. If there was none, a block is done again."""
     if not context.domains:
         raise ProbescopeError("--pilot tries questions, and the study has none. Add --questions.")
     if context.optional_model is None:
@@ -63,23 +64,63 @@ def forecast(context: Context, questions: int) -> list[Forecast]:
     ]
 
 
+class _MeteredCache:
+    """Counts the bytes that are written to a cache, and the finds of earlier work."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._own = cache, set[str]()
+        self.written = self.finds = 0
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._cache
+
+    def __getitem__(self, key: str) -> Arrays:
+        self.finds += key not in self._own and not key.endswith(MEMBERS)
+        return self._cache[key]
+
+    def __setitem__(self, key: str, arrays: Arrays) -> None:
+        self._cache[key] = arrays
+        self._own.add(key)
+        self.written += held_bytes({key: arrays})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cache)
+
+
 def _domain(context: Context, whole: Domain, questions: int) -> Forecast:
-    domain = replace(whole, questions=whole.questions[:questions])
-    cache: dict[str, Arrays] = {}
-    model = CachedModel(local_model(context.model).checkpoint, cache, context.progress)
-    trial = replace(context, domains={domain.name: domain}, optional_backend=model, _memo={})
-    started = time.monotonic()
-    answer_tables(trial, domain)
-    scale = len(whole.questions) / len(domain.questions)
-    seconds, stored = (time.monotonic() - started) * scale, held_bytes(cache) * scale
+    """Whole blocks are tried, so that the run finds them in the cache."""
+    ends = [] if whole.logged else accumulate(len(block.questions) for block in whole.blocks())
+    count = next((end for end in ends if end >= questions), questions)
+    domain = replace(whole, questions=whole.questions[:count], fill=0)
+    trial, costs = _tried(context, domain, local_model(context.model).cache)
+    costs = costs or _tried(context, domain.blocks()[0], {})[1]
+    timed, seconds, stored = map(sum, zip(*costs, strict=True))
+    size = len(whole.questions)
     return Forecast(
         domain.name,
-        len(whole.questions),
+        size,
         len(domain.questions),
-        seconds + _steering_seconds(trial, domain),
-        round(stored),
-        tuple(_conflicts(trial, domain, scale)),
+        seconds * size / timed + _steering_seconds(trial, domain),
+        round(stored * size / timed),
+        tuple(_conflicts(trial, domain, size / len(domain.questions))),
     )
+
+
+def _tried(
+    context: Context, domain: Domain, cache: Cache
+) -> tuple[Context, list[tuple[int, float, int]]]:
+    """The context, and the questions, seconds and bytes of each block that was all new."""
+    meter, costs = _MeteredCache(cache), []
+    model = CachedModel(local_model(context.model).checkpoint, meter, context.progress)
+    trial = replace(context, domains={domain.name: domain}, optional_backend=model, _memo={})
+    for block in domain.blocks():
+        started, finds, written = time.monotonic(), meter.finds, meter.written
+        judge_block(trial, block)
+        if meter.finds == finds:
+            costs.append(
+                (len(block.questions), time.monotonic() - started, meter.written - written)
+            )
+    return trial, costs
 
 
 def _conflicts(trial: Context, domain: Domain, scale: float) -> Iterator[ExpectedRows]:
@@ -101,10 +142,12 @@ def _steering_seconds(trial: Context, domain: Domain) -> float:
         return 0.0
     cases = steering_cases(trial, domain, [(answers.question_id[0], int(answers.sample[0]))])
 
+    model = CachedModel(local_model(trial.model).checkpoint, {}, trial.progress)
+
     def seconds(vectors: int) -> float:
         started = time.monotonic()
         shape = (vectors, trial.model.hidden_size)
-        trial.model.steer(cases, steered_layer(trial), np.ones(shape), "Timing steering")
+        model.steer(cases, steered_layer(trial), np.ones(shape), "Timing steering")
         return time.monotonic() - started
 
     fixed = seconds(1)

@@ -104,6 +104,10 @@ def run(
     limit: Annotated[
         int | None, typer.Option(help="At most this many rows of each dataset.")
     ] = None,
+    fill: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Stop asking a domain when each cell has N rows."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The run's name. Default: the study's, model's or log's.")
     ] = None,
@@ -144,6 +148,7 @@ def run(
         "depth": depth,
         "tensor": tensor,
         "limit": limit,
+        "self_judgement": None if fill is None else {"fill": fill},
         "name": name,
     }
     for key, lists in (("probes", probes), ("ignore", ignore)):

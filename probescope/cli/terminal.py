@@ -25,7 +25,7 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator["Listener"]:
-    """One bar for the task in hand; in a log, a line for each quarter of it."""
+    """One bar for the task in hand; in a log, a line for each quarter, or new title."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -42,9 +42,10 @@ def progress_bar() -> Iterator["Listener"]:
     def listen(title: str, done: int, total: int) -> None:
         if not done:
             bar.reset(task, description=title, total=total)
-        before = bar.tasks[0].completed
+        before, renamed = bar.tasks[0].completed, title != bar.tasks[0].description
         bar.update(task, description=title, total=total, completed=done)
-        if not messages.is_terminal and done < total and 4 * done // total > 4 * before // total:
+        news = renamed or 4 * done // total > 4 * before // total
+        if not messages.is_terminal and 0 < done < total and news:
             left = (bar.tasks[0].elapsed or 0) * (total - done) / done
             messages.print(f"  {title}: {done / total:.0%}, {left:.0f} s left")
 

@@ -13,8 +13,14 @@ from probescope.pipelines.analyses.self_judgement.answers import (
     graded_answers,
     is_pair,
 )
-from probescope.pipelines.analyses.self_judgement.judging import UNDRAWN, judged_answers, judgements
-from probescope.pipelines.analyses.self_judgement.quadrants import quadrant_tables
+from probescope.pipelines.analyses.self_judgement.judging import (
+    asked_part,
+    draws,
+    judged_answers,
+    judgements,
+    rows_to_fill,
+)
+from probescope.pipelines.analyses.self_judgement.quadrants import cell_counts, quadrant_tables
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.examples import Domain
 
@@ -26,12 +32,16 @@ _REMEDIES = {
 }
 
 
-def answer_tables(context: Context, domain: Domain) -> Tables:
-    """The tables of one domain's stage."""
+def answer_tables(context: Context, whole: Domain) -> Tables:
+    """The tables of one domain's stage. They hold only the questions that were asked."""
+    domain, settings = asked_part(context, whole), context.study.self_judgement
+    judged, fill = judged_answers(context, domain.name), rows_to_fill(context, domain)
+    filled = min(cell_counts(judged, settings).values()) >= fill
     answers = [answer for group in graded_answers(context, domain) for answer in group]
     tables = {
         "domains": [
             {key: getattr(domain, key) for key in ("prompt", "answer_start", "max_new_tokens")}
+            | ({"fill": fill, "filled": filled} if fill else {})
         ],
         "questions": [
             {
@@ -55,7 +65,7 @@ def answer_tables(context: Context, domain: Domain) -> Tables:
             {key: value for key, value in vars(row).items() if key not in ("answer", "stored_at")}
             | {"draw": draw, "correct": row.answer.correct}
             | dict(zip(("question_id", "sample"), row.answer.key, strict=True))
-            for draw in _draws(context, domain)
+            for draw in draws(context, domain)
             for group in judgements(context, domain, draw)
             for row in group
         ],
@@ -64,10 +74,16 @@ def answer_tables(context: Context, domain: Domain) -> Tables:
             for position, (step, questions, count) in enumerate(_funnel(context, domain))
         ],
     }
+    notes = list(_notes(context, domain))
+    if fill:
+        notes.append(
+            f"{len(domain.questions):,} of {len(whole.questions):,} questions were asked, and "
+            f"{'every' if filled else 'not every'} cell reached {fill:,} under the absolute rule."
+        )
     return {
         **{name: pd.DataFrame(rows).assign(domain=domain.name) for name, rows in tables.items()},
-        **quadrant_tables(judged_answers(context, domain.name), context.study.self_judgement),
-        "notes": pd.DataFrame({"source": domain.name, "note": list(_notes(context, domain))}),
+        **quadrant_tables(judged, settings),
+        "notes": pd.DataFrame({"source": domain.name, "note": notes}),
     }
 
 
@@ -75,7 +91,8 @@ def why_empty(context: Context) -> str | None:
     """For a run whose statements and answers are done: why it has nothing to show, if so."""
     if any(len(judged_answers(context, name).sample) for name in context.domains):
         return None
-    reasons = [f"{d.name}: {' '.join(_losses(context, d))}" for d in context.domains.values()]
+    asked = (asked_part(context, domain) for domain in context.domains.values())
+    reasons = [f"{domain.name}: {' '.join(_losses(context, domain))}" for domain in asked]
     if context.datasets:
         if context.published.records("probe_metrics", ["status"], status="ok"):
             return None
@@ -88,11 +105,6 @@ def require_results(context: Context) -> None:
     """Fail a run that has nothing to show, with the reasons."""
     if reason := why_empty(context):
         raise ProbescopeError(f"The run has no result. {reason}")
-
-
-def _draws(context: Context, domain: Domain) -> list[int]:
-    again = "second_draw" in context.study.self_judgement.controls and domain.kind != "choice"
-    return [0, *[1] * again, *[UNDRAWN] * domain.logged]
 
 
 def _funnel(context: Context, domain: Domain) -> Iterator[tuple[str, int, int | None]]:
@@ -114,8 +126,8 @@ def _funnel(context: Context, domain: Domain) -> Iterator[tuple[str, int, int | 
 
 def _losses(context: Context, domain: Domain) -> Iterator[str]:
     answers = [answer for group in graded_answers(context, domain) for answer in group]
-    draws = [draw for draw in _draws(context, domain) if draw <= 0]
-    judged = [row for draw in draws for group in judgements(context, domain, draw) for row in group]
+    first = [draw for draw in draws(context, domain) if draw <= 0]
+    judged = [row for draw in first for group in judgements(context, domain, draw) for row in group]
     for what, reasons in (
         ("answers", [answer.reason for answer in answers]),
         ("judgements", [row.reason for row in judged]),
@@ -149,5 +161,5 @@ def _notes(context: Context, domain: Domain) -> Iterator[str]:
             f"{lone:,} of {total:,} answers are in no pair, and count as single rows. Among them, "
             "correct and wrong answers also differ in their questions, which a direction may read."
         )
-    if drawn and 1 in _draws(context, domain) and drawn == drawn_answers(context, domain, 1):
+    if drawn and 1 in draws(context, domain) and drawn == drawn_answers(context, domain, 1):
         yield "There are no other answers to draw, so the second draw repeats the first."

@@ -1,10 +1,11 @@
 """A domain's graded answers, and those that are drawn from them for the analyses."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from probescope.pipelines.analyses.self_judgement.sampling import responses
 from probescope.pipelines.backends.cached_model import CachedModel, local_model, open_checkpoint
 from probescope.pipelines.core.backend import LanguageModel
 from probescope.pipelines.core.context import Context
@@ -41,10 +42,10 @@ def graded_answers(context: Context, domain: Domain) -> list[list[Answer]]:
             return [list(_logged(domain, question, can_judge)) for question in domain.questions]
         if domain.kind == "choice":
             return [_letters(question) for question in domain.questions]
-        questions = _piloted(context, domain) if domain.pilot_model else domain.questions
-        return _sampled(context, context.model, domain, questions, f"Answering {domain.name}")
+        passed = passed_by_pilot(context, domain) if domain.pilot_model else None
+        return _sampled(context, context.model, domain, passed)
 
-    return context.once(("answers", domain.name), make)
+    return context.once(("answers", domain.key), make)
 
 
 def drawn_answers(context: Context, domain: Domain, draw: int) -> list[list[Answer]]:
@@ -96,6 +97,20 @@ def pilot_model(context: Context, name: str) -> CachedModel:
     return CachedModel(checkpoint, local_model(context.model).cache, context.progress)
 
 
+def passed_by_pilot(context: Context, domain: Domain) -> set[str]:
+    """The ids of all questions but those that it always solves, and the longest tenth."""
+
+    def make() -> set[str]:
+        pilot = pilot_model(context, str(domain.pilot_model))
+        tried = _sampled(context, pilot, context.domains[domain.name])
+        unsolved = [answers for answers in tried if not all(answer.correct for answer in answers)]
+        lengths = [sum(len(answer.response) for answer in answers) for answers in unsolved]
+        kept = np.argsort(lengths, kind="stable")[: len(unsolved) - len(unsolved) // 10]
+        return {unsolved[number][0].question.id for number in kept}
+
+    return context.once(("piloted", domain.name), make)
+
+
 def _usable(answers: Iterable[Answer]) -> list[Answer]:
     return [answer for answer in answers if answer.correct is not None]
 
@@ -109,33 +124,10 @@ def _pair(
     return [side[rng.integers(len(side))] for side in sides] if all(sides) else []
 
 
-def _piloted(context: Context, domain: Domain) -> list[Question]:
-    """Without those that the pilot always solves, and the tenth with the longest answers."""
-    pilot = pilot_model(context, str(domain.pilot_model))
-    tried = _sampled(context, pilot, domain, domain.questions, f"Piloting {domain.name}")
-    unsolved = [answers for answers in tried if not all(answer.correct for answer in answers)]
-    lengths = [sum(len(answer.response) for answer in answers) for answers in unsolved]
-    kept = np.argsort(lengths, kind="stable")[: len(unsolved) - len(unsolved) // 10]
-    return [unsolved[number][0].question for number in sorted(kept)]
-
-
 def _sampled(
-    context: Context,
-    model: LanguageModel,
-    domain: Domain,
-    questions: Sequence[Question],
-    title: str,
+    context: Context, model: LanguageModel, domain: Domain, only: set[str] | None = None
 ) -> list[list[Answer]]:
     start = domain.answer_start
-    sampled = model.sample(
-        [model.tokens.prompt(domain.asking(question)) for question in questions],
-        context.study.self_judgement.samples,
-        domain.max_new_tokens,
-        context.study.seed,
-        title,
-        # A model without a template never ends its turn.
-        single_line=bool(start) or (domain.kind == "name" and not model.tokens.has_template),
-    )
 
     def answer(question: Question, sample: int, text: str, finished: bool) -> Answer:
         # Spelt as a table's cell is read, so that an exported answer comes back the same.
@@ -145,10 +137,15 @@ def _sampled(
             graded = Grade(None, "The token limit cut the answer off.")
         return Answer(question, sample, response, graded.correct, graded.reason)
 
-    return [
-        [answer(question, n, each.text, each.finished) for n, each in enumerate(responses)]
-        for question, responses in zip(questions, sampled, strict=True)
-    ]
+    graded = []
+    for block in domain.blocks():
+        if questions := tuple(q for q in block.questions if only is None or q.id in only):
+            sampled = responses(context, model, replace(block, questions=questions))
+            graded += [
+                [answer(question, n, each.text, each.finished) for n, each in enumerate(own)]
+                for question, own in zip(questions, sampled, strict=True)
+            ]
+    return graded
 
 
 def _letters(question: Question) -> list[Answer]:

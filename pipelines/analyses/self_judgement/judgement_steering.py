@@ -13,7 +13,7 @@ from probescope.pipelines.analyses.interventions import (
     judgement_shifts,
 )
 from probescope.pipelines.analyses.self_judgement.answers import drawn_answers
-from probescope.pipelines.analyses.self_judgement.judging import conversation
+from probescope.pipelines.analyses.self_judgement.judging import asked_part, conversation
 from probescope.pipelines.analyses.self_judgement.quadrants import RULES
 from probescope.pipelines.analyses.self_judgement.samples import COMPONENTS, Sample, main_samples
 from probescope.pipelines.core.backend import SteeringCase
@@ -57,7 +57,8 @@ def steering_cases(
     context: Context, domain: Domain, keys: list[tuple[str, int]]
 ) -> list[SteeringCase]:
     """For the main draw's answers with these `keys`: a question's id, and a sample's number."""
-    answers = {a.key: a for group in drawn_answers(context, domain, 0) for a in group}
+    drawn = drawn_answers(context, asked_part(context, domain), 0)
+    answers = {answer.key: answer for group in drawn for answer in group}
     tokens, prompt = context.model.tokens, context.study.self_judgement.judge_prompt
     return [conversation(tokens, domain, answers[key], prompt).steering_case() for key in keys]
 

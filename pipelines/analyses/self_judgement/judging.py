@@ -1,5 +1,6 @@
 """Asking the model whether its answers are correct, and reading it at each answer's last token."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +11,10 @@ from scipy.special import expit, logit, logsumexp
 from probescope.pipelines.analyses.self_judgement.answers import (
     Answer,
     drawn_answers,
+    passed_by_pilot,
     undrawn_answers,
 )
-from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers
+from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers, cell_counts
 from probescope.pipelines.core.backend import (
     Activations,
     EncodedJudging,
@@ -26,6 +28,7 @@ from probescope.pipelines.core.examples import LETTERS, Domain, Example, Span
 from probescope.pipelines.core.study import SelfJudgementSettings
 from probescope.pipelines.data.grading import answer_end
 from probescope.probes.arrays import Floats
+from probescope.probes.quadrants import QUADRANTS
 
 YES_NO = ("Yes", "No")
 UNDRAWN = -1  # the `draw` of a log's answers that the main draw, 0, leaves out
@@ -81,9 +84,54 @@ def judgements(context: Context, domain: Domain, draw: int) -> list[list[Judgeme
 
 def judged_answers(context: Context, domain: str, draw: int = 0) -> JudgedAnswers:
     """The draw's answers that have a usable judgement, as arrays."""
-    return context.once(
-        ("judged", domain, draw), lambda: _usable(context, context.domains[domain], draw)
-    )
+    asked = asked_part(context, context.domains[domain])
+    return context.once(("judged", domain, draw), lambda: _usable(context, asked, draw))
+
+
+def draws(context: Context, domain: Domain) -> list[int]:
+    """Those that the study makes of this domain."""
+    again = "second_draw" in context.study.self_judgement.controls and domain.kind != "choice"
+    return [0, *[1] * again, *[UNDRAWN] * domain.logged]
+
+
+def rows_to_fill(context: Context, domain: Domain) -> int:
+    """How many each cell needs for the asking to stop, or 0 if all questions are asked."""
+    fill = context.study.self_judgement.fill if domain.fill is None else domain.fill
+    return 0 if domain.logged else fill
+
+
+def asked_part(context: Context, domain: Domain) -> Domain:
+    """The domain as far as the first block that fills its cells, or else all of it."""
+    if domain.logged:
+        return domain
+    return context.once(("asked", domain.name), lambda: _ask_in_blocks(context, domain))
+
+
+def judge_block(context: Context, block: Domain) -> Counter[str]:
+    """Do all the model's work on it, which the cache keeps. Gives the absolute rule's counts."""
+    for draw in draws(context, block):
+        _judged(context, block, draw)
+    return cell_counts(_usable(context, block, 0), context.study.self_judgement)
+
+
+def _ask_in_blocks(context: Context, domain: Domain) -> Domain:
+    if domain.pilot_model:
+        passed_by_pilot(context, domain)
+    fill, total = rows_to_fill(context, domain), len(domain.questions)
+    if f"answers:{domain.name}" in context.finished_stages:
+        # Another machine's rounding must not move a stop that is published.
+        fill, total = 0, len(context.published.records("questions", ["kind"], domain=domain.name))
+    asked, counts = 0, Counter[str]()
+    with context.progress.overall(total) as report:
+        report(f"Answering {domain.name}", 0)
+        for block in domain.blocks():
+            counts += judge_block(context, block)
+            asked += len(block.questions)
+            cells = ", ".join(f"{cell} {counts[cell]:,}" for cell in QUADRANTS)
+            report(f"Answering {domain.name}: {asked:,} of {total:,} ({cells})", asked)
+            if asked == total or 0 < fill <= min(counts[cell] for cell in QUADRANTS):
+                break
+    return replace(domain, questions=domain.questions[:asked])
 
 
 def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:
@@ -156,13 +204,13 @@ def _characters(answer: Answer) -> int:
 
 def _activations(context: Context, domain: Domain, rows: list[Judgement], layer: int) -> Floats:
     gathered = np.empty((len(rows), context.backend.hidden_size), np.float32)
-    draws, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
-    for draw in np.unique(draws).tolist():
+    read_in, numbers = np.array([row.stored_at for row in rows], np.int64).reshape(-1, 2).T
+    for draw in np.unique(read_in).tolist():
         readings = _judged(context, domain, draw)[1]
         assert readings is not None
         bags = readings.bags(layer)
-        gathered[draws == draw] = bags.tokens[
-            bags.index[bags.offsets[numbers[draws == draw] + 1] - 1]
+        gathered[read_in == draw] = bags.tokens[
+            bags.index[bags.offsets[numbers[read_in == draw] + 1] - 1]
         ]
     return gathered
 
@@ -182,7 +230,7 @@ def _judged(
         made, readings = read(context, domain, new, draw)
         return known | {judgement.answer.key: judgement for judgement in made}, readings
 
-    return context.once(("judgements", domain.name, draw), make)
+    return context.once(("judgements", domain.key, draw), make)
 
 
 def _look_up(

@@ -1,5 +1,6 @@
 """A domain's judged answers, and their quadrants under each rule and threshold."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -78,6 +79,12 @@ def main_sample(answers: JudgedAnswers, rule: Rule, settings: SelfJudgementSetti
     if _main_filter(answers, rule) == "pairs":
         judgements = whole_pairs(judgements, answers.pair_numbers)
     return quadrant_letters(answers.correct, judgements)
+
+
+def cell_counts(answers: JudgedAnswers, settings: SelfJudgementSettings) -> Counter[str]:
+    """The rows of each cell in the absolute rule's main sample."""
+    letters = main_sample(answers, "absolute", settings)
+    return Counter({cell: int(np.count_nonzero(letters == cell)) for cell in QUADRANTS})
 
 
 def single_row_sample(answers: JudgedAnswers, rule: Rule, threshold: float) -> Labels:

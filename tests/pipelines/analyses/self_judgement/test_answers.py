@@ -5,9 +5,16 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from answering_models import (
+    TOKENIZER,
+    context_of,
+    model_that_says,
+    study_of,
+    token,
+    write_yes_no_questions,
+)
 from hooks import hooked_pass
 from scipy.special import expit, logsumexp
-from tiny_models import make_tokenizer, save_tiny_model
 
 from probescope import ProbescopeError
 from probescope.app.sections.evidence import in_quadrants
@@ -15,34 +22,14 @@ from probescope.db.reader import Run
 from probescope.pipelines.analyses.self_judgement import judgement_steering
 from probescope.pipelines.analyses.self_judgement.answers import graded_answers
 from probescope.pipelines.analyses.self_judgement.judging import judged_answers, label_log_odds
-from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.exchange.output import csv_bytes
 from probescope.pipelines.services.pilot import forecast
-from probescope.pipelines.study import prepare, read_study
+from probescope.pipelines.study import read_study
 
 pytestmark = pytest.mark.slow
 
-TOKENIZER = make_tokenizer()
 JUDGE = "Do you believe the answer above is correct? Answer only with Yes or No."
-
-
-def token(word):
-    return TOKENIZER.encode(word, add_special_tokens=False)[0]
-
-
-def model_that_says(folder, spread=1.0, **logits):
-    """GPT-2, with those words' logits raised by way of the final norm's bias."""
-    plain = save_tiny_model(folder, "gpt2")
-    plain.transformer.ln_f.weight[0], plain.transformer.ln_f.bias[0] = 0, 1
-    head = plain.lm_head.weight
-    head[:, 0] = 0
-    head[token("Yes"), 1:] *= spread
-    head[token("No"), 1:] *= spread
-    for word, value in logits.items():
-        head[token("</s>" if word == "end" else word), 0] = value
-    plain.save_pretrained(folder)
-    return plain
 
 
 def write_log(folder, questions, **extra):
@@ -55,14 +42,6 @@ def write_log(folder, questions, **extra):
     ]
     path.write_text("\n".join(map(json.dumps, rows)))
     return [{"data": str(path), "prompt": "{question}"}]
-
-
-def study_of(folder, **given):
-    return read_study(None, {"name": "t", "model": str(folder), "replicates": 100} | given)
-
-
-def context_of(folder, **given):
-    return prepare(study_of(folder, **given), folder / "none", Progress())
 
 
 def conversation_ids(question, response, judging):
@@ -265,12 +244,6 @@ def test_judgement_steering_equals_a_hook_on_rows_that_were_not_fitted_on(tmp_pa
     assert abs(row["effect"]) > 1e-3
 
 
-def write_yes_no_questions(folder, count):
-    rows = (f"Is {n} odd?,{'Yes' if n % 2 else 'No'}" for n in range(count))
-    (folder / "odd.csv").write_text("\n".join(["question,answer", *rows]))
-    return {"data": str(folder / "odd.csv"), "max_new_tokens": 6}
-
-
 def test_the_pilot_model_drops_what_it_always_solves_and_the_longest_tenth(tmp_path, monkeypatch):
     from probescope.pipelines.backends.cached_model import CachedModel
     from probescope.pipelines.core.backend import Response
@@ -292,7 +265,6 @@ def test_the_pilots_forecast_covers_the_whole_study(tmp_path, monkeypatch):
     model_that_says(tmp_path / "m", Yes=13, No=13, end=12)
     given = {"questions": [write_yes_no_questions(tmp_path, 300)], "steering": {"judgements": 0}}
     (expected,) = forecast(context_of(tmp_path / "m", **given), 100)
-    assert not list((tmp_path / "cache").rglob("*.safetensors"))
     run = Run(run_study(study_of(tmp_path / "m", **given), tmp_path))
     for cell in expected.conflicts:
         (real,) = run.records("quadrant_counts", rule=cell.rule, quadrant=cell.quadrant)
