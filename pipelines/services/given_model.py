@@ -1,21 +1,19 @@
 """The model that a function of the Python API is given: a name, a folder, or one that is loaded."""
 
-import gc
 import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import IN_MEMORY
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.services.exchange.probe_file import Card
+from probescope.pipelines.services.held_model import hold
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
-
-_last: dict[object, "Checkpoint"] = {}  # the model that was named last, with its weights
 
 
 def is_loaded(model: object) -> bool:
@@ -37,7 +35,7 @@ def model_opener(
         if tokenizer is not None:
             raise ProbescopeError("A named model brings its own tokenizer. Leave out tokenizer=.")
         named = (str(model), revision, device, dtype, device_map, trust_remote_code)
-        return cache(partial(_named, *named))
+        return cache(partial(hold, *named))
     if revision or device_map or device != "auto":
         raise ProbescopeError(
             "A loaded model is read as it is and where it is. Leave out revision, device and "
@@ -84,20 +82,3 @@ def backend_opener(
         return CachedModel(opener(), {}, Progress())
 
     return open_backend
-
-
-def _named(
-    name: str, revision: str | None, device: str, dtype: str, device_map: str | None, trust: bool
-) -> "Checkpoint":
-    found = open_checkpoint(
-        name, revision, device, dtype, device_map=device_map, trust_remote_code=trust
-    )
-    key = found.name, found.revision, found.device, found.dtype, device_map
-    if (held := _last.get(key)) is not None:
-        return held
-    if any(each.is_loaded for each in _last.values()):
-        _last.clear()
-        gc.collect()  # A traced model refers to itself, and would stay beside the next.
-    _last.clear()
-    _last[key] = found
-    return found

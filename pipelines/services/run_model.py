@@ -1,8 +1,5 @@
-"""The model behind a stored run. The process holds one: a folder can name more than fit."""
+"""The model behind a stored run."""
 
-import gc
-import threading
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -10,26 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.array_layers import Layout
-from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.stored_arrays import StoredArrays
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.study import stored_study
+from probescope.pipelines.services.held_model import held_as, hold
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
 Identity: TypeAlias = tuple[str | None, str | None, str | None]
-
-_lock = threading.Lock()
-
-
-@dataclass
-class _Held:
-    checkpoint: "Checkpoint"
-    trusted: bool
-
-
-_held: dict[Identity, _Held] = {}
 
 
 def identity(run: Run) -> Identity:
@@ -60,7 +47,7 @@ def live_model(
 
     Anyone can write a run file, so a model's own code runs only if it is `trusted_model`.
     """
-    return CachedModel(_hold(run, trusted_model).checkpoint, {}, progress or Progress())
+    return CachedModel(_checkpoint(run, trusted_model), {}, progress or Progress())
 
 
 def loaded_model(run: Run, trusted_model: str | None = None) -> CachedModel:
@@ -87,36 +74,25 @@ def stored_arrays(run: Run) -> StoredArrays:
 
 def is_loaded(run: Run) -> bool:
     """Whether this process already holds the weights of the run's model."""
-    held = _held.get(identity(run))
-    return held is not None and held.checkpoint.is_loaded
+    held = held_as(*identity(run))
+    return held is not None and held.is_loaded
 
 
-def _hold(run: Run, trusted_model: str | None) -> _Held:
+def _checkpoint(run: Run, trusted_model: str | None) -> "Checkpoint":
     name, dtype = require_model(run)
-    info, key = run.info, identity(run)
+    revision = run.info.model_revision
     # A run records a folder by its whole path.
     names = (trusted_model, str(Path(trusted_model).resolve())) if trusted_model else ()
-    trusted = name in names
-    with _lock:
-        if key not in _held or _held[key].trusted != trusted:
-            checkpoint = open_checkpoint(
-                name,
-                info.model_revision,
-                "auto",
-                dtype,
-                device_map=_device_map(run),
-                trust_remote_code=trusted,
-            )
-            if checkpoint.revision != info.model_revision:
-                raise ProbescopeError(
-                    f"The model's files have changed since the run '{run.name}' was made, so its "
-                    "probes no longer apply. Restore them, or run the study again."
-                )
-            if _held:
-                _held.clear()
-                gc.collect()  # A traced model refers to itself, and would stay beside the next.
-            _held[key] = _Held(checkpoint, trusted)
-        return _held[key]
+    trusted, held = name in names, held_as(*identity(run))
+    if held and (trusted or not held.own_code):
+        return held
+    checkpoint = hold(name, revision, "auto", dtype, _device_map(run), trusted)
+    if checkpoint.revision != revision:
+        raise ProbescopeError(
+            f"The model's files have changed since the run '{run.name}' was made, so its "
+            "probes no longer apply. Restore them, or run the study again."
+        )
+    return checkpoint
 
 
 def _device_map(run: Run) -> str | None:

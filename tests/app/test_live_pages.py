@@ -3,7 +3,7 @@ import re
 import pytest
 
 from probescope.app.serving import VARIABLE, Serving
-from probescope.pipelines.services import run_model as model
+from probescope.pipelines.services import held_model
 from probescope.pipelines.services.live import queue
 from probescope.pipelines.services.live.queue import ModelQueue
 
@@ -20,8 +20,8 @@ def press(page, label):
 
 @pytest.fixture
 def no_model_yet(monkeypatch):
-    monkeypatch.setattr(model, "_held", {})
-    return model._held
+    monkeypatch.setattr(held_model, "_held", {})
+    return held_model._held
 
 
 def test_a_link_loads_no_model_but_uses_one_that_is_loaded(visit, tiny_run, no_model_yet):

@@ -18,6 +18,9 @@ from probescope.pipelines.backends.nnsight.source import (
     explaining_failures,
 )
 
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
 
 def needs_own_code(source: ModelFiles) -> bool:
     """Many models keep a copy of classes that transformers has since taken in."""

@@ -1,7 +1,7 @@
 """A model's files, in a folder or on the Hugging Face Hub, pinned to what they are now."""
 
-import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,15 +10,20 @@ from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-from huggingface_hub import constants, get_cached_repo_tree, snapshot_download
+from huggingface_hub import (
+    constants,
+    get_cached_repo_tree,
+    hf_hub_download,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import SafetensorError
-from transformers.utils import cached_file
 
 from probescope.errors import ProbescopeError
 from probescope.files import digest
+from probescope.pipelines.backends.nnsight.notes import file_hash
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 _TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -55,8 +60,9 @@ _HUB_REMEDIES = {
     hub_errors.RevisionNotFoundError: "it has no such revision. Name a branch, a tag or a commit",
     hub_errors.LocalEntryNotFoundError: "the Hub cannot be reached or is busy, and not all of it "
     "has been downloaded. Check your connection and try again, or name a folder",
-    torch.OutOfMemoryError: "it does not fit on the device. Spread it with --device-map auto",
 }
+_TOO_LARGE = "it does not fit on the device. Spread it with --device-map auto"
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 _OWN_CODE = {".py", ".model", ".tiktoken"}
 _FORMAT_1 = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
@@ -77,10 +83,10 @@ class ModelFiles:
         with explaining_failures(self.name):
             try:
                 found = _fetch(self.name, filename, self.commit)
-            except OSError as error:
+            except hub_errors.LocalEntryNotFoundError as error:
                 # Weights are fetched last, so a cache that has them has all else that there is.
                 whole = self.listing is None and any(self.folder.glob("*.safetensors"))
-                if whole and _is_offline(error):
+                if whole and not _status(error):
                     return None
                 raise
             if self.listing and not found:
@@ -151,8 +157,7 @@ def downloaded_commits(name: str) -> list[str]:
 @contextmanager
 def explaining_failures(name: str) -> Iterator[None]:
     """Turn what the libraries raise over a model's files into one line."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    disable_progress_bars()
     try:
         yield
     except ImportError as error:
@@ -168,6 +173,8 @@ def explaining_failures(name: str) -> Iterator[None]:
         SafetensorError,
         hub_errors.StrictDataclassError,
     ) as error:
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which is slow to import
+            raise ProbescopeError(f"Cannot load the model '{name}': {_TOO_LARGE}.") from error
         for kind, remedy in _HUB_REMEDIES.items():
             if isinstance(error, kind) or isinstance(error.__cause__, kind):
                 raise ProbescopeError(f"Cannot load the model '{name}': {remedy}.") from error
@@ -191,35 +198,45 @@ def _either_config(name: str, revision: str | None) -> Path | None:
 
 def _listing(name: str, commit: str, downloaded: str) -> frozenset[str] | None:
     """The client keeps the list that a download brings, so it serves offline too."""
-    try:
-        snapshot_download(name, revision=commit, allow_patterns=[downloaded])
+
+    def kept() -> frozenset[str]:
         return frozenset(file.path for file in get_cached_repo_tree(name, revision=commit))
-    except (OSError, hub_errors.CachedRepoTreeNotFoundError):
-        return None  # Each file is then asked for by name.
+
+    with suppress(hub_errors.CachedRepoTreeNotFoundError):
+        return kept()
+    with suppress(OSError, hub_errors.CachedRepoTreeNotFoundError):
+        snapshot_download(name, revision=commit, allow_patterns=[downloaded])
+        return kept()
+    return None  # Each file is then asked for by name.
 
 
 def _fetch(name: str, filename: str, revision: str | None) -> Path | None:
     """None only if the file is known to be absent. The client retries what may pass."""
+    if Path(name).is_dir():
+        return path if (path := Path(name, filename)).is_file() else None
+    cached = try_to_load_from_cache(name, filename, revision=revision)
+    was_absent = not isinstance(cached, str | None)
+    if was_absent and _COMMIT.fullmatch(revision or ""):
+        return None
     try:
-        found = cached_file(name, filename, revision=revision)
-    except OSError as error:
+        return Path(hf_hub_download(name, filename, revision=revision))
+    except hub_errors.RemoteEntryNotFoundError:
+        return None
+    except hub_errors.LocalEntryNotFoundError as error:
         # Some mirrors answer with a bare 404, which the client takes for a failed connection.
-        if _status(error) == HTTPStatus.NOT_FOUND or not (error.__cause__ or error.errno):
+        if was_absent or _status(error) == HTTPStatus.NOT_FOUND:
             return None
         raise
-    return Path(found) if found else None
+    except (OSError, ValueError):
+        raise
+    except Exception as error:  # of the client's own HTTP library, in the middle of a download
+        raise hub_errors.LocalEntryNotFoundError(filename) from error
 
 
 def _status(error: OSError) -> int | None:
     """What the Hub answered when the client gave up on a file."""
-    if not isinstance(error.__cause__, hub_errors.LocalEntryNotFoundError):
-        return None
-    response = getattr(error.__cause__.__cause__, "response", None)
+    response = getattr(error.__cause__, "response", None)
     return None if response is None else int(response.status_code)
-
-
-def _is_offline(error: OSError) -> bool:
-    return isinstance(error.__cause__, hub_errors.LocalEntryNotFoundError) and not _status(error)
 
 
 def _first_sentence(error: Exception) -> str:
@@ -272,12 +289,8 @@ class Fingerprint:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
     def _hashes(self, names: Iterable[str]) -> dict[str, str]:
-        hashes = {}
-        for name in sorted(names):
-            if (self._folder / name).is_file():
-                with (self._folder / name).open("rb") as file:
-                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return hashes
+        paths = {name: self._folder / name for name in sorted(names)}
+        return {name: file_hash(path) for name, path in paths.items() if path.is_file()}
 
 
 def _with_suffix(folder: Path, suffixes: set[str]) -> set[str]:

@@ -12,7 +12,7 @@ from tiny_models import edit_json, save_tiny_adapter, save_tiny_model
 import probescope
 from probescope import ProbescopeError
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint, same_weights
-from probescope.pipelines.services import given_model
+from probescope.pipelines.services import held_model
 
 pytestmark = pytest.mark.slow
 
@@ -144,7 +144,7 @@ def test_a_probe_fitted_from_the_cache_does_not_predict_with_other_weights(folde
     labels = [number % 2 == 0 for number in range(120)]
     loaded = probescope.fit_probe(folder, texts, labels, layers=[1], probe="mean_difference")
     before = loaded.predict(texts[:3])
-    given_model._last.clear()  # as in a new process, which finds the activations in the cache
+    held_model._held.clear()  # as in a new process, which finds the activations in the cache
     cached = probescope.fit_probe(folder, texts, labels, layers=[1], probe="mean_difference")
     save_tiny_model(folder, seed=1)
     assert loaded.predict(texts[:3]).equals(before)
