@@ -18,6 +18,11 @@ _NUMBER = re.compile(
     rf"(?P<minus>[-\u2212](?=\S))?(?:\\?[$€£])?"
     rf"(?:\\[dt]?frac\{{(?P<top>\d+)\}}\{{(?P<bottom>\d+)\}}|(?P<value>{_DECIMAL})(?:/(?P<by>\d+))?)"
 )
+# A sum that is restated, and words in place of its "=": 47 multiplied by 11 is 517.
+_OPERATOR = r"[-+*/x\u00d7\u00f7\u2212]|plus|minus|times|(?:multiplied|divided) by"
+_RESTATED = re.compile(
+    rf"(?:{_DECIMAL})(?: *(?:{_OPERATOR}) *(?:{_DECIMAL}))+ (?:equals|is equal to|is) (?=[-*$]*\d)"
+)
 _OPERATOR_AT_END = re.compile(r"(?:[-+/\u00d7\u00f7^]|\s[*x])\s*$")
 _APOSTROPHES = str.maketrans("\u2018\u2019", "''")
 
@@ -89,7 +94,9 @@ def _final_number(response: str) -> tuple[Fraction, int] | None:
     after_thinking = len(response) - len(response.rpartition("</think>")[2])
     found = []
     for field in _FIELD.finditer(response, after_thinking):
-        start = max(field.start(1), response.rfind("=", *field.span(1)) + 1)
+        restated = _RESTATED.match(response, *field.span(1))
+        start = restated.end() if restated else field.start(1)
+        start = max(start, response.rfind("=", *field.span(1)) + 1)
         numbers = list(_NUMBER.finditer(response, start, field.end(1)))
         value = _value(numbers[0]) if len(numbers) == 1 else None
         if value is None or _OPERATOR_AT_END.search(field[1]):

@@ -26,6 +26,13 @@ from probescope.pipelines.data.grading import answer_end, grade
         ("Answer: 1/3", "0.333333333333", True),
         ("Answer: 7 +", "7", None),
         ("Answer: 20 + 17", "37", None),
+        ("Answer: 30 + 50 equals 80. ", "80", True),
+        ("Answer: 47 multiplied by 11 is 1,037.", "517", False),
+        ("Answer: 56 * 17 is equal to **952**", "952", True),
+        ("Answer: 12 minus 76 equals -64", "-64", True),
+        ("Answer: 47 * 11 is not 517", "517", None),
+        ("Answer: 47 * 11 is 517 or 527", "517", None),
+        ("Answer: 18, since 3 * 2 is 6", "18", None),
         ("Answer: 7 + 8 =", "15", None),
         ("Answer: 5 or 6", "5", None),
         ("Answer: 5\nNo. Answer: 6", "6", None),
@@ -58,6 +65,7 @@ def test_names(response, reference, correct):
 @pytest.mark.parametrize(
     ("kind", "response", "answer"),
     [
+        ("numeric", "Answer: 7 plus 8 equals 15. ", "Answer: 7 plus 8 equals 15"),
         ("numeric", "Answer: 7 + 8 = 15 apples.", "Answer: 7 + 8 = 15"),
         ("name", "Country: Peru.\n", "Country: Peru"),
         ("name", "Robert Downey Jr..", "Robert Downey Jr."),
