@@ -39,10 +39,25 @@ CREATE TABLE judgements (
     log_odds DOUBLE,       -- Yes against No; NULL when the judgement is unusable
     p_judge DOUBLE,
     yes_no_mass DOUBLE,
-    xy_log_odds DOUBLE,
+    xy_log_odds DOUBLE,    -- correct against not, as the mean of the next two
+    x_log_odds DOUBLE,     -- when X means correct
+    y_log_odds DOUBLE,     -- when Y does
     log_prob DOUBLE,       -- mean over the answer's tokens; for a choice, among the letters
     n_tokens INTEGER,
     rendered_length INTEGER,
+    reason VARCHAR
+);
+
+-- Whether the two orders of the X/Y labels agree, on the main draw: the AUC of y_log_odds for the
+-- answers whose x_log_odds are above their median. A fixed liking for a letter does not move it.
+CREATE TABLE label_orders (
+    domain VARCHAR NOT NULL,
+    value DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    replicates INTEGER,
+    n INTEGER NOT NULL,
+    status VARCHAR NOT NULL,
     reason VARCHAR
 );
 

@@ -58,6 +58,9 @@ CREATE TABLE judgement_steering (
     high DOUBLE,
     null_effects DOUBLE[],
     null_p_value DOUBLE,
+    lead DOUBLE, -- of W_meta only: its effect less the size of W_truth's, on the same answers
+    lead_low DOUBLE,
+    lead_high DOUBLE,
     n INTEGER NOT NULL,
     status VARCHAR NOT NULL,
     reason VARCHAR

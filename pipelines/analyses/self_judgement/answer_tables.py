@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from probescope.db import queries
@@ -14,6 +15,7 @@ from probescope.pipelines.analyses.self_judgement.answers import (
     is_pair,
 )
 from probescope.pipelines.analyses.self_judgement.judging import (
+    Judgement,
     asked_part,
     draws,
     judged_answers,
@@ -22,7 +24,10 @@ from probescope.pipelines.analyses.self_judgement.judging import (
 )
 from probescope.pipelines.analyses.self_judgement.quadrants import cell_counts, quadrant_tables
 from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.estimate_rows import estimate_row
 from probescope.pipelines.core.examples import Domain
+from probescope.probes.estimate import Estimate
+from probescope.probes.monitor import LEAST_IN_A_CELL, auc
 
 _REMEDIES = {
     "token limit": "Raise max_new_tokens.",
@@ -74,6 +79,8 @@ def answer_tables(context: Context, whole: Domain) -> Tables:
             for position, (step, questions, count) in enumerate(_funnel(context, domain))
         ],
     }
+    if "xy_labels" in settings.controls and context.optional_model:
+        tables["label_orders"] = [estimate_row({}, order_agreement(judgements(context, domain, 0)))]
     notes = list(_notes(context, domain))
     if fill:
         notes.append(
@@ -85,6 +92,18 @@ def answer_tables(context: Context, whole: Domain) -> Tables:
         **quadrant_tables(judged, settings),
         "notes": pd.DataFrame({"source": domain.name, "note": notes}),
     }
+
+
+def order_agreement(groups: list[list[Judgement]]) -> Estimate:
+    """Whether the answers that one order of X and Y favours are also favoured by the other."""
+    rows = [row for group in groups for row in group if row.xy_log_odds is not None]
+    x, y = np.array([(row.x_log_odds, row.y_log_odds) for row in rows]).reshape(-1, 2).T
+    favoured = x > (np.median(x) if rows else 0)
+    questions = np.array([row.answer.question.id for row in rows], object)
+    if min(len(set(questions[side])) for side in (favoured, ~favoured)) < LEAST_IN_A_CELL:
+        reason = "Too few answers have an X/Y judgement. Add questions, or use a larger model."
+        return Estimate.not_estimable(reason, len(rows))
+    return auc(y, favoured, questions)
 
 
 def why_empty(context: Context) -> str | None:

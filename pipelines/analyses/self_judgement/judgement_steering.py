@@ -20,7 +20,7 @@ from probescope.pipelines.core.backend import SteeringCase
 from probescope.pipelines.core.context import Context, Tables
 from probescope.pipelines.core.estimate_rows import STEERED_JUDGEMENTS, estimate_row
 from probescope.pipelines.core.examples import Domain
-from probescope.probes.arrays import Bools
+from probescope.probes.arrays import Bools, Floats
 from probescope.probes.estimate import Estimate
 from probescope.probes.nulls import null_directions, unit
 from probescope.probes.quadrants import LEFT_OUT
@@ -41,12 +41,14 @@ def judgement_steering_tables(context: Context, domain: Domain) -> Tables:
     for rule in RULES:
         (sample,) = (s for s in main_samples(context, rule) if s.domain == domain.name)
         try:
-            sigmas, effects = _effects(context, domain, sample, arms)
+            sigmas, effects, leads = _effects(context, domain, sample, arms)
         except NotEstimableError as error:
-            sigmas, effects = {}, [Estimate.not_estimable(error)] * len(arms)
+            sigmas, effects, leads = {}, [Estimate.not_estimable(error)] * len(arms), {}
         place = {"source": domain.name, "rule": rule, "layer": steered_layer(context)}
         for (name, dose), effect in zip(arms, effects, strict=True):
             keys = place | {"direction": name, "dose": dose, "sigma": sigmas.get(name)}
+            if name == "W_meta" and (lead := leads.get(dose)):
+                keys |= {"lead": lead.value, "lead_low": lead.low, "lead_high": lead.high}
             rows.append(estimate_row(keys, effect, STEERED_JUDGEMENTS))
         if effects[0].estimable:
             break
@@ -65,8 +67,8 @@ def steering_cases(
 
 def _effects(
     context: Context, domain: Domain, sample: Sample, arms: list[tuple[str, float]]
-) -> tuple[dict[str, float], list[Estimate]]:
-    """Each direction's sigma and each arm's effect, refitted without the steered questions."""
+) -> tuple[dict[str, float], list[Estimate], dict[float, Estimate]]:
+    """The sigmas, each arm's effect, and W_meta's lead by dose. No steered question is fitted."""
     steered, source = _hold_out(context, sample)
     layer, answers = steered_layer(context), sample.answers
     activations = source.activations(layer).astype(np.float64)
@@ -82,11 +84,18 @@ def _effects(
     keys = list(zip(questions.tolist(), answers.sample[steered].tolist(), strict=True))
     cases = steering_cases(context, domain, keys)
     shifts = judgement_shifts(context.model, domain.name, cases, layer, vectors)
-    replicates = context.study.replicates
-    return sigmas, [
-        judgement_effect(of_arm, questions, replicates, sample.rng("steering bootstrap"))
-        for of_arm in np.split(shifts, len(arms))
-    ]
+    by_arm = dict(zip(arms, np.split(shifts, len(arms)), strict=True))
+
+    def effect(of_arm: Floats) -> Estimate:
+        rng = sample.rng("steering bootstrap")
+        return judgement_effect(of_arm, questions, context.study.replicates, rng)
+
+    def lead(dose: float) -> Estimate:
+        """W_truth is turned positive, since a push toward No also moves the judgement."""
+        truth = by_arm["W_truth", dose]
+        return effect(by_arm["W_meta", dose] - np.sign(truth[0].mean()) * truth)
+
+    return sigmas, list(map(effect, by_arm.values())), {dose: lead(dose) for _, dose in arms}
 
 
 def _hold_out(context: Context, sample: Sample) -> tuple[Bools, Sample]:

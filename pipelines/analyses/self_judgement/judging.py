@@ -69,6 +69,8 @@ class Judgement:
     p_judge: float | None = None
     yes_no_mass: float | None = None
     xy_log_odds: float | None = None
+    x_log_odds: float | None = None
+    y_log_odds: float | None = None
     log_prob: float | None = None
     n_tokens: int | None = None
     rendered_length: int | None = None
@@ -253,9 +255,9 @@ def _ask(
     for number, answer in enumerate(answers):
         own, *reversed_labels = readings.log_probs[number :: len(answers)]
         judgement = replace(read_judgement(answer, asked[number], own), stored_at=(draw, number))
-        both = [label_log_odds(log_probs)[0] for log_probs in reversed_labels]
-        if both and None not in both:
-            judgement = replace(judgement, xy_log_odds=float(np.mean(np.array(both))))
+        x, y = [label_log_odds(log_probs)[0] for log_probs in reversed_labels] or (None, None)
+        if x is not None and y is not None:
+            judgement = replace(judgement, xy_log_odds=(x + y) / 2, x_log_odds=x, y_log_odds=y)
         made.append(judgement)
     return made, readings
 

@@ -15,6 +15,7 @@ from answering_models import (
 )
 from hooks import hooked_pass
 from scipy.special import expit, logsumexp
+from sklearn.metrics import roc_auc_score
 
 from probescope import ProbescopeError
 from probescope.app.sections.evidence import in_quadrants
@@ -90,6 +91,19 @@ def test_xy_log_odds_average_the_two_mappings(tmp_path):
         odds.append(last[token(yes)] - last[token(no)])
     assert judged.xy_log_odds[0] == pytest.approx(np.mean(odds), abs=1e-3)
     assert judged.p_judge.tolist() == [0.9, 0.9]
+
+
+def test_the_two_label_orders_are_stored_with_their_agreement(tmp_path):
+    model_that_says(tmp_path / "m", X=14, Y=12)
+    log = write_log(tmp_path, 40, p_judge=lambda n, miss: 0.9)
+    study = study_of(tmp_path / "m", answers=log, self_judgement={"controls": ["xy_labels"]})
+    run = Run(run_study(study, tmp_path))
+    rows, (stored,) = run.table("judgements", draw=0), run.records("label_orders")
+    x, y = rows["x_log_odds"], rows["y_log_odds"]
+    assert x.mean() > 0 > y.mean()  # this model likes X
+    np.testing.assert_allclose(rows["xy_log_odds"], (x + y) / 2)
+    assert stored["value"] == pytest.approx(roc_auc_score(x > x.median(), y))
+    assert stored["low"] < stored["high"] < 0.5
 
 
 def test_a_choice_inserts_each_letter_with_its_share_among_the_letters(tmp_path):
@@ -242,6 +256,9 @@ def test_judgement_steering_equals_a_hook_on_rows_that_were_not_fitted_on(tmp_pa
     assert (row["rule"], row["n"], len(row["null_effects"])) == ("absolute", 10, 19)
     assert row["effect"] == pytest.approx(np.mean(changes), abs=1e-4)
     assert abs(row["effect"]) > 1e-3
+    truth = table.set_index("direction").loc["W_truth"]
+    assert row["lead"] == pytest.approx(row["effect"] - abs(truth["effect"]))
+    assert row["lead_low"] < row["lead"] < row["lead_high"] and np.isnan(truth["lead"])
 
 
 def test_the_pilot_model_drops_what_it_always_solves_and_the_longest_tenth(tmp_path, monkeypatch):
