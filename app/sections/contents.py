@@ -26,7 +26,6 @@ from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.audit import wording as audit_wording
 from probescope.pipelines.analyses.audit.results import stored_audits
-from probescope.pipelines.analyses.steering.pooled import pool_steering
 from probescope.pipelines.core.study import stored_study
 from probescope.probes.window import distance_from_middle
 
@@ -60,6 +59,8 @@ def contents(run: Run) -> Iterator[Entry]:
 
 def across(runs: Sequence[Run]) -> Iterator[Entry]:
     """The sections that are of several runs at once."""
+    from probescope.pipelines.analyses.steering.pooled import pool_steering  # SciPy is slow to load
+
     if 1 < len(runs) <= len(RUNS):
         yield from _compared(runs)
     pooled = pool_steering(runs)
