@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -59,6 +60,10 @@ def open_checkpoint(
     )
 
 
+class _PostponedError(Exception):
+    """A call lacks shards, which now wait for those of other calls."""
+
+
 class CachedModel:
     """The `LanguageModel` of a local checkpoint. With `{}` as its cache, it stores nothing."""
 
@@ -73,6 +78,7 @@ class CachedModel:
         self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
         self.hidden_size, self._progress = checkpoint.hidden_size, progress
         self._encoded: dict[Example, EncodedExample] = {}
+        self._postponed: list[Callable[[Checkpoint, Cache], None]] | None = None
         self._model_key = model_key(checkpoint.identity, checkpoint.dtype, checkpoint.arithmetic)
         if isinstance(cache, DiskCache):
             cache.mark_used(self._model_key, checkpoint.name, checkpoint.revision, checkpoint.dtype)
@@ -171,6 +177,23 @@ class CachedModel:
             np.concatenate([part["divergence"] for part in parts], axis=1),
         )
 
+    def prefetch(self, calls: Sequence[Callable[[], object]], title: str) -> None:
+        """Cache what the calls will ask for, together, so that small ones keep all workers busy.
+
+        Each call is broken off where it lacks shards, and begun again once they are made.
+        """
+        jobs: list[Callable[[Checkpoint, Cache], None]] = []
+        self._postponed = jobs
+        try:
+            for call in calls:
+                with suppress(_PostponedError):
+                    call()
+        finally:
+            self._postponed = None
+        if jobs:
+            self._compute(lambda checkpoint, cache, job: job(checkpoint, cache), jobs, title)
+            self.prefetch(calls, title)
+
     def _key(self, *request: object) -> str:
         return f"{self._model_key}/{digest(request)}"
 
@@ -181,6 +204,9 @@ class CachedModel:
         title: str,
         size: Callable[[T], int] = lambda shard: 1,
     ) -> None:
+        if shards and self._postponed is not None:
+            self._postponed += [lambda own, cache, s=s: work(own, cache, s) for s in shards]  # type: ignore[misc]
+            raise _PostponedError
         opener, cache = self.workers.opener(self.checkpoint), self.cache
         with self._progress.task(title, sum(map(size, shards))) as advance:
             for shard, _ in self.workers.map(lambda shard: work(opener(), cache, shard), shards):

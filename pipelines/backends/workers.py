@@ -27,6 +27,8 @@ _START_SECONDS = 600
 
 
 class Workers(Protocol):
+    count: int
+
     def map(self, job: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
         """Each item with its result, as they finish. A job may be run more than once."""
 
@@ -35,6 +37,8 @@ class Workers(Protocol):
 
 
 class InProcess:
+    count = 1
+
     def map(self, job: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
         return ((item, job(item)) for item in items)
 
@@ -130,7 +134,7 @@ class RayWorkers:
     """Replaces a worker that dies, and gives its job to the next free one."""
 
     def __init__(self, ray: Any, resources: list[dict[str, float]], marker: Path) -> None:
-        self._ray, self._marker = ray, marker
+        self._ray, self._marker, self.count = ray, marker, len(resources)
         self._actor = ray.remote(_Worker)
         self._resources: dict[Any, dict[str, float]] = {}
         self._idle: list[Any] = []

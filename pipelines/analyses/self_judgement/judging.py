@@ -1,7 +1,7 @@
 """Asking the model whether its answers are correct, and reading it at each answer's last token."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,6 +15,7 @@ from probescope.pipelines.analyses.self_judgement.answers import (
     undrawn_answers,
 )
 from probescope.pipelines.analyses.self_judgement.quadrants import JudgedAnswers, cell_counts
+from probescope.pipelines.backends.cached_model import CachedModel, local_model
 from probescope.pipelines.core.backend import (
     Activations,
     EncodedJudging,
@@ -126,14 +127,26 @@ def _ask_in_blocks(context: Context, domain: Domain) -> Domain:
     asked, counts = 0, Counter[str]()
     with context.progress.overall(total) as report:
         report(f"Answering {domain.name}", 0)
-        for block in domain.blocks():
+        for block in _prefetched(context, replace(domain, questions=domain.questions[:total])):
             counts += judge_block(context, block)
             asked += len(block.questions)
             cells = ", ".join(f"{cell} {counts[cell]:,}" for cell in QUADRANTS)
             report(f"Answering {domain.name}: {asked:,} of {total:,} ({cells})", asked)
-            if asked == total or 0 < fill <= min(counts[cell] for cell in QUADRANTS):
+            if 0 < fill <= min(counts[cell] for cell in QUADRANTS):
                 break
     return replace(domain, questions=domain.questions[:asked])
+
+
+def _prefetched(context: Context, domain: Domain) -> Iterator[Domain]:
+    """Its blocks. On a cluster, as many as there are workers are done at once."""
+    model, blocks = context.model, domain.blocks()
+    together = model.workers.count if isinstance(model, CachedModel) else 1
+    for start in range(0, len(blocks), together):
+        batch = blocks[start : start + together]
+        if len(batch) > 1:
+            calls = [partial(judge_block, context, block) for block in batch]
+            local_model(model).prefetch(calls, f"Answering {domain.name}")
+        yield from batch
 
 
 def label_log_odds(log_probs: Floats) -> tuple[float | None, float]:

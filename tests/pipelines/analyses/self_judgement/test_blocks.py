@@ -11,6 +11,7 @@ from tiny_runs import assert_same_results
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.self_judgement import judging
 from probescope.pipelines.backends.nnsight import generation, reading
+from probescope.pipelines.backends.workers import InProcess
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.pilot import forecast
 
@@ -120,6 +121,17 @@ def test_kept_answers_serve_no_other_request(tmp_path, work, change):
         with pytest.raises(KeyboardInterrupt):
             run(tmp_path, "out", source=source, on_progress=stop_at(25))
     assert work["sample"] == 50
+
+
+def test_several_workers_share_out_several_blocks_and_stop_at_the_same_one(
+    tmp_path, work, monkeypatch
+):
+    expected, handed_out, real = run(tmp_path, "alone", fill=3), [], InProcess.map
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr(InProcess, "count", 4)
+    monkeypatch.setattr(InProcess, "map", lambda *a: handed_out.append(len(a[2])) or real(*a))
+    assert_same_results(run(tmp_path, "four", fill=3).path, expected.path)
+    assert handed_out[0] == 5  # the shards of 200 questions
 
 
 def test_a_damaged_block_is_made_again(tmp_path, work):
