@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from probescope.app.serving import VARIABLE, Serving
+from probescope.app.serving import UPLOAD_MEGABYTES, VARIABLE, Serving
 from probescope.db.connection import SUFFIX
 from probescope.db.reader import Run
 from probescope.db.results import run_files
@@ -27,6 +28,7 @@ _OPTIONS = {
     "server.enableStaticServing": False,
     "server.enableAgentApi": False,
     "server.enableCORS": True,
+    "server.maxUploadSize": UPLOAD_MEGABYTES,
     "server.maxWidgetStateSize": 1,  # MB
     "browser.gatherUsageStats": False,
     "client.allowedOrigins": [],  # of pages that may control a framed dashboard
@@ -67,6 +69,7 @@ def dashboard(
     *,
     read_only: bool = False,
     live: bool = False,
+    uploads: bool = False,
     example: bool = False,
     base_path: str = "",
     public_host: str | None = None,
@@ -74,7 +77,8 @@ def dashboard(
 ) -> Iterator[Dashboard]:
     """Serve a results folder, which may be empty or not yet made, or one run file.
 
-    Whatever other machines can reach is read-only, and then has the live pages only if `live`.
+    Whatever other machines can reach is read-only. It then has the live pages only if `live`, and
+    takes visitors' files only if `uploads`.
     """
     if (path.exists() or path.suffix == SUFFIX) and run_files(path) == [path]:
         Run(path).info  # noqa: B018  # A damaged file is refused here, not in the browser.
@@ -82,7 +86,9 @@ def dashboard(
     public = [] if public_host is None else [_host_name(public_host)]
     address = _free_address(host, port)
     shared = read_only or bool(public) or not address.is_loopback
-    serving = Serving(live or not shared, shared, example, trusted_model)
+    serving = Serving(live or not shared, shared, example, trusted_model, uploads or not shared)
+    if uploads:
+        _require_temporary_folder()
     reachable = "localhost" if address.is_unspecified else host
     # Otherwise a web page could reach the server by pointing its own name at this machine.
     names = ["localhost", host, str(address), *public] if address.is_loopback or public else []
@@ -107,7 +113,17 @@ def dashboard(
             name = f"[{reachable}]" if ":" in reachable else reachable
             yield Dashboard(f"http://{name}:{port}{prefix}", serving, process)
         finally:
-            process.kill()  # It writes nothing, and may be deep in a forward pass.
+            process.kill()  # It stores nothing, and may be deep in a forward pass.
+
+
+def _require_temporary_folder() -> None:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        raise ProbescopeError(
+            "--uploads needs a temporary folder that it can write to. Set TMPDIR, or give the "
+            "container --tmpfs /tmp."
+        ) from None
 
 
 def _prefix(base_path: str) -> str:

@@ -5,6 +5,7 @@ import os
 from dataclasses import asdict, dataclass
 
 VARIABLE = "PROBESCOPE_SERVING"
+UPLOAD_MEGABYTES = 20  # of one file, as it is sent
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Serving:
     shared: bool = False  # visitors may be strangers
     example: bool = False  # the example run is shown beside the served runs
     trusted_model: str | None = None  # the one model whose own code may run
+    uploads: bool = True  # visitors may audit files of their own
 
     def json(self) -> str:
         return json.dumps(asdict(self))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from probescope.db.reader import Run
-from probescope.pipelines import EXAMPLE_RUN
+from probescope.pipelines import EXAMPLE_RUN, EXAMPLE_SCORES
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.context import Context
@@ -44,8 +44,8 @@ def main() -> None:
             read = read_answers(context, domain, answers, probe.layer, known=judgements)
             table[column] = probe.scores(read.bags, probe.answer_pooling)
         tables.append(table)
-    path = Path(__file__).parents[1] / "examples" / "scores.csv"
-    pd.concat(tables).to_csv(path, index=False, float_format="%.5g")
+    for path in (Path(__file__).parents[1] / "examples" / "scores.csv", EXAMPLE_SCORES):
+        pd.concat(tables).to_csv(path, index=False, float_format="%.5g")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from streamlit import net_util
 
-from probescope.app.server.gate import read_only_gate
+from probescope.app.server.gate import read_only_gate, upload_gate
 from probescope.app.serving import serving
 
 
@@ -30,9 +30,11 @@ if __name__ == "__main__":
     # origin connects, and has no option against it.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     threading.Thread(target=_leave_with_parent, daemon=True).start()
+    how = serving()
     st.App(
         Path(__file__).with_name("script.py"),
         # Streamlit's own health check moves with the base path.
         routes=[Route("/health", lambda request: PlainTextResponse("ok"))],
-        middleware=[Middleware(read_only_gate)] if serving().shared else [],
+        middleware=[Middleware(read_only_gate, uploads=how.uploads)] * how.shared
+        + [Middleware(upload_gate)] * how.uploads,
     ).run(config=json.loads(sys.argv[2]))

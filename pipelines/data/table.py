@@ -1,12 +1,14 @@
 """A user's table, the limits on its size, and the conversations that its cells may hold."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.data.cells import (
@@ -26,6 +28,15 @@ TOO_DEEP = f"lists and objects are nested over {MAX_DEPTH} deep. Flatten them."
 BYTES_A_VALUE = 8
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation", "chat")
+
+
+class TableLimits(NamedTuple):
+    megabytes: int  # after unpacking
+    rows: int
+    columns: int
+
+
+_lowered: ContextVar[TableLimits | None] = ContextVar("table limits", default=None)
 
 
 @dataclass(frozen=True)
@@ -88,7 +99,7 @@ class Table:
             if len(names) <= _MOST_FIELDS:
                 new = {name: key for name, key in names.items() if name not in columns}
                 columns += new
-                check_size(self.path, BYTES_A_VALUE * len(columns) * len(rows))
+                check_size(self.path, BYTES_A_VALUE * len(columns) * len(rows), 0, len(columns))
                 rows = [
                     row | {name: own.get(key) for name, key in new.items()}
                     for row, own in zip(rows, objects, strict=True)
@@ -155,17 +166,31 @@ def headings(path: Path, cells: Iterable[Any]) -> list[str]:
         if name in seen:
             raise ProbescopeError(f"{path} has two columns named '{name[:60]}'. Rename one.")
         seen.add(name)
+    check_size(path, columns=len(seen))
     return names
 
 
-def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
-    """Refuse more bytes or rows than a table may have."""
-    if size > MAX_MEGABYTES * 1_000_000:
+@contextmanager
+def lower_limits(limits: TableLimits) -> Iterator[None]:
+    """For the tables that this thread reads meanwhile."""
+    token = _lowered.set(limits)
+    try:
+        yield
+    finally:
+        _lowered.reset(token)
+
+
+def check_size(path: Path, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    """Refuse more bytes, rows or columns than a table may have."""
+    megabytes, most_rows, most_columns = _lowered.get() or (MAX_MEGABYTES, MAX_ROWS, columns)
+    if size > megabytes * 1_000_000:
         raise ProbescopeError(
-            f"{path} holds over {MAX_MEGABYTES} MB of data. Keep fewer rows or columns."
+            f"{path} holds over {megabytes} MB of data. Keep fewer rows or columns."
         )
-    if rows > MAX_ROWS:
-        raise ProbescopeError(f"{path} has over {MAX_ROWS:,} rows. Keep a sample of them.")
+    if rows > most_rows:
+        raise ProbescopeError(f"{path} has over {most_rows:,} rows. Keep a sample of them.")
+    if columns > most_columns:
+        raise ProbescopeError(f"{path} has over {most_columns:,} columns. Keep those you need.")
 
 
 def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> Table:
@@ -187,7 +212,8 @@ def from_records(path: Path, records: Sequence[tuple[Any, Any]], unit: str) -> T
         else:
             empty.append(place)
     blank = dict.fromkeys(name for names in names_of.values() for name in names)
-    check_size(path, BYTES_A_VALUE * len(blank) * len(rows))  # unlike rows grow when filled in
+    # Unlike rows grow when filled in.
+    check_size(path, BYTES_A_VALUE * len(blank) * len(rows), columns=len(blank))
     return Table(
         path, tuple(blank), [blank | row for row in rows], lines, unit, empty=empty, given=given
     )

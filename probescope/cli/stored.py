@@ -30,6 +30,10 @@ def serve(
         bool,
         typer.Option("--live", help="When read-only, bring back the live pages, with limits."),
     ] = False,
+    uploads: Annotated[
+        bool,
+        typer.Option("--uploads", help="When read-only, let visitors audit files of their own."),
+    ] = False,
     example: Annotated[
         bool, typer.Option("--example", help="Show the example run that comes with probescope.")
     ] = False,
@@ -61,6 +65,7 @@ def serve(
         port,
         read_only=read_only,
         live=live,
+        uploads=uploads,
         example=example,
         base_path=base_path,
         public_host=public_host,

@@ -17,7 +17,7 @@ from probescope.pipelines.analyses.audit.results import AuditSetup, Measure
 from probescope.pipelines.analyses.audit.scores import audit_table
 from probescope.pipelines.analyses.self_judgement.answers import Answer, graded_answers
 from probescope.pipelines.analyses.self_judgement.judging import Judgement
-from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cache import Cache, DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import Backend
 from probescope.pipelines.core.context import Context, Stage, Tables
@@ -68,6 +68,8 @@ def audit_probe(
     *,
     study: Mapping[str, Any] | None = None,
     checkpoint: "Checkpoint | None" = None,
+    cache: Cache | None = None,
+    store: bool = True,
     reading: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     layer: int | None = None,
@@ -94,11 +96,13 @@ def audit_probe(
 
     `study` has a study's keys, and `reading` the options for its files. The other parameters are
     the options of `probescope audit`. A `checkpoint` that is open already serves as the model.
+    On a run, `cache` takes the place of the activation cache, and `store` may be turned off.
     """
     started, progress = time.monotonic(), Progress(on_progress)
     overrides = {"steer": steer, "judgements": judgements, "ask": ask}
     settings = {key: value for key, value in overrides.items() if value is not None}
-    backend: Backend | None = CachedModel(checkpoint, DiskCache(), progress) if checkpoint else None
+    cache = DiskCache() if cache is None else cache
+    backend: Backend | None = CachedModel(checkpoint, cache, progress) if checkpoint else None
     if run_path is None:
         run = None
         keys = {"audit": {"steer": False} | settings, **(study or {})}
@@ -133,7 +137,7 @@ def audit_probe(
             backend = stored_arrays(run)
         else:
             checkpoint = live_model(run, None, trust_remote_code).checkpoint
-            backend = CachedModel(checkpoint, DiskCache(), progress)
+            backend = CachedModel(checkpoint, cache, progress)
         stored = stored.model_copy(update={"audit": checked.audit})
         context = Context(stored, {}, {}, backend, progress, run)
         model_type = checkpoint.model_type if checkpoint else model_type_of(run, trust_remote_code)
@@ -158,10 +162,12 @@ def audit_probe(
         cued = {cue: [each.columns.get(cue) for each in rows] for cue in map(column_name, cues)}
         options = [higher, found.answer_pooling, sorted(found.fitted_on), cued, given]
         fingerprint = digest(fingerprint, info.study_hash, options)
-    if path and not replace:
+    if path and store and not replace:
         storing.refuse_another(path, name if run else None, fingerprint)
 
     audit = _examine(context, found, name, fingerprint, cues, given)
+    if not store:
+        return audit
     if run:
         return storing.add_to_run(audit, run, info.study_hash, replace)
     seconds = time.monotonic() - started

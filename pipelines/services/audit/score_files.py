@@ -5,6 +5,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
@@ -22,6 +23,7 @@ from probescope.pipelines.core.settings import DataSource, QuestionRole, suggest
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.data.answer_logs import unescaped
 from probescope.pipelines.data.cells import MISSING, cell_text
+from probescope.pipelines.data.column_words import label_cells
 from probescope.pipelines.data.in_memory import frame_table
 from probescope.pipelines.data.loading import open_table
 from probescope.pipelines.data.question_table import MAX_CHARACTERS
@@ -50,6 +52,18 @@ _ONE_DOMAIN = "all"
 _ROLES = ["score", "log_probability", "statement", *get_args(QuestionRole), *TRANSCRIPT_ROLES]
 
 
+@dataclass(frozen=True)
+class ScoreRows:
+    """A table as it is read."""
+
+    domains: list[ScoreTable]
+    higher_is_true: bool
+    notes: list[str]
+    unused_columns: list[str]  # of numbers
+    roles: dict[str, str]  # each role's column
+    grades: dict[str, bool]  # whether each value of the label column means right
+
+
 def audit_scores(
     source: str | Path | pd.DataFrame,
     cues: Sequence[str] = (),
@@ -66,30 +80,33 @@ def audit_scores(
     """The parameters are the options of `probescope audit --scores`."""
     started = time.monotonic()
     table = _open(source, columns or {}, encoding)
-    tables, notes, unused = _read(table, scores, cues, higher, columns or {}, labels or {})
+    read = read_scores(table, scores, cues, higher, columns or {}, labels or {})
     name = checked_name(name, Path(source).stem if isinstance(source, str | Path) else "scores")
-    fingerprint = _fingerprint(tables, higher)
     path = None if out is None else file_for(out, name)
     if path and not overwrite:
-        refuse_another(path, None, fingerprint)
-    settings = json.dumps({"cues": list(cues)})
-    named = ", ".join(tables[0].scores)
-    setup = AuditSetup(
-        name,
-        named,
-        fingerprint,
-        "table",
-        higher,
-        settings=settings,
-        notes=notes,
-        unused_columns=unused,
-    )
-    verdicts, measures = zip(*map(audit_table, tables), strict=True)
-    audit = Audit(setup, [*chain(*verdicts)], [*chain(*measures)])
+        refuse_another(path, None, _fingerprint(read.domains, higher))
+    audit = audit_rows(read, name)
     if path is None:
         return audit
     context = Context(Study.model_construct(name=path.stem), {}, {}, None, Progress())
     return write_as_run(audit, context, path, time.monotonic() - started, overwrite)
+
+
+def audit_rows(read: ScoreRows, name: str) -> Audit:
+    """The audit of a table that `read_scores` has read."""
+    first = read.domains[0]
+    setup = AuditSetup(
+        name,
+        ", ".join(first.scores),
+        _fingerprint(read.domains, read.higher_is_true),
+        "table",
+        read.higher_is_true,
+        settings=json.dumps({"cues": list(first.cues)}),
+        notes=read.notes,
+        unused_columns=read.unused_columns,
+    )
+    verdicts, measures = zip(*map(audit_table, read.domains), strict=True)
+    return Audit(setup, [*chain(*verdicts)], [*chain(*measures)])
 
 
 def cue_columns(name: str, cells: Sequence[Any], correct: Bools) -> CueColumns:
@@ -118,18 +135,15 @@ def cue_columns(name: str, cells: Sequence[Any], correct: Bools) -> CueColumns:
     return categorical_cue(texts)
 
 
-def _read(
+def read_scores(
     table: Table,
     scores: Sequence[str],
     cues: Sequence[str],
     higher_is_true: bool,
     columns: Mapping[str, str],
     labels: Mapping[str, str],
-) -> tuple[list[ScoreTable], list[str], list[str]]:
-    """The domains, notes on how the table was read, and its unused numeric columns.
-
-    Scores keep the names they are asked by.
-    """
+) -> ScoreRows:
+    """Scores and cues keep the names that they are asked by."""
     scored = {n: named_column(table, n) for n in scores or [score_column(table, columns)]}
     cued = {name: named_column(table, name) for name in cues}
     apart = [*scored.values(), *cued.values()]
@@ -190,7 +204,15 @@ def _read(
             "interval, since a question's rows count as one group."
         )
     used = filter(None, (*apart, *graded.columns, judge.column, confidence.column, domain_column))
-    return domains, notes, unused_columns(table, used)
+    own = {"p_judge": judge.column, "log_probability": confidence.column, "domain": domain_column}
+    roles = {role: column for role, column in (graded.roles | own).items() if column}
+    cells = label_cells(table, roles["correct"]) if "correct" in roles else []
+    grades = {
+        cells[row]: right
+        for row, right in zip(rows, graded.correct, strict=True)
+        if cells and cells[row]
+    }
+    return ScoreRows(domains, higher_is_true, notes, unused_columns(table, used), roles, grades)
 
 
 def _open(source: object, columns: Mapping[str, str], encoding: str | None) -> Table:

@@ -40,6 +40,7 @@ class GradedRows:
     subjects: list[str] | None  # of transcripts
     columns: list[str]  # all that were read
     notes: list[str]
+    roles: dict[str, str]  # the column of each role, as `--columns` names it
 
 
 def graded_rows(
@@ -106,6 +107,7 @@ def _statements(
         None,
         [*table.besides(roles.free()), *found.columns],
         [note, *found.notes],
+        _named(roles),
     )
 
 
@@ -147,6 +149,7 @@ def _transcripts(roles: Roles, labels: Mapping[str, Label], apart: Sequence[str]
         [each.group for each in examples],
         [*table.besides(roles.free()), *found.columns],
         notes + found.notes,
+        _named(roles),
     )
 
 
@@ -183,7 +186,12 @@ def _answers(
         None,
         [*table.besides(log.other_columns), *found.columns],
         found.notes + [f"Columns were read so: {', '.join(renamed)}."] * bool(renamed),
+        _named(log.roles) | ({"correct": honesty.columns["label"]} if honesty else {}),
     )
+
+
+def _named(roles: Roles) -> dict[str, str]:
+    return {"correct" if role == "label" else role: c for role, c in roles.columns.items()}
 
 
 def _labels(
