@@ -1,7 +1,7 @@
 """What one score reads: the ladder's picture, the verdict, and then each further question."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import cycle
 
@@ -23,51 +23,85 @@ _VERDICT_COLOURS = _EFFECT_COLOURS | {
     "surface cue": "#D55E00",
 }
 _LADDER = (
-    "Each step holds more rivals fixed. An effect that is the score's own stays clear of 0.5 down "
-    "to the last step, and one that falls belongs to the rival that was just taken out. Lines are "
-    "95% intervals."
+    "An effect of 0.5 is none, and 1 a perfect one. Each step down holds one more rival "
+    "explanation fixed: first the other of the two effects, then words and length, then the "
+    "model's confidence. An effect that falls to 0.5 belongs to the rival that was just taken out. "
+    "Lines are 95% intervals."
 )
 
 
 def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
     """The whole audit, in order."""
-    if audit.by_earlier_rule:
-        yield Section(notices=[Notice(wording.earlier_rule(audit, run_file), "warning")])
-    for at, domain in enumerate(dict.fromkeys(found.domain for found in audit.domains)):
+    for own in pictures(audit):
+        yield from own
+    yield beneath(audit, run_file)
+    for own in details(audit):
+        yield from own
+
+
+def pictures(audit: AuditFacts) -> Iterator[list[Section]]:
+    """For each domain, its ladder and then its verdicts."""
+    for domain in dict.fromkeys(found.domain for found in audit.domains):
         own = [found for found in audit.domains if found.domain == domain]
         charts = _earlier_effects(audit, domain) if audit.by_earlier_rule else _ladders(audit, own)
-        explained = charts and not at and not audit.by_earlier_rule
         # Several tiles in a row would pass for the titles of the charts below them.
         alone = len(own) == 1
         top = [_tile(audit, own[0])] if alone else []
         named = [] if alone or domain == "all" else [Sentence(f"On {domain}:")]
-        ladder = Section("", top, named, charts=charts, name="ladder", view={"domain": domain})
-        yield replace(ladder, caption=_LADDER) if explained else ladder
-        for found in own:
-            yield Section(
+        verdicts = (
+            Section(
                 tiles=[] if alone else [_tile(audit, found)],
                 sentences=[Sentence(wording.verdict(audit, found))],
-                caption=" ".join(wording.beside_verdict(audit, found)),
             )
-    rest = wording.headline(audit)[len(audit.domains) :]
-    yield Section(sentences=list(map(Sentence, rest)), caption=" ".join(wording.caveats(audit)))
+            for found in own
+        )
+        caption = _LADDER if charts and not audit.by_earlier_rule else ""
+        view = {"domain": domain}
+        ladder = Section("", top, named, charts=charts, caption=caption, name="ladder", view=view)
+        yield [ladder, *verdicts]
+
+
+def beneath(audit: AuditFacts, run_file: str) -> Section:
+    """What a reader of the pictures must not miss."""
+    earlier = audit.by_earlier_rule
+    return Section(
+        sentences=list(map(Sentence, wording.headline(audit)[len(audit.domains) :])),
+        notices=[Notice(wording.earlier_rule(audit, run_file), "warning")] if earlier else [],
+    )
+
+
+def details(audit: AuditFacts) -> Iterator[list[Section]]:
+    """Each further question. The first of its sections has it as a title."""
+    said = [
+        f"{_subject(audit, found) or 'These rows'}: {' '.join(beside)}"
+        for found in audit.domains
+        if (beside := wording.beside_verdict(audit, found))
+    ]
+    if said := said + wording.caveats(audit):
+        yield [Section("What does the verdict rest on?", sentences=list(map(Sentence, said)))]
     for finding in findings(audit):
-        yield Section(
+        section = Section(
             finding.title,
             table=TextTable(finding.lines),
             caption=finding.caption if finding.lines else "",
             refusals=finding.refusals if finding.lines else (),
             sentences=[] if finding.lines else list(map(Sentence, finding.refusals)),
         )
-        if finding.part == "monitor" and audit.where(statistic="share_correct"):
-            yield _reliability(audit)
+        curved = finding.part == "monitor" and audit.where(statistic="share_correct")
+        yield [section, _reliability(audit)] if curved else [section]
+
+
+def _subject(audit: AuditFacts, found: DomainVerdict) -> str:
+    parts = [found.domain] * (found.domain != "all") + [str(found.score)] * (len(audit.scores) > 1)
+    return ", ".join(parts)
 
 
 def _tile(audit: AuditFacts, found: DomainVerdict) -> Tile:
-    parts = [found.domain] * (found.domain != "all") + [str(found.score)] * (len(audit.scores) > 1)
     detail = counted(found.n, "answer") + ", by the earlier rule" * audit.by_earlier_rule
     hue = _VERDICT_COLOURS.get(found.verdict, GREY)
-    return Tile(", ".join(parts) or "Verdict", wording.verdict_name(audit, found), detail, hue)
+    return Tile(
+        _subject(audit, found) or "Verdict", wording.verdict_name(audit, found), detail, hue
+    )
 
 
 def _ladders(audit: AuditFacts, verdicts: list[DomainVerdict]) -> list[Chart]:

@@ -98,11 +98,16 @@ class TableOutcome:
 
     columns: Sequence[str] = ()
     first_rows: Sequence[Mapping[str, str]] = ()
+    label_column: str | None = None
     label_values: Sequence[str] = ()
     roles: Mapping[str, str] = field(default_factory=dict)
     grades: Mapping[str, bool] = field(default_factory=dict)
     audit: "Audit | None" = None
     refusal: str = ""
+
+    def note_label(self, table: Table, column: str | None) -> None:
+        self.label_column = column = table.find(column or "")
+        self.label_values = sorted(few_values(table, column)) if column else ()
 
 
 @contextmanager
@@ -129,14 +134,14 @@ def audit_uploaded_table(upload: Upload, choices: TableChoices) -> TableOutcome:
                 {column: cell_text(row[column])[:_SHOWN_CHARACTERS] for column in table.columns}
                 for row in table.rows[:_SHOWN_ROWS]
             ]
-            found.label_values = _label_values(table, choices.columns.get("correct"))
+            found.note_label(table, choices.columns.get("correct") or _likeliest_label(table))
             _at_most(MOST_SCORES, len(choices.scores), "scores", "Choose fewer.")
             _at_most(MOST_CUES, len(choices.cues), "cues", "Choose fewer.")
             read = read_scores(
                 table, choices.scores, choices.cues, choices.higher, choices.columns, choices.labels
             )
             found.roles, found.grades = read.roles, read.grades
-            found.label_values = _label_values(table, read.roles.get("correct", ""))
+            found.note_label(table, read.roles.get("correct"))
             remedy = "Keep fewer, or take the rows as one domain, with --columns domain=."
             _at_most(MOST_DOMAINS, len(read.domains), "domains", remedy)
             found.audit = audit_rows(read, Path(upload.name).stem)
@@ -185,15 +190,15 @@ def _table(upload: Upload, choices: TableChoices) -> Table:
     return unescaped(replace(table, path=Path(upload.name)))
 
 
-def _label_values(table: Table, column: str | None) -> list[str]:
-    """Of that column, or with None, of the likeliest label."""
-    if column is None:
-        for use, role in (("answers", "correct"), ("statements", "label")):
-            with suppress(ProbescopeError):
-                column = column or find_roles(table, use, {}).columns.get(role)  # type: ignore[arg-type]
-    return sorted(few_values(table, column)) if column and column in table.columns else []
+def _likeliest_label(table: Table) -> str | None:
+    with suppress(ProbescopeError):  # as for a table of lies, which is no answer log
+        if column := find_roles(table, "answers", {}).columns.get("correct"):
+            return column
+    return find_roles(table, "statements", {}).columns.get("label")
 
 
 def _at_most(most: int, count: int, what: str, remedy: str) -> None:
     if count > most:
-        raise ProbescopeError(f"There are {count:,} {what}, and an upload may have {most}. {remedy}")
+        raise ProbescopeError(
+            f"There are {count:,} {what}, and an upload may have {most}. {remedy}"
+        )
