@@ -146,7 +146,13 @@ def _page(title: str, view: View, folder: Folder) -> None:
     st.title(title, anchor=False)
     name, top = st.session_state["run"], st.container()
     if name not in folder.runs:
-        notice(_no_run(name, others=bool(folder.runs)), "warning" if name else "info")
+        takes_tables = serving().uploads and not name
+        if takes_tables and view is audit.show:
+            audit.show(None)
+        else:
+            notice(_no_run(name, others=bool(folder.runs)), "warning" if name else "info")
+            if takes_tables:
+                st.page_link(st.session_state["pages"]["Audit"], label="Audit a table of scores →")
         links.publish(whole=False)
         return
     try:

@@ -45,6 +45,7 @@ class Chart(NamedTuple):
     table: pd.DataFrame  # A column `pick` has what a click on each mark chooses, `spelt`.
     draw: partial[Drawing]
     data: Rows | None = None  # for download, in place of `table`
+    private: bool = False  # of one visitor's own data, so kept in no cache
 
 
 class TextTable(NamedTuple):

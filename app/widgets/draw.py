@@ -91,7 +91,10 @@ def chart(shown: Chart, pick: Pick | None = None) -> None:
     if pick:
         table = table.assign(picked=table["pick"] == spelt(pick.value))
     name = f"{function.__module__}.{function.__name__}"
-    spec = _remembered(name, table, shown.draw.keywords, shown.draw)
+    if shown.private:
+        spec = _spec(shown.draw(table))
+    else:
+        spec = _remembered(name, table, shown.draw.keywords, shown.draw)
     # Streamlit changes the specification that it is given.
     spec = {
         name: part if name == "datasets" else copy.deepcopy(part) for name, part in spec.items()

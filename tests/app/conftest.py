@@ -69,7 +69,8 @@ class Page:
 def visit(monkeypatch):
     def open_page(path, title, mode="live", **link):
         monkeypatch.setattr(sys, "argv", ["script.py", str(path)])
-        monkeypatch.setenv(VARIABLE, Serving(live=mode == "live", shared=mode != "live").json())
+        own = mode == "live"
+        monkeypatch.setenv(VARIABLE, Serving(live=own, shared=not own, uploads=own).json())
         return Page(title, link)
 
     return open_page
