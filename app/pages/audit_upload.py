@@ -276,7 +276,7 @@ def _probe_menus(run: Run, now: ProbeChoices) -> ProbeChoices:
             key=_key(f"tensor {run.name}"),
             placeholder="Its name, if the file holds several",
         )
-        sides = automatic | {"output": "output", "input": "input"}
+        sides = automatic | {side: f"By a block's {side}" for side in ("output", "input")}
         numbering = menu("numbering", sides, now.numbering)
         any_model = menu("any-model", {False: "is refused", True: "is audited"}, now.any_model)
         steering = {False: "Skip it", True: "Steer along the probe, which takes minutes"}

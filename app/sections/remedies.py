@@ -43,7 +43,7 @@ PROBE_MENUS = {
     "pool": "Tokens",
     "higher": TABLE_MENUS["higher"],
     "tensor": "Vector",
-    "numbering": "The file's layer number is of a block's",
+    "numbering": "Layer numbering",
     "any-model": "A probe of another model",
     "steer": "Steering",
 }
@@ -53,7 +53,7 @@ _OPTION = re.compile(
     r"(?:(?P<by>,? (?:as in|with|in the form) )|(?P<order>\b(?:[Aa]dd|[Gg]ive) |(?<=: )|(?<=or ))"
     r"|(?P<undo>[Ll]eave out )|(?P<under> as )|)(?<!\S(?=-))"
     rf"--(?:columns (?P<role>\w+)=(?P<column>{_WORD})"
-    rf"|(?P<labels>labels)(?: (?:[^=.]*=\w+)+)?(?: or --labels {_WORD})?"
+    rf"|(?P<labels>labels)(?: [^=]{{1,20}}=\w+(?:,[^=]{{1,20}}=\w+)*)?(?: or --labels {_WORD})?"
     rf"|(?P<valued>higher|encoding|tensor|numbering(?= input)) (?P<value>{_WORD})"
     r"|(?P<bare>[a-z][a-z-]+)(?: (?:NAME|COLUMN)| for each)?)"
 )
