@@ -55,15 +55,17 @@ def _result(found: AuditFacts, controls: Mapping[str, str] | None, run_file: str
         shown = replace(shown, title="", charts=charts)
         draw.section(shown if controls is None else reworded(shown, controls))
 
+    if found.by_earlier_rule:
+        section(audit.earlier_rule(found, run_file))
     domains = list(audit.pictures(found))
     abreast = 2 if len(domains) > 1 and len(found.scores) == 1 else 1
     for first in range(0, len(domains), abreast):
         row = zip(domains[first : first + abreast], st.columns(abreast, gap="large"), strict=False)
-        for sections, column in row:
+        for (ladder, *verdicts), column in row:
             with column:
-                for each in sections:
-                    section(replace(each, caption=""))
-    section(audit.beneath(found, run_file))
+                for each in (replace(ladder, caption=""), *verdicts):
+                    section(each)
+    section(audit.beneath(found))
     section(Section(caption=max((sections[0].caption for sections in domains), default="")))
     for sections in audit.details(found):
         with st.expander(sections[0].title):

@@ -61,6 +61,7 @@ _MEANINGS = {
 @dataclass
 class _Held:
     upload: Upload
+    about: str
     table_choices: TableChoices = field(default_factory=TableChoices)
     # Each result is kept with what it is of, since a superseded script may still bring one.
     table: tuple[TableChoices, TableOutcome] | None = None
@@ -75,7 +76,7 @@ def show(run: Run | None, draw_result: DrawResult) -> None:
         _invite(run)
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.html(markup.caption(f"Your file: {held.upload.name}"), width="content")
+        st.html(markup.caption(held.about), width="content")
         st.button("Remove it", on_click=_forget, type="tertiary", icon=":material/close:")
     try:
         if held.upload.is_probe:
@@ -89,10 +90,12 @@ def show(run: Run | None, draw_result: DrawResult) -> None:
 def _invite(run: Run | None) -> None:
     def take() -> None:
         if file := st.session_state[_key("file")]:
-            st.session_state[_HELD] = _Held(Upload.named(file.name, file.getvalue()))
+            upload = Upload.named(file.name, file.getvalue())
+            st.session_state[_HELD] = _Held(upload, f"Your file: {upload.name}")
 
     def take_example() -> None:
-        st.session_state[_HELD] = _Held(Upload("scores.csv", EXAMPLE_SCORES.read_bytes()))
+        upload = Upload("scores.csv", EXAMPLE_SCORES.read_bytes())
+        st.session_state[_HELD] = _Held(upload, said.EXAMPLE)
 
     label = "A table of scores (CSV, JSON Lines, Parquet or xlsx)"
     if not _why_no_probe(run):
@@ -178,7 +181,7 @@ def _table_form(found: TableOutcome, now: TableChoices) -> TableChoices | None:
         with third:
             cues = _several(TABLE_MENUS["cue"], found.columns, now.cues, "None")
         columns = dict(roles(ROLE_MENUS))
-        labels = _label_menus(found.label_values, now.labels)
+        labels = _label_menus(found, now.labels)
         encodings = {None: "Automatic"} | {name: name for name in _ENCODINGS}
         with st.columns(3)[0]:
             encoding = _menu(TABLE_MENUS["encoding"], encodings, now.encoding)
@@ -191,14 +194,14 @@ def _table_form(found: TableOutcome, now: TableChoices) -> TableChoices | None:
     return TableChoices(scores, cues, higher, columns, labels if same else {}, encoding)
 
 
-def _label_menus(found: Sequence[str], now: Mapping[str, str]) -> dict[str, str]:
+def _label_menus(found: TableOutcome, now: Mapping[str, str]) -> dict[str, str]:
     """A menu for each value, which stands beside it as text: a menu's own label is Markdown."""
-    if not found:
+    if not found.label_values:
         return {}
     draw.paragraph(TABLE_MENUS["labels"])
     meanings, names = {}, {None: "Automatic"} | _MEANINGS
     with st.container(horizontal=True):
-        for at, value in enumerate(found, 1):
+        for at, value in enumerate(found.label_values, 1):
             with st.container(width=220, gap="xxsmall"):
                 draw.caption(value[:60])
                 meanings[value] = st.selectbox(
@@ -206,7 +209,7 @@ def _label_menus(found: Sequence[str], now: Mapping[str, str]) -> dict[str, str]
                     list(names),
                     list(names).index(now.get(value)),
                     names.__getitem__,
-                    key=_key(f"value {value}"),
+                    key=_key(f"value {value} of {found.label_column}"),
                     label_visibility="collapsed",
                 )
     return {value: meaning for value, meaning in meanings.items() if meaning}

@@ -32,11 +32,18 @@ _LADDER = (
 
 def sections(audit: AuditFacts, run_file: str) -> Iterator[Section]:
     """The whole audit, in order."""
+    if audit.by_earlier_rule:
+        yield earlier_rule(audit, run_file)
     for own in pictures(audit):
         yield from own
-    yield beneath(audit, run_file)
+    yield beneath(audit)
     for own in details(audit):
         yield from own
+
+
+def earlier_rule(audit: AuditFacts, run_file: str) -> Section:
+    """It goes before the pictures, whose verdicts could mislead."""
+    return Section(notices=[Notice(wording.earlier_rule(audit, run_file), "warning")])
 
 
 def pictures(audit: AuditFacts) -> Iterator[list[Section]]:
@@ -48,26 +55,20 @@ def pictures(audit: AuditFacts) -> Iterator[list[Section]]:
         alone = len(own) == 1
         top = [_tile(audit, own[0])] if alone else []
         named = [] if alone or domain == "all" else [Sentence(f"On {domain}:")]
-        verdicts = (
-            Section(
-                tiles=[] if alone else [_tile(audit, found)],
-                sentences=[Sentence(wording.verdict(audit, found))],
-            )
-            for found in own
-        )
+        verdicts = []
+        for found in own:
+            claim, evidence = wording.claim_and_evidence(audit, found)
+            tiles = [] if alone else [_tile(audit, found)]
+            verdicts.append(Section("", tiles, [Sentence(claim)], caption=evidence))
         caption = _LADDER if charts and not audit.by_earlier_rule else ""
         view = {"domain": domain}
         ladder = Section("", top, named, charts=charts, caption=caption, name="ladder", view=view)
         yield [ladder, *verdicts]
 
 
-def beneath(audit: AuditFacts, run_file: str) -> Section:
+def beneath(audit: AuditFacts) -> Section:
     """What a reader of the pictures must not miss."""
-    earlier = audit.by_earlier_rule
-    return Section(
-        sentences=list(map(Sentence, wording.headline(audit)[len(audit.domains) :])),
-        notices=[Notice(wording.earlier_rule(audit, run_file), "warning")] if earlier else [],
-    )
+    return Section(sentences=list(map(Sentence, wording.headline(audit)[len(audit.domains) :])))
 
 
 def details(audit: AuditFacts) -> Iterator[list[Section]]:
@@ -117,10 +118,12 @@ def _ladders(audit: AuditFacts, verdicts: list[DomainVerdict]) -> list[Chart]:
         return []
     rows = rows[["row", "effect", "score", "value", "low", "high"]]
     if len(verdicts) == 1:
-        return [_effects(rows.assign(series=rows["effect"]), _EFFECT_COLOURS, "Effect")]
+        return [_effects(audit, rows.assign(series=rows["effect"]), _EFFECT_COLOURS, "Effect")]
     colours = dict(zip(map(str, audit.scores), cycle(RUNS)))
     return [
-        _effects(own.assign(series=own["score"]), colours, f"{str(effect).capitalize()} effect")
+        _effects(
+            audit, own.assign(series=own["score"]), colours, f"{str(effect).capitalize()} effect"
+        )
         for effect, own in rows.groupby("effect")
     ]
 
@@ -139,17 +142,20 @@ def _earlier_effects(audit: AuditFacts, domain: str) -> list[Chart]:
         if found.estimate.estimable
     ]
     table = pd.DataFrame(rows, columns=["row", "series", "value", "low", "high"])
-    return [_effects(table, _EFFECT_COLOURS, "Effect with its 99% interval")] if rows else []
+    return [_effects(audit, table, _EFFECT_COLOURS, "Effect with its 99% interval")] if rows else []
 
 
-def _effects(rows: pd.DataFrame, colours: dict[str, str], what: str) -> Chart:
+def _effects(audit: AuditFacts, rows: pd.DataFrame, colours: dict[str, str], what: str) -> Chart:
+    """All the charts of one audit have one axis."""
+    effects = (each.estimate for each in audit.measures if each.statistic in EFFECTS.values())
+    low = min((each.low for each in effects if each.estimable), default=0)
     shown = {name: hue for name, hue in colours.items() if name in set(rows["series"])}
     draw = partial(
         forest,
         colours=shown,
         title=f"{what}, as an AUC (0.5 is none)",
         reference=0.5,
-        domain=(0.4 if rows["low"].min() > 0.4 else 0.2 if rows["low"].min() > 0.2 else 0, 1),
+        domain=(0.4 if low > 0.4 else 0.2 if low > 0.2 else 0, 1),
         row_height=28 + 12 * len(shown),
     )
     return Chart(rows, draw)

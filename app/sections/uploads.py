@@ -22,6 +22,7 @@ LIMITS = (
     "when unpacked. No other visitor sees your file or its result, and nothing is saved: both go "
     "when you close or reload this tab."
 )
+EXAMPLE = "The example: a truth probe's scores for answers that SmolLM2-360M-Instruct gave."
 COLUMNS = {
     "score": "A number that is higher for answers that you take to be true.",
     "correct": "1 if the answer is right, and 0 if it is wrong.",

@@ -11,7 +11,7 @@ from streamlit.runtime import Runtime
 from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
 
 _UPLOAD = re.compile(r"/_stcore/upload_file/(?P<session>[^/]+)/[^/]+$")
-_MOST_FILES = 24  # held or arriving, of all visitors together
+MOST_FILES = 24  # held or arriving, of all visitors together
 # The others ask for an upload, or for the state of the git repository around the install.
 _REQUESTS = {"rerun_script", "stop_script", "app_heartbeat", "backend_operation_request"}
 _HEADERS = {
@@ -30,7 +30,7 @@ def upload_gate(app: ASGIApp) -> ASGIApp:
         upload = _UPLOAD.search(scope["path"]) if scope.get("method") == "PUT" else None
         if upload is None:
             await app(scope, receive, send)
-        elif arriving + _files_kept(upload["session"]) >= _MOST_FILES:
+        elif arriving + _files_kept(upload["session"]) >= MOST_FILES:
             full = PlainTextResponse("Too many files are held. Try again in a few minutes.", 503)
             await full(scope, receive, send)
         else:

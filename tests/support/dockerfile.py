@@ -28,7 +28,7 @@ class Image:
             env=self.environment,
             cwd=self.root,
             text=True,
-            **_as_user(self.user),
+            **as_user(self.user),
             **options,
         )
 
@@ -43,7 +43,7 @@ def build(checkout, target, root, port):
     context = _context(checkout, root / "context")
     (root / "home").mkdir(mode=0)  # The viewer must not even need to read one.
     image = Image(root, port, {"PATH": os.defpath, "HOME": str(root / "home"), "LANG": "C.UTF-8"})
-    python, stage = _shared_python(), None
+    python, stage = shared_python(), None
     text = (checkout / "Dockerfile").read_text().replace("\\\n", " ")
     text = text.replace("8501", str(port)).replace("0.0.0.0", "127.0.0.1")
     for line in _FOLDERS.sub(str(root), text).splitlines():
@@ -93,15 +93,15 @@ def _context(checkout, folder):
     return folder
 
 
-def _shared_python():
+def shared_python():
     """One that another user can run: root's own may lie in its closed home folder."""
     check = ["-c", "import sys, ensurepip; assert sys.version_info >= (3, 11)"]
     for python in (os.path.realpath(sys.executable), shutil.which("python3", path=os.defpath)):
         command = ["sh", "-c", shlex.join([str(python), *check])]
-        if subprocess.run(command, capture_output=True, **_as_user(65534)).returncode == 0:
+        if subprocess.run(command, capture_output=True, **as_user(65534)).returncode == 0:
             return python
     raise RuntimeError("No Python from 3.11 on is open to other users. Install python3-venv.")
 
 
-def _as_user(user):
+def as_user(user):
     return {"user": user, "group": user, "extra_groups": []} if os.geteuid() == 0 else {}

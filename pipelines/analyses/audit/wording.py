@@ -72,11 +72,16 @@ def meets(audit: AuditFacts, found: DomainVerdict, expected: str) -> bool:
 
 
 def verdict(audit: AuditFacts, found: DomainVerdict) -> str:
-    """Two sentences: what the score follows and what was untested, and then the evidence."""
+    """Its claim and its evidence, as one text."""
+    return " ".join(claim_and_evidence(audit, found)).rstrip()
+
+
+def claim_and_evidence(audit: AuditFacts, found: DomainVerdict) -> tuple[str, str]:
+    """Two sentences: what the score follows and what was untested, and then the numbers."""
     subject = title(audit) if audit.setup.layer is not None else f"'{found.score}'"
     if audit.by_earlier_rule:
         said = verdict_name(audit, found).lower()
-        return f"On {found.domain}, the earlier rule's verdict on {subject} was “{said}”."
+        return f"On {found.domain}, the earlier rule's verdict on {subject} was “{said}”.", ""
     claim = _FOLLOWS.get(found.verdict)
     if claim is None:
         cue = "the words" if found.cue == "words" else f"the cue '{found.cue}'"
@@ -96,7 +101,7 @@ def verdict(audit: AuditFacts, found: DomainVerdict) -> str:
     where = f"{found.domain} ({rows})" if found.domain != "all" else f"these {rows}"
     first = f"On {where}, {subject} {claim}{lacking}."
     if found.verdict == "too few rows":
-        return f"{first} It takes 30 questions, with right answers to 10 and wrong answers to 10."
+        return first, "It takes 30 questions, with right answers to 10 and wrong answers to 10."
     ladders = ladder(audit, found)
     told = [
         f"its {effect} effect is an AUC of {as_interval(steps['alone'])} alone, and "
@@ -109,7 +114,7 @@ def verdict(audit: AuditFacts, found: DomainVerdict) -> str:
     if found.questions_needed:
         told.append(f"about {found.questions_needed:,} questions would decide")
     second = "; ".join(told)
-    return f"{first} {second[0].upper()}{second[1:]}."
+    return first, f"{second[0].upper()}{second[1:]}."
 
 
 def ladder(audit: AuditFacts, found: DomainVerdict) -> dict[str, dict[str, Estimate]]:
