@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -20,6 +21,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import probescope
+from probescope.app.serving import UPLOAD_MEGABYTES
 
 pytestmark = pytest.mark.slow
 
@@ -117,6 +119,18 @@ def test_nothing_is_served_without_the_password(proxy_port, path):
     assert status(proxy_port, f"/probes/{path}") == 401
 
 
+def test_the_proxy_passes_on_a_body_of_the_size_that_uploads_may_have(proxy_port):
+    def answer(size):
+        login = f"Basic {b64encode(b'reader:secret').decode()}"
+        headers = {"Authorization": login, "Content-Length": size, "Expect": "100-continue"}
+        with closing(HTTPConnection("127.0.0.1", proxy_port)) as connection:
+            connection.request("PUT", "/probes/_stcore/upload_file/session/file", headers=headers)
+            return connection.sock.recv(12)[-3:]
+
+    assert answer(UPLOAD_MEGABYTES * 2**20 + 1000) == b"100"
+    assert answer(2 * UPLOAD_MEGABYTES * 2**20) == b"413"
+
+
 def test_uploads_and_metrics_are_refused_and_health_needs_no_prefix(port):
     assert status(port, "/probes/_stcore/upload_file/session/file", "OPTIONS") == 403
     assert status(port, "/probes/_stcore/upload_file/session/file", "PUT") == 403
@@ -141,6 +155,7 @@ def test_no_message_to_a_visitor_holds_a_path_of_this_machine(port, full, tmp_pa
             messages += page_messages(stream, page.url_pathname)
     kinds = {message.WhichOneof("type") for message in messages}
     assert not kinds & {"git_info_changed", "file_urls_response"}
+    assert not any(message.delta.new_element.HasField("file_uploader") for message in messages)
     sent = b"".join(message.SerializeToString() for message in messages).decode(errors="replace")
     assert "Findings" in sent
     assert "Some results here cannot be shown" in sent

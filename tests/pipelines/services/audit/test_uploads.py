@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 import tempfile
 import zipfile
 from contextlib import ExitStack
@@ -160,7 +161,7 @@ def test_no_pickle_is_opened_under_any_name(tmp_path):
 
 
 def test_a_probe_is_read_with_no_model_and_the_one_that_it_names_is_only_compared(monkeypatch):
-    monkeypatch.setattr("probescope.pipelines.services.run_model.open_checkpoint", None)
+    monkeypatch.setitem(sys.modules, "probescope.pipelines.backends.nnsight.checkpoint", None)
     assert probe(npz("layer_7.npz", w=VECTOR)).layer == 7
     assert probe(npz("layer_7.npz", w=VECTOR), numbering="input").layer == 6
     for upload, menu, choices in (
