@@ -12,21 +12,15 @@ from probescope.db.connection import SUFFIX
 from probescope.db.writer import AUDIT_TABLES, exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.files import check_room
-from probescope.pipelines.analyses import directions
-from probescope.pipelines.analyses.self_judgement import stages as self_judgement
 from probescope.pipelines.analyses.self_judgement.sampling import answer_folder, discard_answers
-from probescope.pipelines.analyses.steering import stages as steering
-from probescope.pipelines.analyses.veracity import stages as veracity
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.workers import IN_PROCESS, Cluster, ray_workers
-from probescope.pipelines.core.context import Context, Tables
+from probescope.pipelines.core.context import Context, Stage, Tables
 from probescope.pipelines.core.progress import Listener, Progress, StatusFile
 from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
-from probescope.pipelines.services.audit import commands as audit
 from probescope.pipelines.study import prepare
 
-_PARTS = (veracity, self_judgement, directions, steering, audit)
 _MORE_ROOM = "Free some space and repeat the command; published results are intact."
 
 
@@ -55,10 +49,11 @@ def run_study(
             study, path, progress, workers=workers, trust_remote_code=trust_remote_code
         )
         context = dataclasses.replace(context, answer_folder=answer_folder(path))
-        stages = [stage for part in _PARTS for stage in part.stages(context)]
+        resuming = path.exists() and not replace
+        stages = [] if resuming and _is_finished(context) else _stages(context)
         published: set[str] = set()
         kept: Tables = {}
-        if path.exists() and not replace:
+        if resuming and stages:
             published, kept = _resume(context, [stage.name for stage in stages], on_resumed)
         context.finished_stages.update(published)
         for stage in stages:
@@ -84,6 +79,24 @@ def run_study(
             on_published(stage.title, seconds)
         discard_answers(path)
     return path
+
+
+def _is_finished(context: Context) -> bool:
+    run = context.published
+    done = all(row["seconds"] is not None for row in run.records("stages"))
+    return done and run.info.study_hash == study_hash(context)
+
+
+def _stages(context: Context) -> list[Stage]:
+    """The analyses take longer to import than a finished run takes to recognise."""
+    from probescope.pipelines.analyses import directions
+    from probescope.pipelines.analyses.self_judgement import stages as self_judgement
+    from probescope.pipelines.analyses.steering import stages as steering
+    from probescope.pipelines.analyses.veracity import stages as veracity
+    from probescope.pipelines.services.audit import commands as audit
+
+    parts = veracity, self_judgement, directions, steering, audit
+    return [stage for part in parts for stage in part.stages(context)]
 
 
 def _resume(

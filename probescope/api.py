@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from probescope.collector import seldom_collecting
 from probescope.errors import ProbescopeError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def open(path: str | Path) -> "Results":
     return Results(Path(path).expanduser())
 
 
+@seldom_collecting()
 def fit_probe(
     model: Any,
     texts: Iterable[Any] | None,
@@ -132,6 +134,7 @@ def fit_probe(
     return CalibratedProbe(file, lambda: CachedModel(opener(), {}, Progress()))
 
 
+@seldom_collecting()
 def load_probe(
     path: Any,
     model: Any = None,
@@ -179,6 +182,7 @@ def load_probe(
     return probe
 
 
+@seldom_collecting()
 def audit_scores(
     table: "pd.DataFrame | str | Path",
     cues: str | Iterable[str] = (),
@@ -214,6 +218,7 @@ def audit_scores(
     )
 
 
+@seldom_collecting()
 def audit(
     probe: Any,
     run: str | Path | None = None,
@@ -301,6 +306,7 @@ def _is_true(higher: object) -> bool:
     return str(higher).lower() == "true"
 
 
+@seldom_collecting()
 def extract(
     model: Any,
     texts: Iterable[Any],

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when called, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -13,6 +15,7 @@ from probescope.cli.live import probe, steer
 from probescope.cli.run import OptionalRayAddress, demo, run
 from probescope.cli.score import score
 from probescope.cli.stored import serve, sql
+from probescope.collector import seldom_collecting
 from probescope.errors import ProbescopeError
 from probescope.stopping import prompt_stop
 from probescope.wording import printable
@@ -44,8 +47,9 @@ app.add_typer(cache, name="cache")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python would otherwise search every module for cycles as it ends.
     try:
-        with prompt_stop():
+        with prompt_stop(), seldom_collecting():
             app(prog_name="probescope")
     except ProbescopeError as error:
         sys.exit(f"Error: {printable(' '.join(str(error).splitlines()))}")

@@ -52,7 +52,7 @@ def full_run(model_folder, folder):
     )
     with (
         holding(*domains),
-        patch.object(run.self_judgement, "stages", stages),
+        patch("probescope.pipelines.analyses.self_judgement.stages.stages", stages),
         patch.object(directions, "main_samples", lambda c, r: main_samples(with_domains(c), r)),
         # A run stores the scores of one deal into folds. With no others, they give its estimates.
         patch.object(transfers, "DEALS", 1),
