@@ -19,6 +19,7 @@ from probescope.app.pages import (
     live_answer,
     live_probe,
     live_steering,
+    methods,
     overview,
     quadrants,
     quality,
@@ -97,6 +98,7 @@ def _views(folder: Folder) -> dict[str, dict[str, View]]:
             "Overview": overview.show,
             "Audit": audit.show,
             "Compare runs": partial(compare.show, runs=folder.runs),
+            "Methods": methods.show,
         },
         "Correctness or opinion?": {
             "Quadrant counts": quadrants.show,

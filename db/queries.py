@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from probescope.db.connection import identifier
 from probescope.db.reader import Run
 
 
@@ -33,6 +34,28 @@ def data_sizes(run: Run) -> list[dict[str, Any]]:
         ORDER BY unit DESC, name, kind = 'neither', kind DESC
         """,
     )
+
+
+def split_sizes(run: Run, dataset: str) -> list[dict[str, Any]]:
+    """The `n` rows of each `split`."""
+    return run.query_records(
+        "SELECT split, count(*) AS n FROM statements WHERE dataset = ? GROUP BY ALL", [dataset]
+    )
+
+
+def answer_sizes(run: Run) -> list[dict[str, Any]]:
+    """Each domain's answers and questions, and whether they are `forced`, or `logged` as judged."""
+    return run.query_records(
+        """
+        SELECT domain, count(*) AS answers, count(DISTINCT question_id) AS questions,
+            bool_and(kind = 'choice') AS forced, count(logged_p_judge) > 0 AS logged
+        FROM answers JOIN questions USING (domain, question_id) GROUP BY ALL ORDER BY domain
+        """
+    )
+
+
+def has_rows(run: Run, table: str) -> bool:
+    return bool(run.query_records(f"SELECT 1 FROM {identifier(table)} LIMIT 1"))
 
 
 def not_estimable(run: Run) -> list[dict[str, Any]]:

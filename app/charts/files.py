@@ -1,7 +1,9 @@
 """Charts as files, drawn with no browser and no network."""
 
+import json
 import re
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import altair as alt
@@ -14,6 +16,8 @@ FORMATS = {".pdf": "application/pdf", ".svg": "image/svg+xml", ".png": "image/pn
 DOTS_PER_INCH = 600
 _POINT = 0.68  # what a pixel of the layout measures in print, so that 11 pixels are 7.5 points
 _LETTER = 5.9  # the mean width of a letter, in those pixels
+_LINE = 12
+_NARROWEST = 80
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"  # vl-convert brings the first
 _TALLEST = {"column": 190, "full": 250}
 _PANELS = {"column": 2, "full": 4}
@@ -25,7 +29,10 @@ alt.data_transformers.disable_max_rows()
 
 def inline_svg(drawing: Drawing, pixels: int) -> str:
     """For a page, whose text colour and background it takes."""
-    spec = _fitted(drawing, pixels) | {"background": "transparent", "config": _style(INK, 12)}
+    spec = _spec(drawing) | {"background": "transparent", "config": _style(INK, 12)}
+    if "facet" not in spec:  # Its panels have their own sizes, and cannot be fitted.
+        spec |= {"width": pixels, "autosize": {"type": "fit-x", "contains": "padding"}}
+        _fix_legends(spec, 0.7 * pixels)
     return _svg(spec)
 
 
@@ -34,18 +41,7 @@ def printed(drawing: Drawing, suffix: str, width: str = "column") -> bytes:
     import vl_convert
 
     inches = WIDTHS[width]
-    pixels = round(72 * inches / _POINT)
-    spec = _fitted(drawing, pixels) | {"background": "white", "config": _style("black", 11)}
-    room = pixels
-    if "facet" in spec:
-        spec["columns"], spec["spacing"] = _PANELS[width], 12
-        room = (pixels - 60) // _PANELS[width] - 12
-        spec["spec"] |= {"width": room, "height": round(0.8 * room)}
-    elif isinstance(spec.get("height"), int):
-        spec["height"] = min(spec["height"], _TALLEST[width])
-    _wrap_names(spec, pixels, room)
-    start, _, rest = _svg(spec).partition(">")
-    across, down = map(float, re.findall(r'viewBox="0 0 (\S+) (\S+)"', start)[0])
+    across, down, rest = _laid_out(drawing, width)
     # The converters take a bare number as points.
     unit, each = ("in", 1) if suffix == ".svg" else ("", 72)
     svg = (
@@ -60,11 +56,43 @@ def printed(drawing: Drawing, suffix: str, width: str = "column") -> bytes:
     return vl_convert.svg_to_png(svg, ppi=DOTS_PER_INCH)
 
 
-def _fitted(drawing: Drawing, pixels: int) -> dict[str, Any]:
+def _laid_out(drawing: Drawing, width: str) -> tuple[float, float, str]:
+    """The picture's size in pixels, and its SVG after the opening tag."""
+    pixels = round(72 * WIDTHS[width] / _POINT)
+    spec = _spec(drawing) | {"background": "white", "config": _style("black", 11), "padding": 3}
+    plot, panels = spec, 1
+    if "facet" in spec:
+        plot, panels = spec["spec"], min(_PANELS[width], len(spec["facet"]["sort"]))
+        spec |= {"columns": panels, "spacing": 12}
+        plot["height"] = 110
+        names = _lines((pixels - 50) / panels - 12)
+        spec["facet"]["header"] |= {"labelFontSize": 11, "labelExpr": names, "labelLimit": 0}
+    elif isinstance(spec.get("height"), int):
+        spec["height"] = min(spec["height"], _TALLEST[width])
+    plot["width"] = 0.7 * pixels / panels
+    _fix_legends(spec, 0.85 * pixels)
+    _wrap_names(plot, pixels, panels)
+    # Vega's own fitting cuts legends off. So the names take the room that they need, and the plot
+    # is drawn again in what is left.
+    for _ in range(4):
+        start, _, rest = _svg(spec).partition(">")
+        across, down = map(float, re.findall(r'viewBox="0 0 (\S+) (\S+)"', start)[0])
+        if abs(pixels - across) <= 3:
+            break
+        plot["width"] = max(plot["width"] + (pixels - across) / panels, _NARROWEST)
+    return across, down, rest
+
+
+def _spec(drawing: Drawing) -> dict[str, Any]:
     spec: dict[str, Any] = _xml_safe(drawing.to_dict(validate=False))
-    if "facet" in spec:  # Its panels have their own sizes, and cannot be fitted.
-        return spec
-    return spec | {"width": pixels, "autosize": {"type": "fit-x", "contains": "padding"}}
+    return spec
+
+
+def _fields(spec: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each channel of each layer, with its definition."""
+    for part in spec.get("layer", ()):
+        yield from _fields(part)
+    yield from ((c, f) for c, f in spec.get("encoding", {}).items() if isinstance(f, dict))
 
 
 def _style(ink: str, size: int) -> dict[str, Any]:
@@ -74,34 +102,54 @@ def _style(ink: str, size: int) -> dict[str, Any]:
         "font": _FONT,
         "view": {"stroke": None},
         "axis": words | {"gridColor": GREY, "gridOpacity": 0.2, "titlePadding": 8},
-        "legend": words | {"layout": {"bottom": {"direction": "vertical", "margin": 4}}},
+        "legend": words | {"layout": {"bottom": {"direction": "vertical", "margin": 4, "offset": 8}}},
     }
 
 
-def _wrap_names(spec: dict[str, Any], pixels: int, room: int) -> None:
+def _fix_legends(spec: dict[str, Any], pixels: float) -> None:
+    """On a page their columns follow the plot's width, which is not known when a file is sized."""
+    for _, field in _fields(spec):
+        if (legend := field.get("legend")) and isinstance(legend.get("columns"), dict):
+            legend["columns"] = {"expr": legend["columns"]["expr"].replace("width", f"{pixels:g}")}
+            legend["labelExpr"] = _lines(pixels - 30)
+
+
+def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
     """A long title or name takes more lines, and not the room of the plot."""
-    for part in [*spec.get("layer", ()), *filter(None, [spec.get("spec")])]:
-        _wrap_names(part, pixels, room)
-    if isinstance(facet := spec.get("facet"), dict) and "header" in facet:
-        facet["header"] |= {"labelFontSize": 11, "labelExpr": _lines(room), "labelLimit": 0}
-    for channel, field in spec.get("encoding", {}).items():
-        if not isinstance(field, dict):
-            continue
+    room, lanes, lines = 0.5 * pixels, 1, 1
+    for channel, field in _fields(plot):
+        axis, names = field.get("axis") or {}, (field.get("scale") or {}).get("domain", ())
         if channel in ("x", "y") and isinstance(field.get("title"), str):
-            length = 0.62 * pixels if channel == "x" and room == pixels else 205
+            length = 0.6 * pixels / panels if channel == "x" else 215
             field["title"] = textwrap.wrap(field["title"], int(length / _LETTER))
-        if (axis := field.get("axis")) and axis.get("labelExpr", "").startswith("split("):
-            axis["labelExpr"] = _lines(0.52 * pixels)
-            if isinstance(angle := axis.get("labelAngle"), dict):
-                angle["expr"] = angle["expr"].replace("windowSize()[0]", str(pixels))
-        if (legend := field.get("legend")) and field.get("type") == "nominal":
-            legend["labelExpr"] = _lines(0.75 * pixels)
+        if isinstance(angle := axis.get("labelAngle"), dict):
+            angle["expr"] = angle["expr"].replace("windowSize()[0]", str(pixels))
+        if channel == "yOffset":
+            lanes = len(names)
+        if not axis.get("labelExpr", "").startswith("split("):
+            continue
+        if channel == "y":
+            axis["labelExpr"] = _lines(room)
+            axis["labelOffset"] = {"expr": f"-{_LINE / 2} * (length({_lines(room)}) - 1)"}
+            axis["labelLineHeight"] = _LINE
+            lines = max([lines, *(len(re.findall(_line(room), str(name))) for name in names)])
+            if "config" in plot:  # A legend may then reach under the names.
+                plot["config"]["legend"]["layout"]["bottom"]["anchor"] = "end"
+        elif axis.get("labelAngle") == 0 and names:
+            axis["labelExpr"] = _lines(max(0.7 * pixels / len(names), 8 * _LETTER))
+    if isinstance(height := plot.get("height"), dict) and "for" in height:  # named rows
+        height["step"] = max(26, 13 * lanes + 4, _LINE * lines + 6)
+
+
+def _line(pixels: float) -> str:
+    """A pattern for a line of at most this width, which ends at a space if it can."""
+    most = int(pixels / _LETTER)
+    return rf"(.{{1,{most}}})(?: |\n|$)|(.{{{most}}})"
 
 
 def _lines(pixels: float) -> str:
-    """A Vega expression for a label as lines of at most this width, broken at spaces if it can."""
-    most = int(pixels / _LETTER)
-    line = f"regexp('(.{{1,{most}}})(?: |\\\\n|$)|(.{{{most}}})', 'g')"
+    """A Vega expression for a label as such lines."""
+    line = f"regexp({json.dumps(_line(pixels))}, 'g')"
     return f"split(trim(replace(datum.label, {line}, '$1$2\\n')), '\\n')"
 
 

@@ -21,6 +21,7 @@ from probescope.app.sections import (
     quality,
     steering,
 )
+from probescope.app.sections.methods import methods
 from probescope.app.sections.section import Section, Sentence, grouped, measured
 from probescope.db import queries
 from probescope.db.reader import Run
@@ -51,6 +52,7 @@ def contents(run: Run) -> Iterator[Entry]:
         yield from part(run)
     yield from _cosines(run)
     yield from _steering(run)
+    yield Entry("Methods", "methods", lambda: methods(run).section())
     for name, make in (("data", overview.data), ("notes", overview.notes)):
         yield Entry("Provenance", f"run-{name}", partial(make, run))
     yield Entry("Provenance", "run-model", partial(overview.model, run))

@@ -3,33 +3,40 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from probescope import api
+from probescope.cli import paper
 from probescope.cli.options import Overwrite, Rule, Source
-from probescope.cli.terminal import messages
+from probescope.cli.terminal import AsJson, messages
 from probescope.errors import ProbescopeError
 from probescope.wording import printable
 
 
 def export(
     run_path: Annotated[
-        Path, typer.Argument(metavar="RUN", help="A run file; for a table, also a results folder.")
-    ],
-    out: Annotated[
         Path,
-        typer.Option(
-            help="The file to write: a probe as .safetensors, a direction as .gguf, "
-            "or a table as .csv or .parquet."
+        typer.Argument(
+            metavar="RUN", help="A run file; for a table or a figure, also a results folder."
         ),
     ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The file to write: a probe as .safetensors, a direction as .gguf, a table as "
+            ".csv, .parquet or .tex, a figure as .svg, .pdf or .png, or the methods as .txt, .tex "
+            "or .bib."
+        ),
+    ] = None,
     probe: Annotated[str | None, typer.Option(help="The probe. [default: sawmil]")] = None,
     direction: Annotated[
         str | None, typer.Option(help="The direction. [default: sawmil_true]")
     ] = None,
-    table: Annotated[str | None, typer.Option(help="The table or view.")] = None,
+    table: Annotated[
+        str | None, typer.Option(help="A stored table or view, or a table that a page shows.")
+    ] = None,
     dataset: Annotated[
         str | None,
         typer.Option(
@@ -40,24 +47,72 @@ def export(
     source: Source = None,
     rule: Rule = None,
     replace: Overwrite = False,
+    figure: Annotated[
+        str | None, typer.Option(help="A chart. Its caption and data are written beside it.")
+    ] = None,
+    view: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHOICE=VALUE", help="As a page's menu, such as metric=mcc."),
+    ] = None,
+    width: Annotated[
+        Literal["column", "full"] | None,
+        typer.Option(help="Of a figure: 3.3 or 6.9 inches. [default: column]"),
+    ] = None,
+    methods: Annotated[
+        bool, typer.Option("--methods", help="A methods paragraph, with citations.")
+    ] = False,
+    list_names: Annotated[
+        bool, typer.Option("--list", help="Name the figures and tables, and write nothing.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Write a fitted probe, a control vector for llama.cpp, or a table."""
+    """Write a probe, a control vector for llama.cpp, a table, a figure or a methods paragraph."""
+    from probescope.db.catalogue import table_names
     from probescope.pipelines.services.exchange.output import new_file
 
-    suffix = out.suffix.lower()
-    if suffix not in _FORMATS:
-        raise ProbescopeError(f"The suffix of --out picks the format. Use {', '.join(_FORMATS)}.")
-    write, takes = _FORMATS[suffix]
     options = {
         "probe": probe,
         "direction": direction,
-        "table": table,
         "dataset": dataset,
         "layer": layer,
         "source": source,
         "rule": rule,
     }
     given = {name: value for name, value in options.items() if value is not None}
+    asked = {"--figure": figure, "--table": table, "--methods": methods, "--list": list_names}
+    if len(kinds := [flag for flag, value in asked.items() if value]) > 1:
+        raise ProbescopeError(f"Give {' or '.join(kinds)}, one at a time.")
+    if list_names:
+        if out:
+            raise ProbescopeError("--list writes no file. Leave out --out.")
+        return paper.list_names(run_path, as_json=as_json)
+    if out is None:
+        raise ProbescopeError("Name the file with --out, or see what is on offer with --list.")
+    if as_json:
+        raise ProbescopeError("--json goes with --list. Leave it out.")
+    suffix = out.suffix.lower()
+    if figure or suffix in (".svg", ".pdf", ".png"):
+        if kinds and not figure:
+            raise ProbescopeError(f"A {suffix} file holds a --figure, and not {kinds[0]}.")
+        chosen = paper.choices(given, view)
+        return paper.figure(run_path, out, figure, chosen, width or "column", replace=replace)
+    if width:
+        raise ProbescopeError("--width applies to a --figure. Leave it out.")
+    if methods:
+        if given or view:
+            raise ProbescopeError("--methods tells of the whole run. Leave out the other choices.")
+        return paper.methods(run_path, out, replace=replace)
+    if suffix == ".tex" or (table and suffix in _TABLES and table not in table_names()):
+        return paper.table(run_path, out, table, paper.choices(given, view), replace=replace)
+    if suffix not in _FORMATS:
+        raise ProbescopeError(
+            f"The suffix of --out picks the format. Use {', '.join(_FORMATS)} or .tex; with "
+            "--figure, .svg, .pdf or .png; with --methods, .txt, .tex or .bib."
+        )
+    if view:
+        raise ProbescopeError("--view applies to a figure or to a page's table. Leave it out.")
+    write, takes = _FORMATS[suffix]
+    given |= {"table": table} if table else {}
     for name in given:
         if name not in takes:
             fitting = [other for other, (_, names) in _FORMATS.items() if name in names]
@@ -68,6 +123,7 @@ def export(
     with new_file(out, replace=replace) as draft:
         written = write(run_path, draft, **given)
     print(f"Wrote {out}: {printable(written)}.")
+    return None
 
 
 def _probe(
@@ -93,19 +149,17 @@ def _control_vector(path: Path, draft: Path, **choices: Any) -> str:
 
 
 def _table(suffix: str, path: Path, draft: Path, table: str | None = None) -> str:
-    from probescope.pipelines.core.settings import suggestion
     from probescope.pipelines.services.exchange.output import csv_bytes
 
     results = api.open(path)
     if table is None:
         raise ProbescopeError(f"Name a table with --table: {', '.join(results.tables)}.")
-    if table not in results.tables:
-        raise ProbescopeError(f"There is no table '{table}'. {suggestion(table, results.tables)}")
     rows = results.table(table)
     draft.write_bytes(csv_bytes(rows) if suffix == ".csv" else rows.to_parquet(index=False))
     return f"{len(rows):,} rows of {table}"
 
 
+_TABLES = (".csv", ".parquet")
 _FORMATS: dict[str, tuple[Callable[..., str], tuple[str, ...]]] = {
     ".safetensors": (_probe, ("probe", "dataset", "layer")),
     ".gguf": (_control_vector, ("direction", "dataset", "layer", "source", "rule")),
