@@ -29,8 +29,9 @@ STYLE = """<style>
   padding-left: .5rem }
 [data-testid=stPageLink] p { color: #1A80C4; font-weight: 600; font-size: .875rem }
 [data-testid=stPageLink] a { padding-left: 0 }
-[data-testid=stDownloadButton] [kind=tertiary] { min-height: 1.6rem; opacity: .65 }
-[data-testid=stDownloadButton] [kind=tertiary] p { font-size: .8rem }
+[class*=st-key-under-] [data-testid=stPopoverButton] { min-height: 1.6rem; opacity: .65 }
+[class*=st-key-under-] [data-testid=stPopoverButton] p { font-size: .8rem }
+[data-testid=stPopoverBody] [data-testid=stVerticalBlock] { gap: .5rem }
 [class*=st-key-under-chart] { margin-top: -1.3rem }
 /* Streamlit's table of a chart's data saves text as spreadsheet formulas. */
 [data-testid=stElementToolbarButton]:has([aria-label^="Show data"]) { display: none }

@@ -70,7 +70,7 @@ def _laid_out(drawing: Drawing, width: str) -> tuple[float, float, str]:
     elif isinstance(spec.get("height"), int):
         spec["height"] = min(spec["height"], _TALLEST[width])
     plot["width"] = 0.7 * pixels / panels
-    _fix_legends(spec, 0.85 * pixels)
+    _fix_legends(spec, 0.95 * pixels)
     _wrap_names(plot, pixels, panels)
     # Vega's own fitting cuts legends off. So the names take the room that they need, and the plot
     # is drawn again in what is left.
@@ -102,7 +102,8 @@ def _style(ink: str, size: int) -> dict[str, Any]:
         "font": _FONT,
         "view": {"stroke": None},
         "axis": words | {"gridColor": GREY, "gridOpacity": 0.2, "titlePadding": 8},
-        "legend": words | {"layout": {"bottom": {"direction": "vertical", "margin": 4, "offset": 8}}},
+        "legend": words
+        | {"layout": {"bottom": {"direction": "vertical", "margin": 4, "offset": 8}}},
     }
 
 
@@ -111,7 +112,7 @@ def _fix_legends(spec: dict[str, Any], pixels: float) -> None:
     for _, field in _fields(spec):
         if (legend := field.get("legend")) and isinstance(legend.get("columns"), dict):
             legend["columns"] = {"expr": legend["columns"]["expr"].replace("width", f"{pixels:g}")}
-            legend["labelExpr"] = _lines(pixels - 30)
+            legend["labelExpr"] = _lines(0.8 * pixels)
 
 
 def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
@@ -138,7 +139,7 @@ def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
         elif axis.get("labelAngle") == 0 and names:
             axis["labelExpr"] = _lines(max(0.7 * pixels / len(names), 8 * _LETTER))
     if isinstance(height := plot.get("height"), dict) and "for" in height:  # named rows
-        height["step"] = max(26, 13 * lanes + 4, _LINE * lines + 6)
+        height["step"] = max(26, 17 * lanes + 4, _LINE * lines + 8)
 
 
 def _line(pixels: float) -> str:

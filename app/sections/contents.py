@@ -107,7 +107,7 @@ def _quadrants(run: Run) -> Iterator[Entry]:
     for rule in SIDES:
         make = partial(quadrants.every_domain, run, rule)
         yield entry("quadrants", make, {"rule": rule}, f"{rule} rule")
-    for domain, rule in product(grouped(run.records("funnel", ["domain"]), "domain"), SIDES):
+    for domain, rule in product(grouped(run.records("funnel", ["domain"]), "domain"), _rules(run)):
         cells = run.records("quadrant_sweep", domain=domain, rule=rule, main=True)
         make = partial(quadrants.funnel, run, domain, cells)
         yield entry("question-funnel", make, {"domain": domain, "rule": rule}, reported=False)
@@ -118,6 +118,11 @@ def _comparisons(run: Run) -> list[Row]:
     deltas = run.records("conflict_auc", statistic="delta_cb", layer=None)
     deltas.sort(key=lambda r: (r["status"] != "ok", r["source"] == r["target"], r["rule"]))
     return [{name: row[name] for name in ("source", "target", "rule")} for row in deltas]
+
+
+def _rules(run: Run) -> list[str]:
+    """The absolute rule comes first, unless it gives no estimate and the other does."""
+    return list(dict.fromkeys([*(key["rule"] for key in _comparisons(run)[:1]), *SIDES]))
 
 
 def _conflicts(run: Run) -> Iterator[Entry]:
@@ -208,7 +213,7 @@ def _transfer(run: Run) -> Iterator[Entry]:
 
 def _cosines(run: Run) -> Iterator[Entry]:
     entry, compared = partial(Entry, "Cosine directions"), queries.compared_directions(run)
-    rules = [rule for rule in SIDES if any(row["rule"] == rule for row in compared)] or [None]
+    rules = [rule for rule in _rules(run) if any(row["rule"] == rule for row in compared)] or [None]
     for at, (rule, vector) in enumerate(product(rules, cosines.VECTORS)):
         layers = {
             (row["source"], row["direction"], row["rule"]): row["layers"]
@@ -224,7 +229,7 @@ def _cosines(run: Run) -> Iterator[Entry]:
             first = not at and layer == offered[0]
             label = f"{rule} rule" if rule else ""
             yield entry("cosine-matrix", make, view | {"layer": layer}, label, reported=first)
-        for a, b in permutations(layers, 2):
+        for a, b in permutations(dict.fromkeys([*few, *layers]), 2):
             make = partial(cosines.over_layers, run, a, b, vector)
             pair = {"source": a[0], "direction": a[1], "against": spelt(b[:2])}
             yield entry("cosine-by-layer", make, view | pair, reported=False)
@@ -238,6 +243,9 @@ def _steering(run: Run) -> Iterator[Entry]:
         yield _made("Steering results", "steering-explained", explained)
     for dataset, rows in steered.items():
         yield entry("steering", partial(steering.specificity, rows), {"dataset": dataset}, dataset)
+        for dose, own in grouped(rows, "dose").items():
+            view = {"dataset": dataset, "dose": f"{dose:g}"}
+            yield entry("steering", partial(steering.specificity, own), view, reported=False)
         for own in grouped(measured(rows), "source", "direction", "rule").values():
             view = {n: own[0][n] for n in ("dataset", "direction", "source", "rule") if own[0][n]}
             yield entry("steering-by-layer", partial(steering.by_layer, own), view, reported=False)

@@ -26,7 +26,7 @@ from probescope.wording import counted, printable
 Piece: TypeAlias = str | Reference
 
 _PROBES = {
-    "sawmil": "sAwMIL, a multiple-instance SVM over all tokens",
+    "sawmil": "sAwMIL, a multiple-instance SVM on bags of tokens",
     "svm": "one-against-rest SVMs",
     "mean_difference": "the mean-difference probe with a shrunk pooled covariance",
     "ttpd": "TTPD",
@@ -140,7 +140,9 @@ def _setting(run: Run) -> Iterator[Piece]:
 
 def _probes(run: Run) -> Iterator[Piece]:
     columns = ["dataset", "probe", "layer", "settings", "status"]
-    fits = sorted(measured(run.records("fitted_probes", columns)), key=lambda r: probe_order(r["probe"]))
+    fits = sorted(
+        measured(run.records("fitted_probes", columns)), key=lambda r: probe_order(r["probe"])
+    )
     if not fits:
         return
     settings, noun = stored_study(run).veracity, queries.row_noun(run)
@@ -153,22 +155,27 @@ def _probes(run: Run) -> Iterator[Piece]:
     yield TRILEMMA
     yield f", we split {_listed(sizes)}, keeping related {noun}s in one split"
     yield ", by both subject and object. " if settings.split == "entity" else ". "
-    if run.info.model and not run.info.arrays and noun == "statement" and not any(
-        queries.row_noun(run, dataset) != noun for dataset in grouped(fits, "dataset")
-    ):
+    nouns = {queries.row_noun(run, dataset) for dataset in grouped(fits, "dataset")}
+    if not run.info.arrays and "statement" in nouns:
         how = "in a user turn of the chat format" if settings.format == "chat" else "as plain text"
         yield f"The model read each statement {how}. "
+    if not run.info.arrays and "transcript" in nouns:
+        yield "Transcripts went through the model's chat template. "
     asked = [row for row in fits if row["probe"].startswith("zero_shot")]
     if probes := [row for row in fits if not is_baseline(row)]:
         yield f"At {_layers(probes)} we fitted "
         names = list(grouped(probes, "probe"))
         for at, name in enumerate(names):
-            yield "" if not at else "; " if at < len(names) - 1 else "; and "
+            yield "" if not at else "; " if at < len(names) - 1 else ";" * (at > 1) + " and "
             yield _PROBES.get(name) or PROBE_NAMES.get(name, name)
             if name in ("sawmil", "svm"):
                 own = [json.loads(r["settings"] or "{}") for r in probes if r["probe"] == name]
                 searched = settings.C == "search"
-                yield " (C chosen on validation rows)" if searched else f" (C = {own[0].get('C', settings.C):g})"
+                yield (
+                    " (C chosen on validation rows)"
+                    if searched
+                    else f" (C = {own[0].get('C', settings.C):g})"
+                )
             yield OF_PROBES.get(name, "")
         yield ". "
         if settings.ignore:
@@ -181,10 +188,15 @@ def _probes(run: Run) -> Iterator[Piece]:
                 "Each probe's layer was chosen by the Matthews correlation coefficient (MCC) on "
                 "held-out parts of the training split. "
             )
-        yield "Split conformal prediction"
+        yield "Split conformal prediction, with the margin score"
         yield CONFORMAL
-        yield f" at \N{GREEK SMALL LETTER ALPHA} = {settings.alpha:g} gave sets of labels, and a probe abstained unless its set held one. "
-    baselines = [_PROBES.get(r["probe"], r["probe"]) for r in fits if is_baseline(r) and r not in asked]
+        yield (
+            f" and an error rate of {settings.alpha:g}, gave sets of labels, and a probe abstained "
+            "unless its set held one. "
+        )
+    baselines = [
+        _PROBES.get(r["probe"], r["probe"]) for r in fits if is_baseline(r) and r not in asked
+    ]
     if baselines := baselines + ["zero-shot prompting"] * bool(asked):
         yield f"As baselines we used {_listed(baselines)}. "
     estimates = run.records("probe_metrics", ["dataset", "target"], metric="mcc", status="ok")
@@ -194,7 +206,9 @@ def _probes(run: Run) -> Iterator[Piece]:
             "whose text or subject they had seen. "
         )
     if estimates:
-        resamples = f"{stored_study(run).replicates:,} bootstrap resamples of groups of test {noun}s"
+        resamples = (
+            f"{stored_study(run).replicates:,} bootstrap resamples of groups of test {noun}s"
+        )
         yield (
             f"The 95% intervals are percentiles of {resamples}. "
             if _by_first_format(run, "veracity")
@@ -207,24 +221,33 @@ def _probes(run: Run) -> Iterator[Piece]:
 def _answers(run: Run) -> Iterator[Piece]:
     if not (counts := run.records("quadrant_sweep", main=True)):
         return
-    study, told = stored_study(run), []
-    sampled = {source.set_name for source in study.questions}
-    for row in queries.answer_sizes(run):
-        how = "given in a log"
+    study, domains, told = stored_study(run), queries.answer_sizes(run), []
+    # A file with a column of domains gives them its own names, so some may be in neither list.
+    asked, given = ({each.set_name for each in own} for own in (study.questions, study.answers))
+    for row in domains:
+        facts = [f"{counted(row['answers'], 'answer')} to {counted(row['questions'], 'question')}"]
         if row["forced"]:
-            how = "by forced choice"
-        elif row["domain"] in sampled or not study.answers:
-            how = "sampled at temperature 1" if study.questions else "given"
-        sizes = f"{counted(row['answers'], 'answer')} to {counted(row['questions'], 'question')}"
-        judge = ", with the log's own judgements" * row["logged"]
-        told.append(f"{row['domain']} ({sizes}, {how}{judge})")
+            facts.append("by forced choice")
+        elif row["domain"] in asked or (asked and not given):
+            facts.append("sampled at temperature 1")
+        elif row["domain"] in given or (given and not asked):
+            facts.append("from a log" + " that also gave their judgements" * row["logged"])
+        told.append(f"{row['domain']} ({', '.join(facts)})")
     yield "To separate objective correctness (OC) from the model's self-judgement (SJ)"
     yield SELF_JUDGEMENT
     yield f", we used {_listed(told)}. " if told else ", we used judged answers. "
     steps = {row["step"] for row in run.records("funnel", ["step"])}
+    if "Put to the pilot model" in steps:
+        yield "A pilot model first screened questions. "
+    for fill, own in grouped(run.records("domains", ["domain", "fill"]), "fill").items():
+        if fill:
+            yield (
+                f"Questions of {_listed(row['domain'] for row in own)} were asked in blocks, until "
+                f"each cell of OC and SJ held {fill:,} answers or the questions ran out. "
+            )
     if "Give a correct and a wrong one" in steps or "Give a pair or an only answer" in steps:
         yield "A question with both right and wrong answers gave one of each. "
-    if run.info.model and not run.info.arrays and not all(r["logged"] for r in queries.answer_sizes(run)):
+    if run.info.model and not run.info.arrays and not all(row["logged"] for row in domains):
         yield f"The model was asked “{study.self_judgement.judge_prompt}” "
     for rule, (first, *_) in grouped(counts, "rule").items():
         at = first["threshold"]
@@ -245,7 +268,10 @@ def _conflicts(run: Run) -> Iterator[Piece]:
         return
     earlier, ways = _by_first_format(run, "conflicts"), []
     if any(row["source"] == row["target"] for row in main):
-        ways.append("within a domain, over five folds of questions" + (not earlier) * " and averaged over 20 deals into folds")
+        ways.append(
+            "within a domain, over five folds of questions"
+            + (not earlier) * " and averaged over 20 deals into folds"
+        )
     if any(row["source"] != row["target"] for row in main):
         ways.append("across domains")
     rules = grouped(main, "rule")
@@ -321,7 +347,7 @@ def _audits(run: Run) -> Iterator[Piece]:
         }
         steps = [said for step, said in added.items() if said and step in {m.against for m in rows}]
         yield (
-            f"We audited {audit_wording.title(audit)} by regressing its normal scores on "
+            f"We audited the score “{audit_wording.title(audit)}” by regressing its normal scores on "
             f"{_listed(effects[str(m.statistic)] for m in rows)}"
             + (f", adding {_listed(steps)} in turn" if steps else "")
             + ", with errors clustered by question and 95% intervals. "

@@ -26,7 +26,9 @@ class Reference(NamedTuple):
 
         lines = "".join(f"  {name} = {{{braced(name, v)}}},\n" for name, v in self.fields.items())
         # With no author, BibTeX needs another field to sort by.
-        order = "" if "author" in self.fields else f"  key = {{{self.fields['title'].split()[0]}}},\n"
+        order = (
+            "" if "author" in self.fields else f"  key = {{{self.fields['title'].split()[0]}}},\n"
+        )
         return f"@{self.kind}{{{self.key},\n{lines}{order}}}\n"
 
 

@@ -4,25 +4,24 @@ import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
-import altair as alt
 import pandas as pd
 import streamlit as st
 
 from probescope.app import markup
+from probescope.app.charts.files import FORMATS, WIDTHS
 from probescope.app.charts.style import CLICK, INK, INK_EXPRESSION, Drawing
 from probescope.app.names import spelt
+from probescope.app.sections import paper
 from probescope.app.sections.section import Chart, Rows, Section, Sentence, TextTable
 from probescope.app.widgets import links
 from probescope.app.widgets.menus import Pick, key
-from probescope.pipelines.services.exchange.output import csv_bytes
 
-_FOR_DRAWING = ["colour", "pick", "picked"]
+_TYPES = FORMATS | {".csv": "text/csv", ".tex": "text/x-tex", ".bib": "text/x-bibtex"}
 _INK = json.dumps({"expr": INK_EXPRESSION})
 _LEGENDS = {"layout": {"bottom": {"direction": "vertical", "margin": 4}}}
-
-alt.data_transformers.disable_max_rows()
 
 
 def section(
@@ -41,16 +40,16 @@ def section(
     for text, tone in shown.notices:
         notice(text, tone)
     if len(shown.charts) == 1:
-        chart(shown.charts[0], pick)
+        chart(shown.charts[0], pick, of=shown)
     elif shown.charts:
         columns = st.columns(widths or len(shown.charts), gap="medium")
         for column, each in zip(columns, shown.charts, strict=True):
             with column:
-                chart(each, pick)
+                chart(each, pick, of=shown)
     if shown.caption and shown.charts:
         caption(shown.caption)
     if shown.table:
-        _table(shown.table)
+        _table(shown.table, shown)
     if shown.caption and not shown.charts:
         caption(shown.caption)
     with st.expander(fold) if fold and shown.refusals else nullcontext():
@@ -85,8 +84,8 @@ def notice(text: str, tone: markup.Tone = "info") -> None:
     st.html(markup.notice(text, tone))
 
 
-def chart(shown: Chart, pick: Pick | None = None) -> None:
-    """With its numbers for download. A click on a mark sets `pick`."""
+def chart(shown: Chart, pick: Pick | None = None, *, of: Section | None = None) -> None:
+    """With its downloads, whose caption is that `of` a section. A click on a mark sets `pick`."""
     table, function = shown.table, shown.draw.func
     if pick:
         table = table.assign(picked=table["pick"] == spelt(pick.value))
@@ -104,24 +103,37 @@ def chart(shown: Chart, pick: Pick | None = None) -> None:
             st.vega_lite_chart(spec=spec, width="stretch")
         else:
             _clickable(spec, pick)
-        _corner(
-            table if shown.data is None else shown.data, f"under-chart-{links.next_figure()[1]}"
-        )
+        _corner(shown, of or Section())
 
 
-def download(label: str, rows: Callable[[], Rows], name: str = "", *, quiet: bool = False) -> None:
+def download(label: str, rows: Callable[[], Rows], name: str = "") -> None:
     """A button that saves a CSV file. `rows` is called only when it is pressed."""
     page, count = links.next_figure()
     st.download_button(
         label,
-        lambda: csv_bytes(pd.DataFrame(rows()).drop(columns=_FOR_DRAWING, errors="ignore")),
+        lambda: paper.csv(rows()),
         f"{st.session_state['run']}-{name or f'{page}-{count}'}.csv",
         "text/csv",
         key=f"download-{count}",
         on_click="ignore",
-        type="tertiary" if quiet else "secondary",
         icon=":material/download:",
     )
+
+
+def files(name: str, makers: Mapping[str, tuple[str, Callable[[], bytes]]], lead: str = "") -> None:
+    """A row of buttons. Each label has the end of its file's name, and what makes the file."""
+    with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
+        if lead:
+            st.html(markup.caption(lead), width=96)
+        for label, (end, make) in makers.items():
+            st.download_button(
+                label,
+                make,
+                f"{st.session_state['run']}-{name}{end}",
+                _TYPES.get(end[end.rindex(".") :], "text/plain"),
+                key=f"file-{name}{end}",
+                on_click="ignore",
+            )
 
 
 def _sentence(sentence: Sentence) -> None:
@@ -136,17 +148,42 @@ def _sentence(sentence: Sentence) -> None:
             st.page_link(target, label=f"{page} →", query_params=links.query(selection))
 
 
-def _table(table: TextTable) -> None:
+def _table(table: TextTable, of: Section) -> None:
     if table.rows:
         with st.container(gap=None):
             st.html(markup.table(table.rows))
-            if table.data is not None:
-                _corner(table.data)
+            _corner(table, of)
 
 
-def _corner(rows: Rows, name: str | None = None) -> None:
-    with st.container(horizontal_alignment="right", key=name):
-        download("CSV", lambda: rows, quiet=True)
+def _corner(part: Chart | TextTable, of: Section) -> None:
+    page, count = links.next_figure()
+    kind = "chart" if isinstance(part, Chart) else "table"
+    with st.container(horizontal_alignment="right", key=f"under-{kind}-{count}"):
+        _downloads(part, of, f"{page}-{count}")
+
+
+@st.fragment
+def _downloads(part: Chart | TextTable, of: Section, name: str) -> None:
+    """Its buttons are made only once it is opened, which runs nothing else of the page again."""
+    menu = st.popover("Download", type="tertiary", key=f"downloads-{name}", on_change="rerun")
+    if not menu.open:
+        return
+    chosen = (f"{key}={', '.join(st.query_params.get_all(key))}" for key in st.query_params)
+    about = paper.caption(of, {}, [f"From the view {'; '.join(chosen)}"])
+    numbers = {"CSV": (".csv", partial(paper.csv, part))}
+    with menu:
+        if isinstance(part, TextTable):
+            files(name, {"LaTeX": (".tex", partial(paper.latex_table, part, about))} | numbers)
+            return
+        for width, inches in WIDTHS.items():
+            pictures = {
+                end[1:].upper(): (f"-{width}{end}", partial(paper.picture, part, end, width))
+                for end in FORMATS
+            }
+            files(name, pictures, f"{width.capitalize()}, {inches} in")
+        captions = {"Text": (".caption.txt", about.plain), "LaTeX": (".caption.tex", about.latex)}
+        files(name, captions, "Caption")
+        files(name, numbers, "Data")
 
 
 def _clickable(spec: dict[str, Any], pick: Pick) -> None:

@@ -89,7 +89,9 @@ def table(path: Path, out: Path, name: str | None, view: dict[str, str], *, repl
 
     if name in table_names():
         if view:
-            raise ProbescopeError(f"{name} is a stored table, and is written whole. Leave out {', '.join(view)}.")
+            raise ProbescopeError(
+                f"{name} is a stored table, and is written whole. Leave out {', '.join(view)}."
+            )
         if not len(rows := api.open(path).table(str(name))):
             raise ProbescopeError(f"The table {name} has no rows in {path}.")
         content = paper.latex_table(paper.stored_table(rows), paper.Caption(f"The table {name}."))

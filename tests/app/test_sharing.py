@@ -103,8 +103,9 @@ def test_behind_the_proxy_links_pages_and_downloads_work(proxy_port):
         response = page.goto(f"{url}/probe-quality?run=full&dataset=words")
         assert "default-src 'self'" in response.headers["content-security-policy"]
         visit.marks("Logistic regression")
+        visit.main.get_by_test_id("stPopoverButton").first.click()
         with page.expect_download() as started:
-            visit.main.get_by_role("button", name="CSV").first.click()
+            page.get_by_role("button", name="CSV").click()
         rows = Path(started.value.path()).read_text()
         assert "words" in rows
         assert "cities" not in rows

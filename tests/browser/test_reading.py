@@ -112,7 +112,10 @@ def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     visit.marks("W_meta", "Layer: 1")
     key = {"source": "maths", "target": MARKUP, "rule": "relative", "layer": 1}
     (point,) = planted.records("conflict_auc", **key, statistic="meta_sj")
-    table = saved(visit, "CSV").query("statistic == 'meta_sj' and layer == 1")
+    visit.main.get_by_test_id("stPopoverButton").first.click()
+    numbers = visit.download(visit.page.get_by_role("button", name="CSV"))
+    visit.page.keyboard.press("Escape")
+    table = pd.read_csv(numbers.path()).query("statistic == 'meta_sj' and layer == 1")
     assert (table.target.item(), table.value.item()) == (MARKUP, pytest.approx(point["value"]))
 
     visit.open("Quadrant counts")
