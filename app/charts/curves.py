@@ -11,6 +11,7 @@ from probescope.app.charts.style import (
     Drawing,
     clickable,
     series_colour,
+    series_dash,
     series_legend,
     series_shape,
     tooltips,
@@ -105,7 +106,9 @@ def over_alpha(table: pd.DataFrame, alpha: float, colours: dict[str, str], title
     tips = tooltips({"alpha:Q": "Alpha", "value:Q": "Value"})
     line = alt.Chart(table[["alpha", "series", "value"]]).mark_line(strokeWidth=2)
     y = alt.Y("value:Q", title=title)
-    lines = line.encode(x=x, y=y, color=series_colour(colours), tooltip=tips)
+    lines = line.encode(
+        x=x, y=y, color=series_colour(colours), strokeDash=series_dash(colours), tooltip=tips
+    )
     current = alt.Chart(pd.DataFrame({"alpha": [alpha]})).mark_rule(color=GREY, strokeDash=[4, 4])
     return alt.layer(lines, current.encode(x=x), height=290)
 

@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from probescope.app.charts.style import GREY, Drawing, series_colour, tooltips
+from probescope.app.charts.style import GREY, Drawing, series_colour, series_shape, tooltips
 
 
 def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
@@ -19,6 +19,9 @@ def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
         bins.mark_rule(opacity=0.6).encode(
             y=alt.Y("low:Q", title="Share that is right"), y2="high:Q"
         ),
-        bins.mark_line(point=True).encode(y=y, tooltip=tips),
+        bins.mark_line().encode(y=y),
+        bins.mark_point(filled=True, opacity=1).encode(
+            y=y, shape=series_shape(colours), tooltip=tips
+        ),
         height=380,
     )

@@ -1,5 +1,8 @@
-"""One colour for each label and each direction. All are told apart under colour blindness when
-shown together (after Okabe and Ito, Tol, and Petroff), and show on light and dark pages."""
+"""One colour for each label and each direction, adapted from Okabe and Ito, Tol, and Petroff.
+
+Those that are shown together stay apart under colour blindness, on light and dark pages, which
+tests/app/test_colours.py checks. Shapes or dashes repeat what the colours say.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
@@ -15,26 +18,34 @@ INK_EXPRESSION = "luminance(background) < 0.5 ? '#FAFAFA' : '#31333F'"
 LABELS = {"true": "#1A80C4", "false": "#D55E00", "neither": "#CC79A7"}
 # Quadrants are shown beside the W directions, so they share no hue. The conflicts stand out.
 QUADRANTS = {"A": "#BBAE85", "B": "#2A62E0", "C": "#D62839", "D": GREY}
-RUNS = ("#1845FB", "#FF5E02", "#C849A9", "#86C8DD", "#ADAD7D", "#C91F16", "#578DFF", "#656364")
+RUNS = ("#1845FB", "#FF5E02", "#C849A9", "#88B8C0", "#ADAD7D", "#C91F16", "#578DFF", "#656364")
 _TRIANGLES = tuple(f"triangle-{way}" for way in ("up", "down", "right", "left"))
 _RUN_SHAPES = dict(zip(RUNS, ("diamond", "cross", "square", *_TRIANGLES, "circle"), strict=True))
+_SHAPES = (
+    *("circle", "square", "triangle-up", "cross", "diamond", *_TRIANGLES[1:]),
+    "M0-1.2.3-.4 1.2-.4.5.2.7 1 0 .5-.7 1-.5.2-1.2-.4-.3-.4Z",  # a star
+    "M-1-1 1-1-1 1 1 1Z",  # an hourglass
+    "M-1-1 1 1 1-1-1 1Z",  # a bow tie
+    "M-1.2-.4H1.2V.4H-1.2Z",  # a bar
+    "M-.4-1.2V1.2H.4V-1.2Z",  # a post
+)
 CLICK = "click_on"  # the selection that tells a page which mark's `pick` was clicked
-DELTA = "#8A72D6"
+DELTA = "#7878E0"
 CONTRAST = (DELTA, GREY)  # for two ways of measuring one thing
 _DIRECTIONS = {
     "W_meta": "#E69F00",
     "W_truth": "#009E73",
     "W_mix": "#CC79A7",
     "W_oc": "#56B4E9",
-    "sawmil": "#4477CC",
-    "mean_difference": "#EE6677",
-    "ttpd": "#44AA99",
-    "supervised_pca": "#999933",
+    "sawmil": "#2880E0",
+    "mean_difference": "#E05868",
+    "ttpd": "#90B8A8",
+    "supervised_pca": "#908818",
     "svm": "#AA4499",
-    "logistic": "#B5793A",
-    "mean_logistic": "#228833",
-    "attention": "#7E57C2",
-    "ccs": "#33BBEE",
+    "logistic": "#C89858",
+    "mean_logistic": "#087828",
+    "attention": "#7848B0",
+    "ccs": "#30B8E8",
 }
 STATISTIC_COLOURS = {
     "meta_sj": _DIRECTIONS["W_meta"],
@@ -71,10 +82,17 @@ def series_colour(colours: dict[str, str], *, legend: bool = True) -> alt.Color:
 
 def series_shape(colours: dict[str, str]) -> alt.Shape:
     """A run's shape goes with its colour."""
-    scale = alt.Scale(domain=list(colours))
+    scale = alt.Scale(domain=list(colours), range=_SHAPES[: len(colours)])
     if set(colours.values()) <= set(RUNS):
         scale = alt.Scale(domain=list(colours), range=[_RUN_SHAPES[h] for h in colours.values()])
     return alt.Shape("series:N", scale=scale, legend=series_legend(colours))
+
+
+def series_dash(colours: dict[str, str]) -> alt.StrokeDash:
+    """For lines that have no points. The first is solid."""
+    dashes = [[1, 0], *([2 * n, 3] for n in range(1, len(colours)))]
+    scale = alt.Scale(domain=list(colours), range=dashes)
+    return alt.StrokeDash("series:N", scale=scale, legend=series_legend(colours))
 
 
 def series_legend(names: Collection[str]) -> alt.Legend:

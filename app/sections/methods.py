@@ -347,7 +347,7 @@ def _audits(run: Run) -> Iterator[Piece]:
         }
         steps = [said for step, said in added.items() if said and step in {m.against for m in rows}]
         yield (
-            f"We audited the score “{audit_wording.title(audit)}” by regressing its normal scores on "
+            f"We audited “{audit_wording.title(audit)}” by regressing its normal scores on "
             f"{_listed(effects[str(m.statistic)] for m in rows)}"
             + (f", adding {_listed(steps)} in turn" if steps else "")
             + ", with errors clustered by question and 95% intervals. "
