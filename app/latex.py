@@ -81,31 +81,26 @@ def table(rows: Sequence[Mapping[str, object]], about: str) -> str:
     head, *body = (f"{' & '.join(start + text(cell) for cell in line)} {end}\n" for line in lines)
     layout = "".join(f"p{{\\dimexpr {share:.3f}\\linewidth-2\\tabcolsep}}" for share in shares)
     layout = layout or "".join("r" if _are_numbers(column[1:]) else "l" for column in columns)
-    small, top = (
-        "\\footnotesize\n\\setlength{\\tabcolsep}{4pt}\n",
-        f"\\toprule\n{head}\\midrule\n",
-    )
-    if len(body) > _LONGEST_FLOAT:
-        return (
-            f"% Needs \\usepackage{{booktabs,longtable}}.\n{{{small}"
-            f"\\begin{{longtable}}{{{layout}}}\n{caption(about)}\\\\\n{top}\\endfirsthead\n"
-            f"{top}\\endhead\n{''.join(body)}\\bottomrule\n\\end{{longtable}}}}\n"
-        )
     kind = "table" if sum(whole) + _GAP * len(whole) <= _COLUMN else "table*"
-    return (
-        f"% Needs \\usepackage{{booktabs}}.\n\\begin{{{kind}}}\n\\centering\n{caption(about)}"
-        f"{small}\\begin{{tabular}}{{{layout}}}\n{top}{''.join(body)}\\bottomrule\n"
-        f"\\end{{tabular}}\n\\end{{{kind}}}\n"
+    # longtable cannot be used in two columns, so a long table is several, a page each.
+    floats = (
+        f"\\begin{{{kind}}}\n\\centering\n{caption('Continued.' if at else about)}"
+        "\\footnotesize\n\\setlength{\\tabcolsep}{4pt}\n"
+        f"\\begin{{tabular}}{{{layout}}}\n\\toprule\n{head}\\midrule\n"
+        f"{''.join(body[at : at + _LONGEST_FLOAT])}"
+        f"\\bottomrule\n\\end{{tabular}}\n\\end{{{kind}}}\n"
+        for at in range(0, len(body), _LONGEST_FLOAT)
     )
+    return "% Needs \\usepackage{booktabs}.\n" + "\\clearpage\n".join(floats)
 
 
 def _shares(columns: Sequence[Sequence[str]], whole: Sequence[int]) -> list[float]:
     """Each column's share of the line, where wrapping cells is needed and makes the table fit."""
-    least = [max(len(word) for cell in own for word in cell.split(" ")) for own in columns]
+    least = [1 + max(len(word) for cell in own for word in cell.split(" ")) for own in columns]
     room = _PAGE - _GAP * len(columns)
     if sum(whole) <= 0.7 * room or sum(least) > room:
         return []
-    wanted = [(most - need) ** 0.5 or 0.1 for most, need in zip(whole, least, strict=True)]
+    wanted = [max(most - need, 0.01) ** 0.5 for most, need in zip(whole, least, strict=True)]
     spare = (room - sum(least)) / sum(wanted)
     return [(need + spare * more + _GAP) / _PAGE for need, more in zip(least, wanted, strict=True)]
 

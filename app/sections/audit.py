@@ -83,6 +83,7 @@ def details(audit: AuditFacts) -> Iterator[list[Section]]:
     for finding in findings(audit):
         section = Section(
             finding.title,
+            name=finding.part,
             table=TextTable(finding.lines),
             caption=finding.caption if finding.lines else "",
             refusals=finding.refusals if finding.lines else (),

@@ -29,6 +29,7 @@ STORED = [
     "Steering results",
     "Audit",
     "Compare runs",
+    "Methods",
 ]
 PAGES = [*STORED, "Live probe", "Live answer", "Live steering"]
 
