@@ -71,38 +71,59 @@ def caption(words: str) -> str:
 
 
 def table(rows: Sequence[Mapping[str, object]], about: str) -> str:
-    """With booktabs' rules. The first row's keys are the heads of the columns."""
-    lines = [list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)]
-    columns = list(zip(*lines, strict=True))
-    whole = [max(map(len, column)) for column in columns]
-    shares = _shares(columns, whole)
-    # \raggedright takes the meaning of \\ away.
-    start, end = ("\\raggedright ", "\\tabularnewline") if shares else ("", "\\\\")
-    head, *body = (f"{' & '.join(start + text(cell) for cell in line)} {end}\n" for line in lines)
-    layout = "".join(f"p{{\\dimexpr {share:.3f}\\linewidth-2\\tabcolsep}}" for share in shares)
-    layout = layout or "".join("r" if _are_numbers(column[1:]) else "l" for column in columns)
-    kind = "table" if sum(whole) + _GAP * len(whole) <= _COLUMN else "table*"
-    # longtable cannot be used in two columns, so a long table is several, a page each.
-    floats = (
-        f"\\begin{{{kind}}}\n\\centering\n{caption('Continued.' if at else about)}"
-        "\\footnotesize\n\\setlength{\\tabcolsep}{4pt}\n"
-        f"\\begin{{tabular}}{{{layout}}}\n\\toprule\n{head}\\midrule\n"
-        f"{''.join(body[at : at + _LONGEST_FLOAT])}"
-        f"\\bottomrule\n\\end{{tabular}}\n\\end{{{kind}}}\n"
-        for at in range(0, len(body), _LONGEST_FLOAT)
+    """With booktabs' rules. The first row's keys are the heads of the columns.
+
+    One that is too wide or too long for a page becomes several, since longtable cannot be used in
+    two columns.
+    """
+    columns = [[name, *(str(row[name]) for row in rows)] for name in rows[0]]
+    if _needed(columns) > _PAGE:  # Then an interval may take two lines.
+        columns = [[cell.replace("\N{NO-BREAK SPACE}", " ") for cell in own] for own in columns]
+    groups = [columns[:2]]
+    for column in columns[2:]:
+        if _needed([*groups[-1], column]) > _PAGE:
+            groups.append(columns[:1])
+        groups[-1].append(column)
+    parts = [
+        [[own[0], *own[start : start + _LONGEST_FLOAT]] for own in group]
+        for start in range(1, len(rows) + 1, _LONGEST_FLOAT)
+        for group in groups
+    ]
+    floats = (_float(part, "Continued." if at else about) for at, part in enumerate(parts))
+    # LaTeX holds only a few dozen floats that it has not yet placed.
+    between = "\\clearpage\n" * (len(rows) > _LONGEST_FLOAT)
+    return "% Needs \\usepackage{booktabs}.\n" + between.join(floats)
+
+
+def _float(columns: Sequence[Sequence[str]], about: str) -> str:
+    whole = [_GAP + max(map(len, column)) for column in columns]
+    layout = "".join("r" if _are_numbers(column[1:]) else "l" for column in columns)
+    start, end = "", "\\\\"
+    if sum(whole) > 0.7 * _PAGE:
+        least = [_needed([column]) for column in columns]
+        wanted = [max(most - need, 0.01) ** 0.5 for most, need in zip(whole, least, strict=True)]
+        spare = max(_PAGE - sum(least), 0) / sum(wanted)
+        widths = [need + spare * more for need, more in zip(least, wanted, strict=True)]
+        shares = (0.99 * width / sum(widths) for width in widths)
+        layout = "".join(f"p{{\\dimexpr {share:.3f}\\linewidth-2\\tabcolsep}}" for share in shares)
+        start, end = "\\raggedright ", "\\tabularnewline"  # The first takes the meaning of \\ away.
+    head, *body = (
+        f"{' & '.join(start + text(cell) for cell in line)} {end}\n"
+        for line in zip(*columns, strict=True)
     )
-    return "% Needs \\usepackage{booktabs}.\n" + "\\clearpage\n".join(floats)
+    kind = "table" if sum(whole) <= _COLUMN else "table*"
+    return (
+        f"\\begin{{{kind}}}\n\\centering\n{caption(about)}"
+        "\\smallskip\n\\footnotesize\n\\setlength{\\tabcolsep}{4pt}\n"
+        f"\\begin{{tabular}}{{{layout}}}\n\\toprule\n{head}\\midrule\n{''.join(body)}"
+        f"\\bottomrule\n\\end{{tabular}}\n\\end{{{kind}}}\n"
+    )
 
 
-def _shares(columns: Sequence[Sequence[str]], whole: Sequence[int]) -> list[float]:
-    """Each column's share of the line, where wrapping cells is needed and makes the table fit."""
-    least = [1 + max(len(word) for cell in own for word in cell.split(" ")) for own in columns]
-    room = _PAGE - _GAP * len(columns)
-    if sum(whole) <= 0.7 * room or sum(least) > room:
-        return []
-    wanted = [max(most - need, 0.01) ** 0.5 for most, need in zip(whole, least, strict=True)]
-    spare = (room - sum(least)) / sum(wanted)
-    return [(need + spare * more + _GAP) / _PAGE for need, more in zip(least, wanted, strict=True)]
+def _needed(columns: Iterable[Sequence[str]]) -> int:
+    """The letters across, with each cell broken at every space."""
+    words = ([word for cell in column for word in cell.split(" ")] for column in columns)
+    return sum(_GAP + 1 + max(map(len, own)) for own in words)
 
 
 def _are_numbers(cells: Iterable[str]) -> bool:

@@ -8,7 +8,7 @@ from probescope.db.reader import Run
 def show(run: Run) -> None:
     """The paragraph, its references, and both as files."""
     draw.paragraph(
-        "This paragraph is written from the run's own settings and results. For figures and "
+        "These methods are written from the run's own settings and results. For figures and "
         "tables, use “Download” under any chart or table on the other pages."
     )
     written = methods(run)

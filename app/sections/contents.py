@@ -104,7 +104,7 @@ def _audits(run: Run) -> Iterator[Entry]:
 
 def _quadrants(run: Run) -> Iterator[Entry]:
     entry = partial(Entry, "Quadrant counts")
-    for rule in SIDES:
+    for rule in _rules(run):
         make = partial(quadrants.every_domain, run, rule)
         yield entry("quadrants", make, {"rule": rule}, f"{rule} rule")
     for domain, rule in product(grouped(run.records("funnel", ["domain"]), "domain"), _rules(run)):

@@ -1,4 +1,4 @@
-"""A methods paragraph. It is written from what a run stored, so it tells only of what was done."""
+"""The methods for a paper, written from what a run stored, so they tell only of what was done."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -57,12 +57,13 @@ _UNSIGNED = "probescope does not know the authors, venue or year of “{}”. Ad
 
 @dataclass(frozen=True)
 class Methods:
-    pieces: Sequence[Piece]
+    paragraphs: Sequence[Sequence[Piece]]
 
     @property
     def references(self) -> list[Reference]:
         """In the order in which they are first cited."""
-        return list({p.key: p for p in self.pieces if isinstance(p, Reference)}.values())
+        pieces = (piece for paragraph in self.paragraphs for piece in paragraph)
+        return list({p.key: p for p in pieces if isinstance(p, Reference)}.values())
 
     @property
     def remarks(self) -> list[str]:
@@ -82,7 +83,7 @@ class Methods:
 
     def latex(self) -> bytes:
         body = self._joined(latex.text, lambda cited: f"~\\cite{{{cited.key}}}")
-        return f"{latex.comments(self.remarks)}{body}\n".encode()
+        return (latex.comments(self.remarks) + "\n\n".join(body) + "\n").encode()
 
     def bibtex(self) -> bytes:
         return "\n".join(each.bibtex() for each in self.references).encode()
@@ -90,16 +91,20 @@ class Methods:
     def _numbered(self) -> list[str]:
         cited = self.references
         body = self._joined(str, lambda each: f" [{cited.index(each) + 1}]")
-        return [body, *(f"[{at}] {each.plain()}" for at, each in enumerate(cited, 1))]
+        return [*body, *(f"[{at}] {each.plain()}" for at, each in enumerate(cited, 1))]
 
-    def _joined(self, words: Callable[[str], str], cite: Callable[[Reference], str]) -> str:
-        return "".join(words(p) if isinstance(p, str) else cite(p) for p in self.pieces).strip()
+    def _joined(self, words: Callable[[str], str], cite: Callable[[Reference], str]) -> list[str]:
+        return [
+            "".join(words(p) if isinstance(p, str) else cite(p) for p in paragraph).strip()
+            for paragraph in self.paragraphs
+        ]
 
 
 def methods(run: Run) -> Methods:
     """A sentence is there only if the run holds the results that it speaks of."""
-    parts = (_setting, _probes, _answers, _conflicts, _directions, _steering, _audits)
-    return Methods([piece for part in parts for piece in part(run)])
+    topics = ((_setting, _probes), (_answers, _conflicts), (_directions, _steering), (_audits,))
+    paragraphs = ([piece for part in parts for piece in part(run)] for parts in topics)
+    return Methods(list(filter(None, paragraphs)))
 
 
 def _listed(items: Iterable[object]) -> str:

@@ -1,6 +1,7 @@
 """A section's charts and tables as files for a paper, each with its caption and its numbers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,6 +137,8 @@ def _first(
         if section.charts or tables:
             own: Sequence[Chart | TextTable] = section.charts if kind is Chart else tables
             view, choices = _view(entry), _choices(every)
+            if not (section.title or section.caption or section.sentences):
+                section = replace(section, title=entry.chapter)
             return {
                 entry.name + f"-{at + 1}" * bool(at): Found(part, section, view, choices)
                 for at, part in enumerate(own)

@@ -157,15 +157,15 @@ def _table(table: TextTable, of: Section) -> None:
 
 def _corner(part: Chart | TextTable, of: Section) -> None:
     page, count = links.next_figure()
-    kind = "chart" if isinstance(part, Chart) else "table"
-    with st.container(horizontal_alignment="right", key=f"under-{kind}-{count}"):
-        _downloads(part, of, f"{page}-{count}")
+    _downloads(part, of, f"{page}-{count}")
 
 
 @st.fragment
 def _downloads(part: Chart | TextTable, of: Section, name: str) -> None:
     """Its buttons are made only once it is opened, which runs nothing else of the page again."""
-    menu = st.popover("Download", type="tertiary", key=f"downloads-{name}", on_change="rerun")
+    kind = "chart" if isinstance(part, Chart) else "table"
+    with st.container(horizontal_alignment="right", key=f"under-{kind}-{name}"):
+        menu = st.popover("Download", type="tertiary", key=f"downloads-{name}", on_change="rerun")
     if not menu.open:
         return
     chosen = (f"{key}={', '.join(st.query_params.get_all(key))}" for key in st.query_params)
