@@ -205,7 +205,7 @@ class CachedModel:
         size: Callable[[T], int] = lambda shard: 1,
     ) -> None:
         if shards and self._postponed is not None:
-            self._postponed += [lambda own, cache, s=s: work(own, cache, s) for s in shards]  # type: ignore[misc]
+            self._postponed += [lambda own, cache, s=s: work(own, cache, s) for s in shards]
             raise _PostponedError
         opener, cache = self.workers.opener(self.checkpoint), self.cache
         with self._progress.task(title, sum(map(size, shards))) as advance:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def answer_tables(context: Context, whole: Domain) -> Tables:
     judged, fill = judged_answers(context, domain.name), rows_to_fill(context, domain)
     filled = min(cell_counts(judged, settings).values()) >= fill
     answers = [answer for group in graded_answers(context, domain) for answer in group]
-    tables = {
+    tables: dict[str, list[dict[str, Any]]] = {
         "domains": [
             {key: getattr(domain, key) for key in ("prompt", "answer_start", "max_new_tokens")}
             | ({"fill": fill, "filled": filled} if fill else {})
