@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +28,7 @@ from probescope.errors import ProbescopeError
 
 # An open file keeps the blocks that it has read, so only a few stay open. Each run remembers its
 # latest results instead, which lets a page read a whole folder without opening it all again.
+_CONTAINERS = frozenset((list, dict))
 _MOST_OPEN = 8
 _OPEN_SETTINGS: dict[str, str | int] = {"memory_limit": "512MB", "threads": 1, "async_threads": 0}
 _REMEMBERED_BYTES = 4_000_000
@@ -186,8 +186,15 @@ def _bytes(rows: Records) -> int:
     return 1000 + sum(sys.getsizeof(row) + sum(map(of, row.values())) for row in rows)
 
 
-def _copied(row: dict[str, Any]) -> dict[str, Any]:
-    return row | {name: deepcopy(cell) for name, cell in row.items() if type(cell) in (list, dict)}
+def _copied(value: Any) -> Any:
+    """As `deepcopy` would give it, which takes a call for each number of a vector."""
+    if type(value) not in _CONTAINERS:
+        return value
+    if _CONTAINERS.isdisjoint(map(type, value.values() if type(value) is dict else value)):
+        return value.copy()
+    if type(value) is dict:
+        return {name: _copied(cell) for name, cell in value.items()}
+    return [_copied(cell) for cell in value]
 
 
 def _select(
