@@ -4,17 +4,20 @@ The objective is scikit-learn's. Activations are so correlated that its plain L-
 of steps, so here the search runs in whitened coordinates.
 """
 
+import math
+
 import numpy as np
-from scipy.linalg import cholesky, qr, solve_triangular
+from scipy.linalg import cholesky, get_blas_funcs, qr
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Floats, Ints
+from probescope.probes.compiled import compiled
 from probescope.probes.scaler import Scaler
 
 MAX_ITERATIONS = 5000
 _CURVATURE = 0.01  # a typical p * (1 - p) at the optimum, where most rows are fitted well
+_NEGLIGIBLE = 1e-20  # an error whose products could be subnormal, and so slow
 
 
 def fit_logistic(
@@ -28,34 +31,30 @@ def fit_logistic(
         return weights @ basis.T, bias
     counts = np.bincount(codes)
     heads = 1 if len(counts) == 2 else len(counts)
-    targets = codes == np.arange(len(counts))[:, None]
     row_weights = (counts.mean() / counts)[codes] if balanced else np.ones(len(codes))
-    factor = _preconditioner(features, C)
+    features, factor = np.ascontiguousarray(features), _preconditioner(features, C)
+    solve = get_blas_funcs("trsv", [factor])  # for a few vectors, quicker than the blocked one
     bias_unit = (_CURVATURE * len(codes)) ** -0.5
 
     def unpack(point: Floats) -> tuple[Floats, Floats]:
-        table = point.reshape(-1, heads)
-        weights = solve_triangular(factor, table[:-1], check_finite=False)
-        return weights.T, bias_unit * table[-1]
+        weights = [solve(factor, head) for head in point[:-heads].reshape(heads, -1)]
+        return np.array(weights, np.float64), bias_unit * point[-heads:]
 
     def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
         weights, bias = unpack(point)
-        logits = np.zeros(targets.shape)
-        # A product for each head is quicker than one product with so few columns.
-        logits[-heads:] = [features @ head for head in weights.astype(features.dtype)]
-        logits[-heads:] += bias[:, None]
-        log_probabilities = log_softmax(logits, axis=0)
-        loss = np.square(weights).sum() / (2 * C) - (log_probabilities * row_weights)[targets].sum()
-        errors = ((np.exp(log_probabilities) - targets) * row_weights)[-heads:]
-        slopes = np.array([row @ features for row in errors.astype(features.dtype)]) + weights / C
-        slopes = solve_triangular(factor, slopes.T, trans="T", check_finite=False)
-        return loss, np.r_[slopes.ravel(), bias_unit * errors.sum(axis=1)]
+        loss, slopes, bias_slopes = _cross_entropy(
+            features, codes, row_weights, weights.astype(features.dtype), bias
+        )
+        whitened = [solve(factor, head, trans=1) for head in slopes + weights / C]
+        gradient = np.concatenate([*whitened, bias_unit * bias_slopes])
+        return loss + np.square(weights).sum() / (2 * C), gradient
 
     start = np.zeros((features.shape[1] + 1) * heads)
     options = {"ftol": 1e-8, "maxiter": MAX_ITERATIONS}
     result = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     # In float32 the last line search can fail on rounding alone, where the slope is all but flat.
-    if not (result.success or np.square(result.jac).sum() < 1e-4 * result.fun):
+    flat = result.nit < MAX_ITERATIONS and np.square(result.jac).sum() < 1e-4 * result.fun
+    if not (result.success or flat):
         raise NotEstimableError("Logistic regression did not converge; lower C.")
     return unpack(result.x)
 
@@ -66,7 +65,39 @@ def _preconditioner(features: Floats, C: float) -> Floats:
     rounding = np.finfo(features.dtype).eps * np.trace(hessian)
     hessian.flat[:: len(hessian) + 1] += 1 / C + rounding
     factor: Floats = cholesky(hessian.T, overwrite_a=True, check_finite=False)
-    return factor
+    return factor.astype(features.dtype, copy=False)
+
+
+@compiled
+def _cross_entropy(
+    features: Floats, codes: Ints, row_weights: Floats, weights: Floats, bias: Floats
+) -> tuple[float, Floats, Floats]:
+    """The loss, and its slopes in the weights and the biases, from one reading of the features."""
+    heads, width = weights.shape
+    logits = np.zeros(max(heads, 2))
+    first = len(logits) - heads  # a lone head stands against a logit of 0
+    loss, slopes, bias_slopes = 0.0, np.zeros_like(weights), np.zeros(heads)
+    errors = np.empty(heads, weights.dtype)
+    for i in range(len(features)):
+        for head in range(heads):
+            total = np.float32(0)  # which numba widens for float64 features
+            for j in range(width):
+                total += features[i, j] * weights[head, j]
+            logits[first + head] = total + bias[head]
+        top, odds = max(logits), 0.0
+        for logit in logits:
+            odds += math.exp(logit - top)
+        normaliser = top + math.log(odds)
+        loss += row_weights[i] * (normaliser - logits[codes[i]])
+        for head in range(heads):
+            error = math.exp(logits[first + head] - normaliser) - (codes[i] == first + head)
+            bias_slopes[head] += row_weights[i] * error
+            errors[head] = row_weights[i] * error
+            step = errors[head]
+            if abs(step) > _NEGLIGIBLE:
+                for j in range(width):
+                    slopes[head, j] += step * features[i, j]
+    return loss, slopes, bias_slopes
 
 
 def fit_softmax_head(scores: Floats, codes: Ints) -> tuple[Floats, Floats]:
