@@ -14,7 +14,7 @@ from benchmarks.models import Models
 from benchmarks.results import HEADER, DisagreementError, Result
 
 EXTRACTION = ("padded", "lmprobe", "sorted", "flops")
-ROWS = (*EXTRACTION, "answers", "steering", "head", "final", "bootstrap")
+ROWS = (*EXTRACTION, "answers", "steering", "sawmil", "bootstrap")
 FOLDER = Path(__file__).parents[1] / "build" / "benchmarks"
 
 
@@ -30,8 +30,7 @@ def main() -> None:
         "flops": lambda: extraction().flops(),
         "answers": lambda: [answers.measure(models)],
         "steering": lambda: [steering.measure(models)],
-        "head": lambda: [solvers.measure_head(models)],
-        "final": lambda: [solvers.measure_final(models)],
+        "sawmil": lambda: [solvers.measure(models)],
         "bootstrap": lambda: [joint_bootstrap.measure()],
     }
     rows = options.rows or ROWS

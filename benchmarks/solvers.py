@@ -1,20 +1,21 @@
-"""sAwMIL's hinge problems, on the statements' real activations at the middle layer.
+"""sAwMIL's hinge fits at a width of 4,096, against `LinearSVC` at the same accuracy.
 
-Each baseline is tried at several tolerances, and its time is that of the loosest one that comes
-within 0.1% of our objective. Ours runs until it has proved itself within 0.1% of the optimum, and
-again to its usual, far tighter tolerance, which gives the figures in brackets.
+The activations are real, but no model that wide is loaded: the middle layers of a smaller one are
+joined side by side. Such columns are more alike than those of a wide model may be.
+
+Both sides fit the last stage of the three heads, one after another on one thread. `LinearSVC`
+cannot state the first stage, whose margins differ by row. Ours runs to the tolerance that runs use.
+`LinearSVC` gets its rows already z-scored, and the loosest `tol` that is as accurate.
 """
 
 import warnings
-from collections.abc import Callable
 from functools import partial
+from math import ceil
 
 import numpy as np
-import osqp
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from benchmarks.models import Models
 from benchmarks.results import DisagreementError, Result, timed, within
@@ -22,143 +23,79 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
-from probescope.probes.arrays import Bools, Floats
+from probescope.probes.arrays import Bools, Floats, Labels
 from probescope.probes.bags import Bags
-from probescope.probes.hinge import INTERCEPT_FEATURE, TOLERANCE, HingeFit, HingeSolver
-from probescope.probes.sawmil import Head, SawMIL, bag_solver, fit_head, relabel, token_rows
+from probescope.probes.geometry import cosine_matrix
+from probescope.probes.hinge import INTERCEPT_FEATURE, TOLERANCE, HingeFit, HingeRows, HingeSolver
+from probescope.probes.sawmil import SawMIL, bag_solver, fit_head, token_rows
 from probescope.probes.scaler import Scaler
 
 C = SawMIL().C
-CLOSE = 1e-3
-_REPEATS = 5
 
 
-def measure_head(models: Models, tokens: int = 2000) -> Result:
-    bags, mask, positive = _statements(models, tokens)
-    _head(bags, mask, positive)  # compiles
-    _, usual_seconds = timed(partial(_head, bags, mask, positive), _REPEATS)
-    head, seconds = timed(partial(_head, bags, mask, positive, CLOSE), _REPEATS)
+def measure(models: Models, statements: int = 1200, width: int = 4096) -> Result:
+    bags, mask, labels = _joined(models, statements, width)
+    scaler = Scaler.fit(bags.tokens, bags.repeats)
+    solver = bag_solver(bags, scaler)
+    heads = [fit_head(solver, bags, mask, C, None, labels == name) for name in np.unique(labels)]
+    problems = [token_rows(bags, head.picked, C) for head in heads]
 
-    z = StandardScaler().fit_transform(bags.tokens[bags.index].astype(np.float64))
-    z = np.column_stack([z, np.full(len(z), INTERCEPT_FEATURE)])
-    inside, lengths = np.repeat(positive, bags.lengths), bags.lengths[positive]
-    means = np.add.reduceat(z, bags.offsets[:-1])[positive] / lengths[:, None]
-    counts = [(~inside).sum(), len(means)]
-    by_bag = (
-        np.vstack([-z[~inside], means]),
-        np.r_[np.ones(counts[0]), (2 - lengths) / lengths],
-        np.repeat(C / np.array(counts), counts),
+    def ours() -> list[HingeFit]:
+        return list(map(HingeSolver(bags.tokens, scaler).solve, problems))
+
+    with threadpool_limits(1):
+        fits, seconds = timed(ours, repeats=2)
+        z = (bags.tokens - scaler.mean) * scaler.gain
+        theirs = [_liblinear(z, rows, fit) for rows, fit in zip(problems, fits, strict=True)]
+    apart = max(
+        1 - cosine_matrix(np.array([fit.weights, weights]))[0, 1]
+        for fit, (weights, _) in zip(fits, theirs, strict=True)
     )
-    sign = np.where(_picked(bags, mask, positive, head), 1, -1)
-    by_token = (sign[:, None] * z, np.ones(len(z)), np.full(len(z), C / len(z)))
-    stages = [
-        _loosest(partial(_dual_qp, *problem), problem, fit, repeats=1)
-        for problem, fit in ((by_bag, head.bag_fit), (by_token, head.fit))
-    ]
     return Result(
-        f"One sAwMIL head, {len(z):,} tokens",
-        "a dense dual QP for each stage (OSQP)",
-        sum(seconds for _, seconds in stages),
-        seconds,
-        200,
-        within(CLOSE, max(difference for difference, _ in stages), "both objectives"),
-        usual_seconds,
-    )
-
-
-def measure_final(models: Models, tokens: int = 49_000) -> Result:
-    bags, mask, positive = _statements(models, tokens)
-    rows = token_rows(bags, _picked(bags, mask, positive, _head(bags, mask, positive)), C)
-    scaler = Scaler.fit(bags.tokens, bags.repeats)  # Neither side is timed for its z-scores' scale.
-    solver = partial(HingeSolver, bags.tokens, scaler)
-    _, usual_seconds = timed(lambda: solver().solve(rows), _REPEATS)
-    fit, seconds = timed(lambda: solver(tolerance=CLOSE).solve(rows), _REPEATS)
-    z = (bags.tokens[rows.index] - scaler.mean) * scaler.gain
-
-    def liblinear(tolerance: float) -> Floats:
-        svc = LinearSVC(
-            loss="hinge", C=1, intercept_scaling=INTERCEPT_FEATURE, tol=tolerance, random_state=0
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svc.set_params(max_iter=100_000).fit(z, rows.sign, sample_weight=rows.cost)
-        return np.r_[svc.coef_[0], svc.intercept_ / INTERCEPT_FEATURE]
-
-    signed = rows.sign[:, None] * np.column_stack([z, np.full(len(z), INTERCEPT_FEATURE)])
-    problem = (signed, rows.margin, rows.cost)
-    difference, baseline_seconds = _loosest(liblinear, problem, fit, _REPEATS)
-    return Result(
-        f"One final-stage fit, {len(bags.index):,} tokens",
-        f"`LinearSVC` with hinge loss on the {len(z):,} distinct tokens",
-        baseline_seconds,
+        f"sAwMIL's last stage, {len(heads)} heads, {len(z):,} distinct tokens of width {width:,}",
+        "`LinearSVC` with hinge loss, as accurate",
+        sum(seconds for _, seconds in theirs),
         seconds,
         3,
-        within(CLOSE, difference, "objectives"),
-        usual_seconds,
+        f"objectives within {TOLERANCE:.0e}; {within(1e-4, abs(apart), 'cosines')} of 1",
     )
 
 
-def _statements(models: Models, tokens: int) -> tuple[Bags, Bools, Bools]:
-    """About so many tokens' bags, their mask, and which are true. The activations are kept."""
-    cache = DiskCache(models.folder / "activations")
-    model = CachedModel(models.checkpoint, cache, Progress())
-    everything = models.statements()
-    mean_length = np.mean([len(model.tokens.statement(each.text).bag) for each in everything])
-    statements = models.statements(round(tokens / mean_length))
+def _joined(models: Models, count: int, width: int) -> tuple[Bags, Bools, Labels]:
+    """About so many statements' bags, their mask and their labels. The activations are kept."""
+    model = CachedModel(models.checkpoint, DiskCache(models.folder / "activations"), Progress())
+    statements = models.statements(count)
     encoded = [model.tokens.statement(each.text, each.object_span) for each in statements]
-    layer = model.n_layers // 2
-    bags = model.read([TokenRequest(each.ids, each.bag) for each in encoded], [layer], "").bags(
-        layer
+    needed = ceil(width / model.hidden_size)
+    layers = [(model.n_layers - needed) // 2 + step for step in range(needed)]
+    read = model.read([TokenRequest(each.ids, each.bag) for each in encoded], layers, "")
+    parts = [read.bags(layer) for layer in layers]
+    tokens = np.ascontiguousarray(np.hstack([part.tokens for part in parts])[:, :width])
+    return (
+        Bags(tokens, parts[0].index, parts[0].offsets),
+        np.concatenate([each.mask for each in encoded]),
+        np.array([each.label for each in statements]),
     )
-    mask = np.concatenate([each.mask for each in encoded])
-    return bags, mask, np.array([each.label == "true" for each in statements])
 
 
-def _head(bags: Bags, mask: Bools, positive: Bools, tolerance: float = TOLERANCE) -> Head:
-    solver = bag_solver(bags, Scaler.fit(bags.tokens, bags.repeats), tolerance)
-    return fit_head(solver, bags, mask, C, None, positive)
+def _liblinear(z: Floats, rows: HingeRows, ours: HingeFit) -> tuple[Floats, float]:
+    """The weights and seconds of the loosest fit that comes within our tolerance of ours."""
+    points = z[rows.index]
 
+    def objective(weights: Floats, bias: float) -> float:
+        losses = np.maximum(rows.margin - rows.sign * (points @ weights + bias), 0)
+        return (weights @ weights + (bias / INTERCEPT_FEATURE) ** 2) / 2 + rows.cost @ losses
 
-def _picked(bags: Bags, mask: Bools, positive: Bools, head: Head) -> Bools:
-    """Both sides' last stage gets these labels, so that their objectives can be compared."""
-    solver = HingeSolver(bags.tokens, Scaler.fit(bags.tokens, bags.repeats))
-    picked = np.repeat(positive, bags.lengths)
-    scores = solver.scores(head.bag_fit, bags.index[picked])
-    picked[picked.copy()] = relabel(scores, mask[picked], head.eta)[0]
-    return picked
-
-
-def _dual_qp(signed: Floats, margin: Floats, cost: Floats, tolerance: float) -> Floats:
-    problem = osqp.OSQP()
-    problem.setup(
-        sparse.csc_matrix(np.triu(signed @ signed.T)),
-        -margin,
-        sparse.csc_matrix(sparse.eye(len(signed))),
-        np.zeros(len(signed)),
-        cost,
-        eps_abs=tolerance,
-        eps_rel=tolerance,
-        max_iter=100_000,
-        verbose=False,
+    reached = objective(ours.weights, ours.bias)
+    svc = LinearSVC(
+        loss="hinge", C=1, intercept_scaling=INTERCEPT_FEATURE, max_iter=100_000, random_state=0
     )
-    return problem.solve(raise_error=True).x @ signed
-
-
-def _loosest(
-    solve: Callable[[float], Floats],
-    problem: tuple[Floats, Floats, Floats],
-    ours: HingeFit,
-    repeats: int,
-) -> tuple[float, float]:
-    """The objectives' relative difference, and the baseline's seconds."""
-    signed, margin, cost = problem
-
-    def objective(weights: Floats) -> float:
-        return weights @ weights / 2 + cost @ np.maximum(margin - signed @ weights, 0)
-
-    reached = objective(np.r_[ours.weights, ours.bias / INTERCEPT_FEATURE])
-    for tolerance in 10.0 ** -np.arange(9):
-        weights, seconds = timed(partial(solve, tolerance), repeats)
-        excess = objective(weights) / reached - 1
-        if excess <= CLOSE:
-            return abs(excess), seconds
-    raise DisagreementError(f"The baseline's objective stays {excess:.1%} above ours.")
+    for tolerance in 10.0 ** -np.arange(3, 9):
+        fit = partial(svc.set_params(tol=tolerance).fit, points, rows.sign, sample_weight=rows.cost)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            _, seconds = timed(fit)
+        excess = objective(svc.coef_[0], svc.intercept_[0]) / reached - 1
+        if excess <= TOLERANCE:
+            within(TOLERANCE, abs(excess), "objectives")
+            return svc.coef_[0], seconds
+    raise DisagreementError(f"LinearSVC's objective stays {excess:.1e} above ours.")

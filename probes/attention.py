@@ -52,6 +52,8 @@ class AttentionPooled(BagEstimator):
         self._set_probe(scaler, vectors[1:], found.x[-heads:])
         self.query_, self.n_iter_ = vectors[0] * scaler.gain, int(found.nit)
         self.settings_ = {"C": float(self.C), "steps": self.n_iter_}
+        if self.n_iter_ >= self.max_iter:
+            self._stopped_short("Raise max_iter, or lower C.")
         return self
 
     def _head_scores(self, X: Any) -> Floats:

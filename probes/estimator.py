@@ -1,11 +1,13 @@
 """What the probes share as scikit-learn classifiers."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -91,6 +93,12 @@ class ProbeEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes = tuple(str(label) for label in self.classes_)
         self.probe_ = LinearProbe(classes, readout, intercept, unit(steer), *softmax)
         self.scale_ = scaler.scale
+
+    def _stopped_short(self, remedy: str) -> None:
+        """Warn that the fit hit its limit, and keep that in `settings_`, where a run finds it."""
+        self.settings_["stopped_short"] = True
+        message = f"{type(self).__name__} reached its limit of steps before its tolerance. {remedy}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 class BinaryProbeEstimator(ProbeEstimator):

@@ -3,16 +3,19 @@
     minimise  |w|^2 / 2 + sum_i cost_i * max(0, margin_i - sign_i * w . [z_i, 10])
 
 The method is dual coordinate descent with shrinking (Hsieh et al., 2008). Rows point into the raw
-tokens, which are z-scored as they are read, so a fit holds nothing of the tokens' size.
+tokens, which are z-scored as they are read, so a fit makes no copy of them.
 
 A bag's mean is nearly a mixture of other rows, which makes plain descent crawl at large C. So each
 sweep is damped: it also pays `damping * |w - last w|^2 / 2`, which lets the dual variables take
 longer steps and vanishes at the optimum (a proximal-point method).
+
+After a few sweeps only the rows near the margin still move, and they need hundreds more. Those
+sweeps run on a table of the rows' products, at a cost that does not grow with the hidden size.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,18 +25,25 @@ from probescope.probes.compiled import compiled
 from probescope.probes.scaler import Scaler
 
 INTERCEPT_FEATURE = 10.0
-# Duality gaps, as shares of the dual objective. The weights can be off by a gap's square root, so
-# only a tiny one keeps rounding in the activations from showing in the direction.
-TOLERANCE = 1e-8
+# Duality gaps, as shares of the dual objective. The weights can be off by a gap's square root. On
+# real activations, 1e-5 already changes which tokens sAwMIL picks in one fit of ten.
+TOLERANCE = 1e-6
 ACCEPTABLE = 2e-4  # for a degenerate problem, where descent crawls before it reaches the first
+NEARLY_OPTIMAL = f"Its objective is within {ACCEPTABLE:.2%} of the optimum. Lower C to get closer."
 _ROUNDING = 1e-13
 MAX_SWEEPS = 200_000
 _PATIENCE = 10  # times the work that an acceptable fit took
+_LEAST_PROOFS = 60  # before giving up, however soon that was
 
 # These set the speed only. They were tuned on real activations, for C from 0.1 to 100.
-_DAMPING = 2.8
+_DAMPING = 3.2
 _PROOFS_WITHOUT_PROGRESS = 12
 _PASSES_BETWEEN_PROOFS = 3
+_TABLE_ROWS = 3072  # 88 MB at a hidden size of 4,096
+_PRODUCTS_A_VISIT = 35  # a table is made once the sweeps have cost about as much as it will
+_TABLE_GROWTH = 0.6
+_TABLE_SWEEPS = 300  # between proofs, unless they first cut the gap to this share:
+_TABLE_PROGRESS = 3e-3
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,7 @@ class HingeFit:
     bias: float
     objective: float
     gap: float  # the optimum is at most this far below `objective`
+    stopped_short: bool = False  # of the tolerance
 
     @property
     def flat(self) -> bool:
@@ -87,17 +98,17 @@ class HingeSolver:
     def solve(self, rows: HingeRows) -> HingeFit:
         """Weights whose objective is provably within the tolerance, or at least `ACCEPTABLE`."""
         best, deadline = None, np.inf
-        for fit, work in self._descend(rows):
+        for proofs, (fit, work) in enumerate(self._descend(rows)):
             bound = fit.objective - fit.gap
             if fit.gap <= self._tolerance * bound:
                 return fit
             if fit.gap <= (best.gap if best else ACCEPTABLE * bound):
                 best, deadline = fit, min(deadline, _PATIENCE * work)
-            if work > deadline:
+            if work > deadline and proofs >= _LEAST_PROOFS:
                 break
         if best is None:
             raise NotEstimableError("The hinge solver did not converge; lower C.")
-        return best
+        return replace(best, stopped_short=True)
 
     def _descend(self, rows: HingeRows) -> Iterator[tuple[HingeFit, int]]:
         """A fit at each proof, and the rows visited until then."""
@@ -108,19 +119,27 @@ class HingeSolver:
         implied = np.zeros(len(self._metric))  # the dual variables' own
         readout = _aligned(implied)
         damping = _DAMPING * math.sqrt(rows.cost.sum()) * math.cbrt(len(readout) / count)
-        proven_gap, least_gap, stalled, visits, work = np.inf, np.inf, 0, 0, 0
-        for sweep in range(MAX_SWEEPS):
-            order = _visiting_order(active, priority, sweep)
-            violation = _sweep(
-                *self._points, self._precision, self._curvature, damping,
-                rows.index, rows.sign, rows.margin, rows.cost, order, dual, slope, readout, implied,
-            )  # fmt: skip
-            visits += len(order)
+        table, near = _Table(self._points, self._scaler, rows), active
+        proven_gap, least_gap, bound, violation = np.inf, np.inf, 0.0, np.inf
+        sweep, stalled, visits, work = 0, 0, 0, 0
+        while sweep < MAX_SWEEPS:
+            target = self._tolerance * bound / 2
+            if due := table.admit(near, slope, work + visits):
+                sweeps = table.settle(damping, target, sweep, dual, readout, implied)
+                sweep, visits = sweep + sweeps, visits + sweeps * len(table.members)
+            else:
+                order = _visiting_order(active, priority, sweep)
+                violation = _sweep(
+                    *self._points, self._precision, self._curvature, damping, rows.index,
+                    rows.sign, rows.margin, rows.cost, order, dual, slope, readout, implied,
+                )  # fmt: skip
+                sweep, visits = sweep + 1, visits + len(order)
+                gap = _slackness(active, dual, slope, rows.cost) + self._penalty(readout - implied)
+                target = max(target, proven_gap / 10 if proven_gap < np.inf else 0)
+                due = gap <= target or visits > _PASSES_BETWEEN_PROOFS * count or not len(active)
 
             bound = _dot(dual, rows.margin) - self._penalty(implied)
-            gap = _slackness(active, dual, slope, rows.cost) + self._penalty(readout - implied)
-            target = max(self._tolerance * bound / 2, proven_gap / 10 if proven_gap < np.inf else 0)
-            if gap <= target or visits > _PASSES_BETWEEN_PROOFS * count or not len(active):
+            if due:
                 # The sweep saw only the active rows, under moving weights. This is the proof.
                 slope = rows.sign * _scores(*self._points, rows.index, readout) - rows.margin
                 objective = self._penalty(readout) + (rows.cost * np.maximum(-slope, 0)).sum()
@@ -134,10 +153,75 @@ class HingeSolver:
                     # Damped sweeps can cycle; undamped ones always converge.
                     damping, least_gap = damping / 2, np.inf
             active = _unsettled(active, dual, slope, rows.cost, 2 * violation)
+            near = _unsettled(active.copy(), dual, slope, rows.cost, 0.0)
 
     def _penalty(self, readout: Floats) -> float:
         weights = readout * self._metric
         return _dot(weights, weights) / 2
+
+
+class _Table:
+    """The products of some rows' signed z-scores, in float32.
+
+    Their rounding slows nothing and stays in no result, as each use starts from exact slopes.
+    """
+
+    def __init__(
+        self, points: tuple[Floats, Floats, Floats], scaler: Scaler, rows: HingeRows
+    ) -> None:
+        self._points, self._gain, self._rows = points, scaler.gain, rows
+        # With many more rows than features, a row of the table is dearer to read than a token.
+        room = min(len(rows.index), 2 * len(scaler.gain) + 256, _TABLE_ROWS)
+        self._z = np.empty((room, len(scaler.gain) + 1), np.float32)
+        self._products = np.empty((room, room), np.float32)
+        self.members: Ints = np.empty(0, np.intp)
+
+    def admit(self, near: Ints, slope: Floats, work: int) -> bool:
+        """Take in the rows that can move, the steepest first, if a table is worth its cost."""
+        if len(self.members):
+            new = np.setdiff1d(near, self.members, assume_unique=True)
+            most = int(_TABLE_GROWTH * len(self.members)) + 32
+            new = new[np.argsort(-np.abs(slope[new]), kind="stable")[:most]]
+            if len(self.members) + len(new) <= len(self._z):
+                self._extend(new)
+                return True
+            self.members = near[:0]
+        if len(near) <= len(self._z) and 0 < len(near) ** 2 <= _PRODUCTS_A_VISIT * work:
+            self._extend(near)
+        return len(self.members) > 0
+
+    def _extend(self, new: Ints) -> None:
+        old, self.members = len(self.members), np.r_[self.members, new]
+        added = slice(old, len(self.members))
+        z, rows = self._z[added], self._rows
+        _signed_z_scores(*self._points, self._gain, rows.index[new], rows.sign[new], z)
+        np.matmul(z, z.T, out=self._products[added, added])
+        np.matmul(z, self._z[:old].T, out=self._products[added, :old])
+        self._products[:old, added] = self._products[added, :old].T
+
+    def settle(
+        self,
+        damping: float,
+        target: float,
+        sweep: int,
+        dual: Floats,
+        readout: Floats,
+        implied: Floats,
+    ) -> int:
+        """Do what sweeps of the members would do, in place. Returns how many they were."""
+        members, rows = self.members, self._rows
+        index, sign, lag = rows.index[members], rows.sign[members], readout - implied
+        slope = sign * _scores(*self._points, index, readout) - rows.margin[members]
+        settled, lag_dual = dual[members], np.zeros(len(members))
+        sweeps = _table_sweeps(
+            self._products, damping, rows.cost[members], target, sweep,
+            settled, slope, sign * _scores(*self._points, index, lag), lag_dual,
+        )  # fmt: skip
+        _add_all(*self._points, self._gain**2, index, sign * (settled - dual[members]), implied)
+        readout[:] = implied + (damping / (1 + damping)) ** sweeps * lag
+        _add_all(*self._points, self._gain**2, index, sign * lag_dual, readout)
+        dual[members] = settled
+        return sweeps
 
 
 def _aligned(vector: Floats) -> Floats:
@@ -232,13 +316,71 @@ def _sweep(
         dual[i] = best
         squares += slope[i] ** 2
         moved += 1
-        if point < len(tokens):
-            _add(tokens[point], mean, precision, step, readout)
-        else:
-            _add(extra[point - len(tokens)], mean, precision, step, readout)
+        _add(tokens, extra, mean, precision, point, step, readout)
     for j in range(len(readout)):
         implied[j] += (1 + damping) * readout[j]
     return math.sqrt(squares / max(moved, 1))
+
+
+@compiled
+def _table_sweeps(
+    products: Floats,
+    damping: float,
+    cost: Floats,
+    target: float,
+    first: int,
+    dual: Floats,
+    slope: Floats,
+    lag_slope: Floats,
+    lag_dual: Floats,
+) -> int:
+    """`_sweep` again and again, with the rows' slopes kept in place of the weights.
+
+    The lag is `readout - implied`. Each sweep shrinks it, and adds rows to it by `lag_dual`.
+    """
+    response, size = 1 / (1 + damping), len(dual)
+    everyone, priority = np.arange(size), np.sqrt(cost)
+    change = np.zeros(size, np.float32)  # of the slopes, in this sweep
+    for sweep in range(_TABLE_SWEEPS):
+        for i in range(size):
+            slope[i] -= response * lag_slope[i]
+            lag_slope[i] *= 1 - response
+            lag_dual[i] *= 1 - response
+        for i in _visiting_order(everyone, priority, first + sweep):
+            best = dual[i] - (slope[i] + change[i]) / (response * products[i, i])
+            best = min(max(best, 0.0), cost[i])
+            if best == dual[i]:
+                continue
+            step = np.float32(response * (best - dual[i]))
+            lag_dual[i] -= (1 - response) * (best - dual[i])
+            dual[i] = best
+            for j in range(size):
+                change[j] += step * products[i, j]
+        for i in range(size):
+            slope[i] += change[i]
+            lag_slope[i] -= damping * change[i]
+            change[i] = 0
+        gap = _slackness(everyone, dual, slope, cost) + abs(_dot(lag_dual, lag_slope)) / 2
+        if sweep == 0:
+            target = max(target, _TABLE_PROGRESS * gap)
+        if gap <= target:
+            return sweep + 1
+    return _TABLE_SWEEPS
+
+
+@compiled
+def _signed_z_scores(
+    tokens: Floats, extra: Floats, mean: Floats, gain: Floats, index: Ints, sign: Floats, z: Floats
+) -> None:
+    for i in range(len(index)):
+        point, factor = index[i], sign[i]
+        if point < len(tokens):
+            for j in range(len(mean)):
+                z[i, j] = factor * (tokens[point, j] - mean[j]) * gain[j]
+        else:
+            for j in range(len(mean)):
+                z[i, j] = factor * (extra[point - len(tokens), j] - mean[j]) * gain[j]
+        z[i, -1] = factor * INTERCEPT_FEATURE
 
 
 @compiled
@@ -262,9 +404,36 @@ def _score(tokens: Floats, extra: Floats, mean: Floats, point: int, readout: Flo
 
 
 @compiled
-def _add(point: Floats, mean: Floats, precision: Floats, step: float, readout: Floats) -> None:
-    for j in range(len(mean)):
-        readout[j] += step * (point[j] - mean[j]) * precision[j]
+def _add_all(
+    tokens: Floats,
+    extra: Floats,
+    mean: Floats,
+    precision: Floats,
+    index: Ints,
+    steps: Floats,
+    readout: Floats,
+) -> None:
+    for i in range(len(index)):
+        if steps[i] != 0:
+            _add(tokens, extra, mean, precision, index[i], steps[i], readout)
+
+
+@compiled
+def _add(
+    tokens: Floats,
+    extra: Floats,
+    mean: Floats,
+    precision: Floats,
+    point: int,
+    step: float,
+    readout: Floats,
+) -> None:
+    if point < len(tokens):
+        for j in range(len(mean)):
+            readout[j] += step * (tokens[point, j] - mean[j]) * precision[j]
+    else:
+        for j in range(len(mean)):
+            readout[j] += step * (extra[point - len(tokens), j] - mean[j]) * precision[j]
     readout[-1] += step * INTERCEPT_FEATURE**2
 
 

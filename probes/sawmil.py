@@ -13,7 +13,7 @@ from probescope.errors import NotEstimableError
 from probescope.probes.arrays import Bools, Floats
 from probescope.probes.bags import Bags
 from probescope.probes.estimator import BagEstimator, bag_means, require_positive
-from probescope.probes.hinge import TOLERANCE, HingeFit, HingeRows, HingeSolver
+from probescope.probes.hinge import NEARLY_OPTIMAL, TOLERANCE, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
 from probescope.probes.svm import stack_heads
@@ -26,6 +26,7 @@ class Head:
     """The two stages of one class against the rest."""
 
     bag_fit: HingeFit
+    picked: Bools  # for each token of the bags: whether the last stage took it as positive
     fit: HingeFit
     eta: float
     mask_ignored: bool
@@ -83,6 +84,8 @@ class SawMIL(BagEstimator):
             "mask_ignored": {name: head.mask_ignored for name, head in named.items()},
             "flat": {name: head.flat for name, head in named.items()},
         }
+        if any(head.bag_fit.stopped_short or head.fit.stopped_short for head in heads):
+            self._stopped_short(NEARLY_OPTIMAL)
         return self
 
     def _head_scores(self, X: Any) -> Floats:
@@ -109,7 +112,7 @@ def fit_head(
     picked = np.zeros_like(inside)
     picked[inside], ignored = relabel(solver.scores(first, distinct)[where], mask[inside], eta)
     last = solver.solve(token_rows(bags, picked, C))
-    return Head(first, last, eta, ignored)
+    return Head(first, picked, last, eta, ignored)
 
 
 def bag_rows(bags: Bags, positive: Bools, C: float) -> HingeRows:

@@ -15,7 +15,7 @@ from probescope.probes.estimator import (
     require_directions,
     require_positive,
 )
-from probescope.probes.hinge import HingeFit, HingeRows, HingeSolver
+from probescope.probes.hinge import NEARLY_OPTIMAL, HingeFit, HingeRows, HingeSolver
 from probescope.probes.logistic import fit_softmax_head
 from probescope.probes.scaler import Scaler
 
@@ -48,6 +48,8 @@ class MulticlassSVM(ProbeEstimator):
             "C": float(self.C),
             "flat": dict(zip(self.probe_.heads, flat, strict=True)),
         }
+        if any(head.stopped_short for head in heads):
+            self._stopped_short(NEARLY_OPTIMAL)
         return self
 
 

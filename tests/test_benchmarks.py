@@ -44,12 +44,11 @@ def test_every_row_agrees_with_its_baseline(load, models):
     results = [measure() for measure in model_rows(load, models)]
     results += [
         *load("extraction").Extraction(models, share=0.1).flops(),
-        load("solvers").measure_head(models, tokens=200),
-        load("solvers").measure_final(models, tokens=400),
+        load("solvers").measure(models, statements=40, width=48),
         load("joint_bootstrap").measure(layers=1, hidden=8),
     ]
     columns = load("results").HEADER.splitlines()[0].count("|")
-    assert [result.markdown().count("|") for result in results] == [columns] * 9
+    assert [result.markdown().count("|") for result in results] == [columns] * len(results)
 
 
 def test_a_baseline_with_other_weights_is_noticed(load, models):

@@ -2,6 +2,7 @@ import numpy as np
 import osqp
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
@@ -195,7 +196,34 @@ def test_a_fit_that_stalls_past_an_acceptable_gap_is_returned_with_that_gap(stat
     scaler, rows = Scaler.fit(merged.tokens, merged.repeats), bag_rows(merged, labels == "true", 10)
     fit = bag_solver(merged, scaler, tolerance=0).solve(rows)
     assert 0 < fit.gap <= hinge.ACCEPTABLE * fit.objective
-    assert fit.objective == pytest.approx(bag_solver(merged, scaler).solve(rows).objective)
+    usual = bag_solver(merged, scaler).solve(rows)
+    assert fit.objective == pytest.approx(usual.objective)
+    assert fit.stopped_short and not usual.stopped_short
+
+
+@pytest.mark.parametrize("kind", [SawMIL, MulticlassSVM])
+def test_a_probe_that_stops_short_warns_and_records_it(statements, kind, monkeypatch, recwarn):
+    bags, labels = statements
+    X = bags if kind is SawMIL else [bag[-1] for bag in bags]
+    assert "stopped_short" not in kind().fit(X, labels).settings_
+    assert not [each for each in recwarn if each.category is ConvergenceWarning]
+    monkeypatch.setattr(hinge, "_ROUNDING", 1e-5)  # no proof can reach the tolerance
+    with pytest.warns(ConvergenceWarning):
+        assert kind().fit(X, labels).settings_["stopped_short"]
+
+
+@pytest.mark.parametrize("room", [0, 40, 3072])  # no table, one that overflows, and a roomy one
+def test_the_table_of_products_changes_no_solution(room, monkeypatch):
+    monkeypatch.setattr(hinge, "_TABLE_ROWS", room)
+    rng = np.random.default_rng(3)
+    X = (rng.normal(size=(300, 30)) @ rng.normal(size=(30, 30)) + 100).astype(np.float32)
+    z = StandardScaler().fit_transform(X.astype(np.float64))
+    sign = np.sign(z[:, 0] + rng.normal(size=300) / 2)
+    problem = sign, rng.uniform(0.5, 1, 300), rng.uniform(0.01, 0.1, 300)
+    fit = hinge.HingeSolver(X, Scaler.fit(X)).solve(hinge.HingeRows(np.arange(300), *problem))
+    weights, reference = np.r_[fit.weights, fit.bias / 10], direct_qp(z, *problem)
+    assert objective(weights, z, *problem) <= objective(reference, z, *problem) * (1 + 1e-6)
+    np.testing.assert_allclose(weights, reference, atol=2e-3)
 
 
 def test_rounding_in_the_activations_barely_moves_the_probe(statements):

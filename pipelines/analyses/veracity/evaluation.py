@@ -34,6 +34,8 @@ from probescope.pipelines.data.data_checks import telling_cues
 from probescope.pipelines.data.splitting import SHARES, entities
 from probescope.probes.geometry import cosine_matrix, effective_rank, plant_one_axis
 
+_STOPPED_SHORT = "{} reached its limit of steps before its tolerance, at these layers: {}."
+
 
 class TableRows:
     """Gathers a stage's rows into the tables of the run file."""
@@ -126,7 +128,12 @@ def _record_layers(
     if len(results) > 1 and results[chosen].fit.validation_mcc is None:
         note = f"No layer of {name} has a validation MCC, so the first stands as its chosen one."
         report.note(corpus.name, note)
+    if short := [str(layer) for layer, result in results.items() if result.fit.stopped_short]:
+        report.note(corpus.name, _STOPPED_SHORT.format(name, ", ".join(short)))
     for layer, result in results.items():
+        for C in result.fit.settings.get("failed_C", ()):
+            note = f"{name} could not be fitted with C = {C:g} at layer {layer}."
+            report.note(corpus.name, f"{note} The search left that value out.")
         key = {"dataset": corpus.name, "probe": name, "layer": layer}
         _record(report, board, key, result, chosen=layer == chosen)
         if recipe.one_against_rest and not result.fit.flat_heads & {"true", "false"}:
@@ -135,6 +142,9 @@ def _record_layers(
                 try:
                     reference = _on_one_axis(context, corpus, recipe, layer, result.fit)
                     geometry |= _geometry(reference, "one_axis_")
+                    if reference.stopped_short:
+                        what = f"The one-axis reference for {name}"
+                        report.note(corpus.name, _STOPPED_SHORT.format(what, layer))
                 except NotEstimableError as error:
                     report.note(corpus.name, f"No one-axis reference for {name}. {error}")
             report.add_columns("head_geometry", geometry)

@@ -61,6 +61,11 @@ class FittedProbe:
         """Those whose weights cannot be told from zero, so that their directions mean nothing."""
         return {head for head, flat in self.settings.get("flat", {}).items() if flat}
 
+    @property
+    def stopped_short(self) -> bool:
+        """Whether this fit, or one that validated it, hit its solver's limit."""
+        return bool(self.settings.get("stopped_short"))
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -188,10 +193,13 @@ def fit_validated(
 
     grid = _grid(recipe, settings)
     predicted = {value: np.empty(len(train), np.intp) for value in grid}
+    search: dict[str, Any] = {}
     for fold in np.unique(parts[parts < settings.folds]):
         others = unlabelled and _apart(unlabelled, set(train.subjects[parts == fold]))
         fits = fit(study, recipe, layer, train.where(parts != fold), list(predicted), others)
         predicted = {candidate.value: predicted[candidate.value] for candidate in fits}
+        if any(candidate.stopped_short for candidate in fits):
+            search["stopped_short"] = True
         held_out = as_read(recipe, train.where(parts == fold))
         for candidate in fits:
             scores = score(candidate.probe, held_out)[recipe.pooling]
@@ -215,7 +223,10 @@ def fit_validated(
     }
     chosen = list(by_value)[simplest_within_one_error(quality)]
     (final,) = fit(study, recipe, layer, train, [chosen], unlabelled)
-    search = {"validation_mcc": by_value} if len(grid) > 1 else {}
+    if len(grid) > 1:
+        search["validation_mcc"] = by_value
+    if recipe.searched == "C" and len(by_value) < len(grid):
+        search["failed_C"] = [value for value in grid if value not in by_value]
     return replace(final, settings=final.settings | search, validation_mcc=by_value[final.value])
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 from veracity_runs import PlantedBackend, make_context, make_statements, run_stages
 
-from probescope.errors import ProbescopeError
+from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.pipelines.analyses.veracity.corpus import corpus
 from probescope.pipelines.analyses.veracity.estimates import Scoreboard
 from probescope.pipelines.analyses.veracity.fitting import simplest_within_one_error
@@ -18,6 +19,7 @@ from probescope.pipelines.analyses.veracity.stages import stages
 from probescope.pipelines.analyses.veracity.summaries import alpha_curve, confusion
 from probescope.pipelines.core.examples import StatementSet
 from probescope.pipelines.core.probe import DEFAULT_PROBES, PROBES
+from probescope.probes import MulticlassSVM, hinge
 
 pytestmark = pytest.mark.slow
 
@@ -159,6 +161,29 @@ def test_transfer_leaves_out_subjects_that_the_source_used(tmp_path):
     assert scored == set(tested.statement_id[~tested.subject.isin(used)])
     assert 0 < len(scored) < len(tested)
     assert run.table("notes", source="part").note.str.contains("Transfer from three").any()
+
+
+def test_a_fit_that_stops_short_is_in_the_notes(run, tmp_path, monkeypatch):
+    assert not run.table("notes").note.str.contains("tolerance").any()
+    monkeypatch.setattr(hinge, "_ROUNDING", 1e-5)  # no proof can reach the tolerance
+    with pytest.warns(ConvergenceWarning):
+        short = run_on(tmp_path, [TWO], probes=["svm", "mean_difference"], layers=[1])
+    notes = short.table("notes").note
+    assert notes[notes.str.contains("tolerance")].str.contains("svm").tolist() == [True, True]
+
+
+def test_a_value_that_the_search_could_not_fit_is_in_the_notes(tmp_path, monkeypatch):
+    fit = MulticlassSVM.fit
+
+    def failing(self, X, y):
+        if self.C == 30:
+            raise NotEstimableError("It did not converge.")
+        return fit(self, X, y)
+
+    monkeypatch.setattr(MulticlassSVM, "fit", failing)
+    run = run_on(tmp_path, [TWO], probes=["svm"], layers=[1], C="search")
+    assert json.loads(run.records("fitted_probes")[0]["settings"])["failed_C"] == [30]
+    assert run.table("notes").note.str.contains("C = 30").sum() == 1
 
 
 def test_a_failed_fit_is_stored_with_its_reason(tmp_path):
