@@ -60,6 +60,8 @@ def _laid_out(drawing: Drawing, width: str) -> tuple[float, float, str]:
     """The picture's size in pixels, and its SVG after the opening tag."""
     pixels = round(72 * WIDTHS[width] / _POINT)
     spec = _spec(drawing) | {"background": "white", "config": _style("black", 11), "padding": 3}
+    # Vega-Lite builds each mark's description as code, which a backslash in a title breaks.
+    spec["config"]["aria"] = False
     plot, panels = spec, 1
     if "facet" in spec:
         plot, panels = spec["spec"], min(_PANELS[width], len(spec["facet"]["sort"]))
@@ -121,7 +123,7 @@ def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
     for channel, field in _fields(plot):
         axis, names = field.get("axis") or {}, (field.get("scale") or {}).get("domain", ())
         if channel in ("x", "y") and isinstance(field.get("title"), str):
-            length = 0.6 * pixels / panels if channel == "x" else 215
+            length = max(0.6 * pixels / panels, 120) if channel == "x" else 215
             field["title"] = textwrap.wrap(field["title"], int(length / _LETTER))
         if isinstance(angle := axis.get("labelAngle"), dict):
             angle["expr"] = angle["expr"].replace("windowSize()[0]", str(pixels))

@@ -1,20 +1,24 @@
 """A section's charts and tables as files for a paper, each with its caption and its numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probescope.app import latex
 from probescope.app.charts.files import printed
-from probescope.app.sections.contents import Entry
 from probescope.app.sections.section import Chart, Rows, Section, TextTable
 from probescope.errors import ProbescopeError
 from probescope.pipelines.core.settings import suggestion
 from probescope.pipelines.services.exchange.output import csv_bytes
 from probescope.wording import number, printable
+
+if TYPE_CHECKING:
+    from probescope.app.sections.contents import Entry
 
 _FOR_DRAWING = ["colour", "pick", "picked"]
 _LONGEST_LIST = 20

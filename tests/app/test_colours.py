@@ -19,7 +19,7 @@ SHOWN_TOGETHER = {
     "steered directions": [*PROBE_COLOURS, style.colour("W_meta"), style.colour("W_truth")],
 }
 APART = 14  # in CIELAB, where 2.3 is just noticeable
-BACKGROUNDS = ("#FFFFFF", "#0E1117")
+BACKGROUNDS = ("#FFFFFF", "#171614")
 
 
 @pytest.mark.parametrize("vision", VISIONS)
