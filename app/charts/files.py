@@ -59,7 +59,8 @@ def printed(drawing: Drawing, suffix: str, width: str = "column") -> bytes:
 def _laid_out(drawing: Drawing, width: str) -> tuple[float, float, str]:
     """The picture's size in pixels, and its SVG after the opening tag."""
     pixels = round(72 * WIDTHS[width] / _POINT)
-    spec = _spec(drawing) | {"background": "white", "config": _style("black", 11), "padding": 3}
+    spec = _spec(drawing)
+    spec.update(background="white", config=_style("black", 11), padding=3)
     # Vega-Lite builds each mark's description as code, which a backslash in a title breaks.
     spec["config"]["aria"] = False
     plot, panels = spec, 1

@@ -213,8 +213,8 @@ def _transfer(run: Run) -> Iterator[Entry]:
 
 def _cosines(run: Run) -> Iterator[Entry]:
     entry, compared = partial(Entry, "Cosine directions"), queries.compared_directions(run)
-    rules = [rule for rule in _rules(run) if any(row["rule"] == rule for row in compared)] or [None]
-    for at, (rule, vector) in enumerate(product(rules, cosines.VECTORS)):
+    rules = [rule for rule in _rules(run) if any(row["rule"] == rule for row in compared)]
+    for at, (rule, vector) in enumerate(product(rules or [""], cosines.VECTORS)):
         layers = {
             (row["source"], row["direction"], row["rule"]): row["layers"]
             for row in compared
