@@ -126,8 +126,8 @@ def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
         if channel in ("x", "y") and isinstance(field.get("title"), str):
             length = max(0.6 * pixels / panels, 120) if channel == "x" else 215
             field["title"] = textwrap.wrap(field["title"], int(length / _LETTER))
-        if isinstance(angle := axis.get("labelAngle"), dict):
-            angle["expr"] = angle["expr"].replace("windowSize()[0]", str(pixels))
+        if isinstance(axis.get("labelAngle"), dict):
+            axis["labelAngle"] = -90  # Slanted names would take their room from the cells.
         if channel == "yOffset":
             lanes = len(names)
         if not axis.get("labelExpr", "").startswith("split("):

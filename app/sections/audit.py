@@ -1,7 +1,7 @@
 """What one score reads: the ladder's picture, the verdict, and then each further question."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import cycle
 
@@ -22,6 +22,10 @@ _VERDICT_COLOURS = _EFFECT_COLOURS | {
     "confidence": "#1A80C4",
     "surface cue": "#D55E00",
 }
+_EARLIER_LADDER = (
+    "By the rule of release 0.1.0, each effect is a mean of two AUCs with the other label held "
+    "fixed. Length and log-probability are each taken out alone. Lines are 99% intervals."
+)
 _LADDER = (
     "An effect of 0.5 is none, and 1 a perfect one. Each step down holds one more rival "
     "explanation fixed: first the other of the two effects, then words and length, then the "
@@ -63,7 +67,8 @@ def pictures(audit: AuditFacts) -> Iterator[list[Section]]:
         caption = _LADDER if charts and not audit.by_earlier_rule else ""
         view = {"domain": domain}
         ladder = Section("", top, named, charts=charts, caption=caption, name="ladder", view=view)
-        yield [ladder, *verdicts]
+        subject = f"What {wording.title(audit)} reads{f' on {domain}' * (domain != 'all')}."
+        yield [replace(ladder, saved_caption=f"{subject} {caption or _EARLIER_LADDER}"), *verdicts]
 
 
 def beneath(audit: AuditFacts) -> Section:

@@ -47,7 +47,8 @@ class Found(NamedTuple):
 def caption(section: Section, view: Mapping[str, str], origin: Iterable[str] = ()) -> Caption:
     """The section's own words, and what its menus were set to."""
     title = section.title + "." * (section.title[-1:] not in "?.")
-    said = section.caption or " ".join(sentence.text for sentence in section.sentences)
+    told = " ".join(sentence.text for sentence in section.sentences)
+    said = section.saved_caption or section.caption or told
     chosen = "; ".join(f"{name}: {value}" for name, value in view.items())
     text = " ".join(filter(None, (title, said, chosen and f"({chosen[0].upper()}{chosen[1:]}.)")))
     return Caption(text, [*origin, *(notice.text for notice in section.notices), *section.refusals])
@@ -141,7 +142,7 @@ def _first(
         if section.charts or tables:
             own: Sequence[Chart | TextTable] = section.charts if kind is Chart else tables
             view, choices = _view(entry), _choices(every)
-            if not (section.title or section.caption or section.sentences):
+            if not (section.title or section.caption or section.saved_caption or section.sentences):
                 section = replace(section, title=entry.chapter)
             return {
                 entry.name + f"-{at + 1}" * bool(at): Found(part, section, view, choices)

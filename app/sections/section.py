@@ -68,6 +68,7 @@ class Section:
     # Where one function makes many sections: what `export` calls this one, and what it is of.
     name: str = ""
     view: Mapping[str, object] = field(default_factory=dict)
+    saved_caption: str = ""  # for a chart that is saved apart from the text that explains it
 
 
 def estimate(row: Row, value: str = "value", prefix: str = "", digits: int = 2) -> str:

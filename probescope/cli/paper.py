@@ -49,7 +49,7 @@ def list_names(path: Path, *, as_json: bool) -> None:
             print(printable(f"  {name:<22} {found.section.title}".rstrip()))
             for key, values in found.choices.items():
                 if len(values) > 1:
-                    offer = list(dict.fromkeys(filter(None, [found.view.get(key), *values])))
+                    offer = list(dict.fromkeys([found.view.get(key, "(unset)"), *values]))
                     more = ", ..." * (len(offer) > _MOST_LISTED)
                     print(printable(f"      {key}: {', '.join(offer[:_MOST_LISTED])}{more}"))
         print()
