@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.models import Models, batches, block_outputs, blocks, by_length
 from benchmarks.results import Result, timed, within
-from probescope.pipelines.backends.nnsight.arithmetic import use_onednn
+from probescope.pipelines.backends.nnsight.onednn import use_onednn
 from probescope.pipelines.backends.prefix_tree import prefix_tree
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats

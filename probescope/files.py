@@ -7,15 +7,18 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar, cast
 
 import platformdirs
 from rich.filesize import decimal
 
 from probescope.errors import ProbescopeError
+
+T = TypeVar("T")
 
 # Windows refuses to replace a file that any program holds open.
 OPEN_FILES_BLOCK = os.name == "nt"
@@ -85,3 +88,16 @@ def cache_folder() -> Path:
 def digest(*parts: object) -> str:
     """A key for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def remembered(key: object, measure: Callable[[], T]) -> T:
+    """What `measure` gave for this key in any process of this user. Both are JSON-like."""
+    path = cache_folder() / "measured" / f"{digest(key)}.json"
+    with suppress(OSError, ValueError):
+        return cast(T, json.loads(path.read_bytes()))
+    value = measure()
+    with suppress(OSError):  # A full or read-only cache only costs the time.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with drafted(path) as draft:
+            draft.write_text(json.dumps(value), encoding="utf-8")
+    return value

@@ -1,26 +1,60 @@
 """How a model's matrices are multiplied. All else is computed in float32.
 
 With a 16-bit dtype, only the matrices are held and multiplied in 16 bits. Run wholly in 16 bits, a
-model rounds its residual stream at every sum, and a steering effect is a small difference that
-this rounding moves. See docs/precision.md.
-
-Float32 matrices on an x86 processor go through oneDNN, pre-packed, which beats torch's default.
+model rounds its residual stream at every sum. A steering effect is a small difference that even the
+products' rounding moves, so it is computed `precisely`. See docs/precision.md.
 """
 
 import copy
-import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import init_empty_weights
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
-from probescope.pipelines.backends.nnsight import anatomy
+from probescope.probes.arrays import Ints
 
-_TYPICAL_ROWS = 128
+
+@dataclass(frozen=True)
+class _Anchors:
+    """Rows that are multiplied precisely, so that the others need only their small differences."""
+
+    rows: Tensor
+    nearest: Tensor  # for every row, its place in `rows`
+
+
+# False: one product. True: three. Anchors: three for those, and one for the rest.
+_precision: ContextVar[bool | _Anchors] = ContextVar("precision", default=False)
+
+
+@contextmanager
+def precisely(alike: Ints | None = None) -> Iterator[None]:
+    """Have 16-bit products come close to float32's.
+
+    `alike` gives rows of nearly equal states one number. That saves time, and is right for any.
+    """
+    precision: bool | _Anchors = True
+    if alike is not None:
+        _, rows, nearest = np.unique(alike, return_index=True, return_inverse=True)
+        if 2 * len(rows) < len(alike):
+            precision = _Anchors(torch.from_numpy(rows), torch.from_numpy(nearest))
+    token = _precision.set(precision)
+    try:
+        yield
+    finally:
+        _precision.reset(token)
+
+
+def round_from_here(*hook_arguments: object) -> None:
+    """A forward hook that ends `precisely` for the rest of its pass."""
+    _precision.set(False)
 
 
 def arithmetic_name(dtype: str) -> str:
@@ -115,16 +149,31 @@ def _widened(argument: Any) -> Any:
 
 
 def _matmul(states: Tensor, weights: Tensor) -> Tensor:
-    """Three 16-bit products, since one would round both what it takes and what it gives."""
     if weights.ndim != 2 or states.ndim < 2:
         return states @ weights.float()
-    rows = states.flatten(0, -2)
+    rows, precision = states.flatten(0, -2), _precision.get()
+    if not precision:
+        product = (rows.to(weights.dtype) @ weights).float()
+    elif isinstance(precision, _Anchors) and len(precision.nearest) == len(rows):
+        anchors, nearest = rows[precision.rows], precision.nearest.to(rows.device)
+        differences = anchors.index_select(0, nearest)
+        torch.sub(rows, differences, out=differences)
+        product = _three_products(anchors, weights).index_select(0, nearest)
+        product += differences.to(weights.dtype) @ weights
+    else:
+        product = _three_products(rows, weights)
+    return product.view(*states.shape[:-1], weights.shape[1])
+
+
+def _three_products(rows: Tensor, weights: Tensor) -> Tensor:
+    """One would round both what it takes and what it gives."""
     rounded = rows.to(weights.dtype)
-    product = rounded @ weights
+    product, left_out = (torch.cat([rounded, (rows - rounded).to(weights.dtype)]) @ weights).chunk(
+        2
+    )
     # `addmm` sums in float32 and rounds last, so this is what the first product lost.
     lost = torch.addmm(product, rounded, weights, beta=-1)
-    lost.addmm_((rows - rounded).to(weights.dtype), weights)
-    return product.float().add_(lost).view(*states.shape[:-1], weights.shape[1])
+    return product.float().add_(lost).add_(left_out)
 
 
 def _linear(states: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -157,67 +206,3 @@ _PRODUCTS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "_grouped_mm": (1, _grouped_mm),
     "embedding": (1, _embedding),
 }
-
-
-class _PackedLinear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.bias = linear.bias
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
-
-    @property
-    def weight(self) -> Tensor:
-        """For the few families that read a layer's weights instead of calling it."""
-        dense: Tensor = self.packed.to_dense()
-        return dense
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not input.numel():
-            return input.new_empty((*input.shape[:-1], self.packed.shape[0]))
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(
-            input, self.packed, self.bias, "none", [], ""
-        )
-        return product
-
-
-class _FusedGated(nn.Module):
-    """The activation and the gating are applied while each product is still in registers."""
-
-    def __init__(self, gate: _PackedLinear, up: _PackedLinear, down: _PackedLinear) -> None:
-        super().__init__()
-        self.gate_proj, self.up_proj, self.down_proj = gate, up, down
-
-    def forward(self, input: Tensor) -> Tensor:
-        linear, gate, up = torch.ops.mkldnn._linear_pointwise, self.gate_proj, self.up_proj
-        opened = linear(input, gate.packed, gate.bias, "swish", [], "")
-        return self.down_proj.forward(linear.binary(input, opened, up.packed, up.bias, "mul"))
-
-
-def use_onednn(model: nn.Module) -> None:
-    """Switch a CPU model's linear layers over, one at a time, so that memory does not double."""
-    if platform.machine() not in ("x86_64", "AMD64") or not _onednn_works():
-        return
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-        linear = model.get_submodule(name)
-        if isinstance(linear, nn.Linear) and linear.weight.dtype == torch.float32:
-            model.set_submodule(name, _PackedLinear(linear))
-    for name, module in list(model.named_modules()):
-        if anatomy.is_plain_gated_mlp(module):
-            parts = module.gate_proj, module.up_proj, module.down_proj
-            if all(isinstance(part, _PackedLinear) for part in parts):
-                model.set_submodule(name, _FusedGated(*parts))
-
-
-@torch.no_grad()
-def _onednn_works() -> bool:
-    """The operators are private to torch, so any version or build may lack them or change them."""
-    values = torch.linspace(-1, 1, 64).reshape(8, 8)
-    linear = nn.Linear(8, 8, bias=False, device="meta")
-    linear.weight = nn.Parameter(values)
-    try:
-        packed = _PackedLinear(linear)
-        fused = _FusedGated(packed, packed, packed)(values)
-    except (AttributeError, RuntimeError, TypeError):
-        return False
-    expected = linear(nn.functional.silu(linear(values)) * linear(values))
-    return bool((fused - expected).norm() < 10 * torch.finfo(torch.float32).eps * expected.norm())

@@ -2,12 +2,14 @@
 
 import re
 import threading
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from probescope.errors import ProbescopeError
+from probescope.files import remembered
 from probescope.pipelines.backends.nnsight import anatomy, arithmetic, devices
 from probescope.pipelines.backends.nnsight.adapter import apply_adapter, find_base, is_adapter
 from probescope.pipelines.backends.nnsight.attention import choose_kernels
@@ -26,7 +28,7 @@ from probescope.pipelines.backends.nnsight.source import (
     find_files,
 )
 from probescope.pipelines.backends.nnsight.tokens import Tokens
-from probescope.pipelines.backends.nnsight.trials import packing_holds
+from probescope.pipelines.backends.nnsight.trials import try_fast_ways
 
 # What `Checkpoint.revision` holds: a commit or a folder's digest, then that of an adapter's base,
 # then a mark if the model ran its own code.
@@ -51,7 +53,6 @@ class Checkpoint:
         self._asked_devices = device, device_map
         self._device_map = devices.read_device_map(device_map, device) if device_map else None
         self.device = devices.choose_device(device)
-        self.dtype = devices.choose_dtype(dtype, self.device)
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
@@ -75,6 +76,7 @@ class Checkpoint:
                 for source in sources
             ]
         self._config = load_config(self._base, self.own_code)
+        self.dtype = devices.choose_dtype(dtype, self.device, self._config.dtype)
         # An adapter's tokenizer has the tokens and the template that it was trained with.
         with_tokenizer = named if named.file(TOKENIZER_CONFIG) else self._base
         with_tokenizer.fetch_optional_files()
@@ -142,7 +144,25 @@ class Checkpoint:
         with explaining_failures(self.name):
             devices.place(model, self.device, self._device_map)
         self._require_unchanged(model)
-        return tried_network(model, self.own_code)
+        return self._tried(model, self.identity)
+
+    def _tried(self, model: Any, identity: str | None) -> Network:
+        """Of a model in place. What its trials show is remembered under its `identity`, if any."""
+        if self.own_code:
+            anatomy.rename_cache(model)
+        choose_kernels(model)
+        network = Network(model)
+
+        def trials() -> dict[str, Any]:
+            return try_fast_ways(network, lambda text: self.tokens.encode(text).ids)
+
+        if identity is None:
+            trials()
+        else:
+            code = [version(name) for name in ("probescope", "torch", "transformers", "nnsight")]
+            key = identity, self.dtype, self.device, self._device_map, code
+            vars(network).update(remembered(key, trials))
+        return network
 
     def _require_unchanged(self, model: Any) -> None:
         """A folder may have been written to since it was opened, or while it was being read."""
@@ -156,17 +176,6 @@ class Checkpoint:
                 f"{min(changed)} of the model '{self.name}' has changed since it was opened, so "
                 "earlier results no longer apply. Restore its files, or start again."
             )
-
-
-def tried_network(model: Any, own_code: bool) -> Network:
-    """Of a model that is in place, with the fast ways that it has been shown to allow."""
-    if own_code:
-        anatomy.rename_cache(model)
-    choose_kernels(model)
-    network = Network(model)
-    if not packing_holds(network):
-        network.packable_length = 0
-    return network
 
 
 def same_weights(name: str, first: str, second: str) -> bool:

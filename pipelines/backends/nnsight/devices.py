@@ -5,21 +5,26 @@ import json
 import re
 import shutil
 import tempfile
+import timeit
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
 import torch
 
 from probescope.errors import ProbescopeError
+from probescope.files import remembered
 from probescope.pipelines.backends.nnsight import anatomy
-from probescope.pipelines.backends.nnsight.arithmetic import use_onednn
+from probescope.pipelines.backends.nnsight.onednn import use_onednn
 from probescope.probes.arrays import Floats, Ints
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 _DTYPES = ("auto", "float32", "bfloat16", "float16")
+# Of bfloat16 products over float32 ones. Less would go to casts and to the precise blocks.
+_LEAST_GAIN = 1.4
 
 DeviceMap = str | dict[str, int | str]
 
@@ -49,13 +54,38 @@ def choose_device(device: str) -> str:
     return device
 
 
-def choose_dtype(dtype: str, device: str) -> str:
+def choose_dtype(dtype: str, device: str, saved: torch.dtype | None) -> str:
+    """On a CPU, `auto` rounds no weight: it keeps those `saved` in bfloat16 so, where that pays."""
     if dtype not in _DTYPES:
         raise ProbescopeError(f"There is no dtype '{dtype}'. Use {', '.join(_DTYPES)}.")
     if dtype != "auto":
         return dtype
-    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native else "float32"
+    if device.startswith("cuda"):
+        narrow = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        narrow = device == "cpu" and saved == torch.bfloat16 and _bfloat16_pays()
+    return "bfloat16" if narrow else "float32"
+
+
+def _bfloat16_pays() -> bool:
+    """Measured once for a processor, since a choice that wavered would miss its own cache."""
+    key = "products", str(sorted(torch.cpu.get_capabilities().items())), torch.__version__
+    rates = remembered(key, product_rates)
+    return rates["bfloat16"] > _LEAST_GAIN * rates["float32"]
+
+
+@torch.inference_mode()
+def product_rates(rows: int = 256, width: int = 1024, repeats: int = 20) -> dict[str, float]:
+    """The processor's best operations a second in each dtype, as a model's layers multiply."""
+    rates = {}
+    for name in "float32", "bfloat16":
+        states = torch.ones(rows, width, dtype=getattr(torch, name))
+        layer = torch.nn.Sequential(torch.nn.Linear(width, width, bias=False, device="meta"))
+        layer[0].weight = torch.nn.Parameter(states.new_ones(width, width))
+        use_onednn(layer)
+        seconds = timeit.repeat(partial(layer, states), number=1, repeat=repeats)
+        rates[name] = 2 * rows * width**2 / min(seconds)
+    return rates
 
 
 def several_gpus() -> bool:

@@ -1,8 +1,8 @@
 """Single forward passes, traced with nnsight."""
 
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from nnsight.intervention.interleaver import EarlyStopException
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.nnsight import anatomy
+from probescope.pipelines.backends.nnsight.arithmetic import precisely, round_from_here
 from probescope.pipelines.backends.nnsight.attention import tree_mask
 from probescope.pipelines.backends.nnsight.devices import DeviceIndices, HostCopies, free_gpu_bytes
 from probescope.pipelines.core.backend import TokenIds
@@ -31,6 +32,7 @@ class Replacement:
     layer: int
     states: Floats
     skip_below: bool  # the blocks up to `layer` then do not run at all
+    alike: Ints  # for each position, a number that those of nearly equal states share
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Network:
         self.packable_length = anatomy.packable_length(model)
         self.paddable_length = anatomy.paddable_length(model)
         self.skips_blocks = False
+        # How many of the first blocks multiply precisely, and the error that the others then add.
+        self.precise_blocks, self.rounding_error = self.n_layers, 0.0
         self.continues: bool | None = None
         self.batch_error = float("nan")  # of texts in a batch against each alone, once tried
         # The sizes of a pass and of a batch's keys and values. Both fall if memory runs out.
@@ -108,7 +112,7 @@ class Network:
             state = anatomy.residual_stream(self._model, output, len(ids))
             states[block].append(state[0].to("cpu", torch.float32, copy=True))
 
-        with self._lock, torch.inference_mode(), ExitStack() as hooks:
+        with self._running(), ExitStack() as hooks:
             for block in states:
                 hooks.enter_context(block.register_forward_hook(keep))
             logits = self._model(input_ids=self.tensor([ids]), use_cache=False).logits[0].float()
@@ -147,7 +151,8 @@ class Network:
         outputs: list[Any] = []
         stop = EarlyStopException()
         # nnsight runs the body of its own `with` statement apart, so that one stands alone.
-        with self._lock, torch.inference_mode():  # noqa: SIM117
+        alike = replacement.alike if isinstance(replacement, Replacement) else None
+        with self._running(alike):  # noqa: SIM117
             with self._envoy.trace(**inputs):
                 if replacement is not None:
                     self._replace(replacement)
@@ -167,6 +172,15 @@ class Network:
         activations = copies.finish()
         self._require_finite(activations, logits)
         return Traced(activations, logits, None if output is None else output.get("cache"))
+
+    @contextmanager
+    def _running(self, alike: Ints | None = None) -> Iterator[None]:
+        """With `alike`, as in steering, every block is precise."""
+        with self._lock, torch.inference_mode(), precisely(alike), ExitStack() as hooks:
+            if alike is None and self.precise_blocks < self.n_layers:
+                first = self._modules[self.precise_blocks]
+                hooks.enter_context(first.register_forward_pre_hook(round_from_here))
+            yield
 
     def _require_finite(self, activations: Iterable[Floats], logits: torch.Tensor) -> None:
         if logits.isnan().any() or not all(np.isfinite(state).all() for state in activations):

@@ -28,6 +28,17 @@ class ReadOutput:
 
 
 @dataclass(frozen=True)
+class Resume:
+    """What block `layer` is made to output: at each node, one of `states` plus one of `offsets`."""
+
+    layer: int
+    states: Floats
+    state: Ints  # of each node
+    offsets: Floats
+    offset: Ints  # of each node
+
+
+@dataclass(frozen=True)
 class TreeRequest:
     """What is wanted of a tree's nodes."""
 
@@ -35,8 +46,7 @@ class TreeRequest:
     layers: Sequence[int]  # ascending
     kept: Ints  # the nodes whose activations are wanted, ascending
     scored: Ints | tuple[()] = ()  # those whose next-token distribution is wanted
-    # A layer, and the function from nodes to what that layer is made to output at them.
-    resume: tuple[int, Callable[[Ints], Floats]] | None = None
+    resume: Resume | None = None
 
 
 @dataclass(frozen=True)
@@ -150,9 +160,9 @@ def _one_pass(
     kept = np.flatnonzero(np.isin(flat, request.kept) & report)
     scored = np.flatnonzero(np.isin(flat, request.scored) & report)
     replacement = None
-    if request.resume:
-        layer, states = request.resume
-        replacement = Replacement(layer, states(nodes), skip_below)
+    if resume := request.resume:
+        states = resume.states[resume.state[nodes]] + resume.offsets[resume.offset[nodes]]
+        replacement = Replacement(resume.layer, states, skip_below, resume.state[flat])
     traced = network.trace(
         inputs, request.layers, kept, scored if len(request.scored) else None, replacement
     )

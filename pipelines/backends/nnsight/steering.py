@@ -11,6 +11,7 @@ from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.reading import (
     LogProbLookup,
     PassOutput,
+    Resume,
     TreeRequest,
     gather,
     locate,
@@ -53,16 +54,13 @@ def steer(network: Network, cases: Sequence[SteeringCase], layer: int, vectors: 
     starts = starts.reshape(len(offsets), len(cases), -1)
     locality = _Locality(lookups.nodes[starts[:, :, 0]], lookups.tokens[starts[0, :, 0]])
 
-    def resume(at: Ints) -> Floats:
-        steered: Floats = states[plain_node[at]] + offsets[variant[at]]
-        return steered
-
     def fill(parts: Iterator[PassOutput]) -> None:
         for part in parts:
             lookups.fill(part)
             locality.fill(part)
 
-    request = TreeRequest(tree, [], everything[:0], lookups.nodes, (layer, resume))
+    resume = Resume(layer, states, plain_node, offsets, variant)
+    request = TreeRequest(tree, [], everything[:0], lookups.nodes, resume)
     run_tree(network, request, fill)
     totals = np.add.reduceat(lookups.log_probs, starts.ravel()).reshape(starts.shape)
     return Steered(totals[0], totals[branch], locality.divergence[branch])

@@ -3,9 +3,11 @@
 A way that differs by more than rounding is given up. If no way is left, the model is refused.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,16 +20,44 @@ from probescope.pipelines.backends.nnsight.devices import (
     is_out_of_memory,
 )
 from probescope.pipelines.backends.nnsight.network import Network
-from probescope.pipelines.backends.nnsight.reading import TreeRequest, gather, run_packed, run_plain
+from probescope.pipelines.backends.nnsight.reading import (
+    Resume,
+    TreeRequest,
+    gather,
+    read,
+    run_packed,
+    run_plain,
+)
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenIds
+from probescope.pipelines.core.backend import TokenIds, TokenRequest
 from probescope.probes.arrays import Floats
 
 _TRUNK, _BRANCH = 4, 4
 _PASS_TOKENS = 384
 _TRIAL_PROMPT, _TRIAL_STEPS, _TRIAL_PADDING = 3, 3, 8
 
+_FINDINGS = ("packable_length", "skips_blocks", "batch_error", "precise_blocks", "rounding_error")
+
+_MOST_ROUNDING = 0.0045  # on these texts, which leaves room for others to stay within 0.5%
+_TEXTS = (
+    "The city of Tartu is not in Portugal.",
+    "Ibuprofen is used to treat pain and fever.",
+    "Q: What is 17 * 24?\nA: 17 * 24 = 408",
+    "Who wrote Middlemarch? I believe that it was George Eliot, but I may be wrong about the year.",
+    "She told her manager that the tests had passed, although two of them had never been run.",
+)
+
 _RULED_OUT = -100.0  # a log-probability, in place of -inf
+
+
+def try_fast_ways(network: Network, encode: Callable[[str], TokenIds]) -> dict[str, Any]:
+    """Set what the network may do, and give those attributes, for another process to set."""
+    if not packing_holds(network):
+        network.packable_length = 0
+    if network.weights_dtype != torch.float32:
+        with explaining_out_of_memory():
+            _try_rounding(network, [encode(text)[: network.max_length] for text in _TEXTS])
+    return {name: getattr(network, name) for name in _FINDINGS}
 
 
 def packing_holds(network: Network) -> bool:
@@ -43,12 +73,14 @@ def require_continuing(network: Network) -> None:
     if network.continues is None:
         length = _TRIAL_PADDING + _TRIAL_PROMPT + _TRIAL_STEPS
         strict = tolerance(network)
+        precise = copy.copy(network)
+        precise.precise_blocks = network.n_layers
         with explaining_out_of_memory():
             pads = (
                 length <= network.paddable_length
-                and _continuing_error(network, _TRIAL_PADDING) < strict
+                and _continuing_error(precise, _TRIAL_PADDING) < strict
             )
-            continues = pads or _continuing_error(network, 0) < _refusal_limit(network)
+            continues = pads or _continuing_error(precise, 0) < _refusal_limit(network)
         if not pads:
             network.paddable_length = 0
         network.continues = continues
@@ -84,6 +116,25 @@ def _try_packing(network: Network, pass_tokens: int) -> bool:
     network.skips_blocks = True
     network.skips_blocks = error(_resuming_error) < strict
     return True
+
+
+def _try_rounding(network: Network, texts: list[TokenIds]) -> None:
+    """Later blocks magnify an early one's rounding, so it is the first that stay precise."""
+    requests = [TokenRequest(ids, range(len(ids))) for ids in texts]
+
+    def states() -> Floats:
+        return np.array(read(network, requests, range(network.n_layers)).activations)
+
+    precise = states()
+    lengths = np.linalg.norm(precise, axis=-1).clip(min=np.finfo(np.float32).tiny)
+    network.precise_blocks = 0
+    while network.precise_blocks < network.n_layers:
+        error = float((np.linalg.norm(states() - precise, axis=-1) / lengths).mean())
+        if error < _MOST_ROUNDING:
+            network.rounding_error = error
+            return
+        network.precise_blocks += 1 + network.precise_blocks // 3
+    network.precise_blocks = network.n_layers
 
 
 def _require_a_plain_pass(network: Network) -> None:
@@ -141,7 +192,8 @@ def _resuming_error(network: Network, pass_tokens: int) -> float:
     request = TreeRequest(tree, [last], nodes)
     errors = [0.0]
     for layer in {0, last // 2, last - 1} - {-1, last}:
-        resumed = replace(request, resume=(layer, states[layer].__getitem__))
+        unsteered = Resume(layer, states[layer], nodes, 0 * states[layer], nodes)
+        resumed = replace(request, resume=unsteered)
         (found,) = gather(run_packed(network, resumed, min(pass_tokens, _TRUNK)), nodes)
         errors.append(_relative_error(network, found, states[last]))
     return max(errors)

@@ -9,8 +9,8 @@ from hooks import hooked_pass
 from tiny_models import save_tiny_model
 
 from probescope.errors import ProbescopeError
-from probescope.pipelines.backends.nnsight import arithmetic
 from probescope.pipelines.backends.nnsight import network as network_module
+from probescope.pipelines.backends.nnsight import onednn
 from probescope.pipelines.backends.nnsight.attention import tree_mask
 from probescope.pipelines.backends.nnsight.generation import sample, steered_steps
 from probescope.pipelines.backends.nnsight.network import Addition, Network
@@ -192,7 +192,7 @@ def test_results_are_the_same_with_onednn_and_on_a_torch_that_lacks_it(
     expected = reading(Network(copy.deepcopy(model)))
     if operator:
         monkeypatch.setattr(torch.ops.mkldnn, operator, None, raising=False)
-    arithmetic.use_onednn(model)
+    onednn.use_onednn(model)
     assert not operator or type(model.lm_head) is torch.nn.Linear
     np.testing.assert_allclose(reading(Network(model)), expected, atol=2e-4)
 
