@@ -10,6 +10,8 @@ from probescope.pipelines.core.progress import Progress
 
 
 def last_block(checkpoint):
+    """With every block precise, so that no rounding hides a fault."""
+    checkpoint.network.precise_blocks = checkpoint.n_layers
     model = CachedModel(checkpoint, {}, Progress())
     return model.read([TokenRequest(IDS, range(len(IDS)))], [2], "").bags(2).tokens
 

@@ -73,7 +73,8 @@ class Network:
         self.packable_length = anatomy.packable_length(model)
         self.paddable_length = anatomy.paddable_length(model)
         self.skips_blocks = False
-        # How many of the first blocks multiply precisely, and the error that the others then add.
+        # How many of the first blocks multiply precisely, and the error that the others add.
+        # In a pass that steers, all do.
         self.precise_blocks, self.rounding_error = self.n_layers, 0.0
         self.continues: bool | None = None
         self.batch_error = float("nan")  # of texts in a batch against each alone, once tried
@@ -151,8 +152,7 @@ class Network:
         outputs: list[Any] = []
         stop = EarlyStopException()
         # nnsight runs the body of its own `with` statement apart, so that one stands alone.
-        alike = replacement.alike if isinstance(replacement, Replacement) else None
-        with self._running(alike):  # noqa: SIM117
+        with self._running(replacement):  # noqa: SIM117
             with self._envoy.trace(**inputs):
                 if replacement is not None:
                     self._replace(replacement)
@@ -174,10 +174,10 @@ class Network:
         return Traced(activations, logits, None if output is None else output.get("cache"))
 
     @contextmanager
-    def _running(self, alike: Ints | None = None) -> Iterator[None]:
-        """With `alike`, as in steering, every block is precise."""
+    def _running(self, steering: Replacement | Addition | None = None) -> Iterator[None]:
+        alike = steering.alike if isinstance(steering, Replacement) else None
         with self._lock, torch.inference_mode(), precisely(alike), ExitStack() as hooks:
-            if alike is None and self.precise_blocks < self.n_layers:
+            if steering is None and self.precise_blocks < self.n_layers:
                 first = self._modules[self.precise_blocks]
                 hooks.enter_context(first.register_forward_pre_hook(round_from_here))
             yield

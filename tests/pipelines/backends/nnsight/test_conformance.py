@@ -186,10 +186,16 @@ def test_bfloat16_gives_what_the_same_weights_give_in_float32(family, plain, tmp
     assert network.weights_dtype == torch.bfloat16
     assert (network.packable_length > 0) == documented()[family[0]]
     texts = [SHORT[1], LONG]
-    found = read(network, [TokenRequest(ids, range(len(ids))) for ids in texts], [2])
-    states = np.concatenate([hooked_pass(exact, ids)[0][2] for ids in texts])
-    errors = np.linalg.norm(found.activations[0][found.index] - states, axis=1)
-    assert (errors / np.linalg.norm(states, axis=1)).max() < 5e-4
+    states = np.concatenate([hooked_pass(exact, ids)[0] for ids in texts], axis=1)
+
+    def errors():
+        found = read(network, [TokenRequest(ids, range(len(ids))) for ids in texts], range(3))
+        errors = np.array(found.activations)[:, found.index] - states[:3]
+        return np.linalg.norm(errors, axis=-1) / np.linalg.norm(states[:3], axis=-1)
+
+    assert np.median(errors()) < 0.005
+    network.precise_blocks = network.n_layers
+    assert errors().max() < 5e-4
     prefix = CASES[0].prefix
     expected = np.array(
         [hooked_pass(exact, prefix, (1, len(prefix) - 1, vector))[1][-1] for vector in VECTORS]

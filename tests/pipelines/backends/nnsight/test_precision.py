@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.precision import Trial
 from probescope.pipelines.backends.cached_model import CachedModel
-from probescope.pipelines.backends.nnsight import arithmetic
+from probescope.pipelines.backends.nnsight import arithmetic, devices, trials
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.pipelines.core.progress import Progress
@@ -62,8 +62,7 @@ def save(folder, family, dtype):
 def test_a_real_model_in_bfloat16_reads_and_steers_as_in_float32(real_model_name):
     trial = Trial(real_model_name, statements=16)
     ours = trial.ours("bfloat16")
-    assert ours.worst_layer < 0.005 and ours.worst_change < 0.005
-    assert ours.effect < 0.2
+    assert 0.001 < ours.activations < 0.005 and ours.effect < 0.2
     assert trial.transformers("bfloat16").activations > 0.005
 
 
@@ -90,11 +89,59 @@ def test_matrices_stay_narrow_and_are_multiplied_so(tmp_path, family):
     matrices = {each for each in model.parameters() if each.ndim > 1} - tables
     assert {each.dtype for each in matrices} == {torch.bfloat16}
     with torch.no_grad():
-        with Copies() as copies:
+        with Copies() as copies, arithmetic.precisely():
             logits = model(torch.tensor([IDS])).logits
         np.testing.assert_allclose(logits, plain(torch.tensor([IDS])).logits, atol=1e-4)
     largest = max(matrices, key=torch.numel)
     assert copies.sizes and largest.numel() not in copies.sizes
+
+
+def test_rows_that_are_alike_keep_their_small_differences_with_one_product_each():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(64, 64, bias=False).bfloat16()
+    weights, alike = layer.weight.detach().float(), np.tile(np.arange(4), 10)
+    arithmetic.multiply_narrowly(layer)
+    rows = torch.randn(4, 64)[alike] + 0.01 * torch.randn(40, 64)
+
+    def error():
+        with torch.no_grad():
+            return float((layer(rows) - rows @ weights.T).abs().max())
+
+    assert error() > 2e-3
+    with arithmetic.precisely(alike):
+        assert error() < 2e-4
+    with arithmetic.precisely(np.sort(alike)):  # a wrong hint costs precision, and no more
+        assert 2e-4 < error() < 2e-2
+
+
+@pytest.mark.parametrize(("limit", "precise"), [(1.0, 0), (0.0, 3)])
+def test_as_few_blocks_are_precise_as_the_limit_on_rounding_allows(
+    tmp_path, monkeypatch, limit, precise
+):
+    monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(trials, "_MOST_ROUNDING", limit)
+    save(tmp_path / "model", "llama", "bfloat16")
+    first = Checkpoint(str(tmp_path / "model"), dtype="bfloat16").network
+    assert first.precise_blocks == precise and (first.rounding_error > 0) == (precise < 3)
+    monkeypatch.setattr(trials, "packing_holds", None)  # Another process finds the trials done.
+    again = Checkpoint(str(tmp_path / "model"), dtype="bfloat16").network
+    assert (again.precise_blocks, again.skips_blocks) == (precise, True)
+    assert again.packable_length == first.packable_length > 0
+
+
+@pytest.mark.parametrize(
+    ("saved", "rate", "chosen"),
+    [("bfloat16", 2.4, "bfloat16"), ("bfloat16", 1 / 6, "float32"), ("float32", 2.4, "float32")],
+)
+def test_the_processor_is_measured_once_and_chooses_the_arithmetic(
+    tmp_path, monkeypatch, saved, rate, chosen
+):
+    monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "cache"))
+    save(tmp_path / "model", "llama", saved)
+    for measured in rate, 1 / rate:
+        rates = {"float32": 1.0, "bfloat16": measured}
+        monkeypatch.setattr(devices, "product_rates", rates.copy)
+        assert Checkpoint(str(tmp_path / "model"), device="cpu").dtype == chosen
 
 
 def test_a_model_saved_in_float32_keeps_its_embedding_whole(tmp_path):
