@@ -78,8 +78,9 @@ class Trial:
         readings = [TokenRequest(ids, range(len(ids))) for ids in self._texts]
         found = read(network, readings, range(network.n_layers))
         both_signs = np.vstack([self._vectors, -self._vectors])
-        steered = steer(network, self._cases, self._layer, both_signs)
-        changes = np.array(np.split(steered.log_probs - steered.baseline, 2))
+        # A study steers many vectors at once, which takes another way than a few do.
+        steered = steer(network, self._cases, self._layer, np.vstack([both_signs, 3 * both_signs]))
+        changes = np.array(np.split(steered.log_probs - steered.baseline, 4)[:2])
         return self._errors(Outputs(np.array(found.activations)[:, found.index], changes))
 
     def transformers(self, dtype: str) -> Errors:

@@ -58,7 +58,10 @@ def test_a_loaded_model_is_shared_and_left_as_it_was(tmp_path, monkeypatch, dtyp
     expected = plain(copy.deepcopy(model).float().eval())
     monkeypatch.delattr(checkpoint, "load_weights")
     before, random = snapshot(model), torch.get_rng_state()
-    np.testing.assert_allclose(extracted(model, tokenizer=tokenizer), expected, atol=1e-4)
+    found = extracted(model, tokenizer=tokenizer, dtype="bfloat16")
+    assert np.linalg.norm(found - expected) < 0.005 * np.linalg.norm(expected)
+    exact = extracted(model, tokenizer=tokenizer, dtype="float32")
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
     assert snapshot(model) == before
     assert torch.equal(torch.get_rng_state(), random)
     assert tokenizer.backend_tokenizer.padding

@@ -168,12 +168,11 @@ def _matmul(states: Tensor, weights: Tensor) -> Tensor:
 def _three_products(rows: Tensor, weights: Tensor) -> Tensor:
     """One would round both what it takes and what it gives."""
     rounded = rows.to(weights.dtype)
-    product, left_out = (torch.cat([rounded, (rows - rounded).to(weights.dtype)]) @ weights).chunk(
-        2
-    )
+    product = rounded @ weights
     # `addmm` sums in float32 and rounds last, so this is what the first product lost.
     lost = torch.addmm(product, rounded, weights, beta=-1)
-    return product.float().add_(lost).add_(left_out)
+    lost.addmm_((rows - rounded).to(weights.dtype), weights)
+    return product.float().add_(lost)
 
 
 def _linear(states: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -175,9 +175,10 @@ class Network:
 
     @contextmanager
     def _running(self, steering: Replacement | Addition | None = None) -> Iterator[None]:
-        alike = steering.alike if isinstance(steering, Replacement) else None
+        rounds = self.precise_blocks < self.n_layers
+        alike = steering.alike if rounds and isinstance(steering, Replacement) else None
         with self._lock, torch.inference_mode(), precisely(alike), ExitStack() as hooks:
-            if steering is None and self.precise_blocks < self.n_layers:
+            if rounds and steering is None:
                 first = self._modules[self.precise_blocks]
                 hooks.enter_context(first.register_forward_pre_hook(round_from_here))
             yield
