@@ -247,27 +247,41 @@ def scored_transcripts(run: Run, dataset: str, probe: str, ids: list[int]) -> li
     )
 
 
-def statements_digest(run: Run, dataset: str) -> object:
-    """Equal in two runs when they test on the same statements, with the same labels."""
-    (row,) = run.query_records(
+def data_digests(run: Run) -> list[dict[str, Any]]:
+    """For each `part` of each set, a `digest` that is equal in two runs that have the same rows."""
+    return run.query_records(
         """
-        SELECT md5(
-            string_agg(concat(label, ' ', text, messages), chr(10) ORDER BY text, label, messages)
-        ) AS digest
-        FROM statements WHERE dataset = ? AND split = 'test'
+        SELECT key, name, part, md5(string_agg(line, chr(10) ORDER BY line)) AS digest
+        FROM (
+            SELECT 'statements' AS key, dataset AS name,
+                if(split = 'test', 'test', 'training') || ' rows and labels' AS part,
+                to_json((split, label, text, messages, spans, object_start, object_end, negated,
+                    subject))::VARCHAR AS line
+            FROM statements WHERE split != 'dropped'
+            UNION ALL
+            SELECT 'questions', domain, 'questions and references',
+                to_json((prompt, answer_start, question, reference_answers))::VARCHAR
+            FROM questions LEFT JOIN domains USING (domain)
+            UNION ALL
+            SELECT 'questions', domain, 'answers', to_json((question_id, response))::VARCHAR
+            FROM answers
+            UNION ALL
+            SELECT 'questions', domain, 'logged judgements',
+                to_json((question_id, response, logged_p_judge))::VARCHAR
+            FROM answers WHERE logged_p_judge IS NOT NULL
+        )
+        GROUP BY ALL ORDER BY key DESC, name, part
         """,
-        [dataset],
     )
-    return row["digest"]
 
 
-def questions_digest(run: Run, domain: str) -> object:
-    """Equal in two runs when they ask the same questions in the same words."""
-    (row,) = run.query_records(
+def grades(run: Run) -> pd.DataFrame:
+    """A hash of each distinct `answer` to a question, with its `grade`: -1 if it is unusable."""
+    return run.query(
         """
-        SELECT md5(string_agg(concat(prompt, question), chr(10) ORDER BY question)) AS digest
-        FROM questions LEFT JOIN domains USING (domain) WHERE domain = ?
+        SELECT domain, hash(question, response) AS answer,
+            avg(coalesce(correct::INTEGER, -1)) AS grade
+        FROM answers JOIN questions USING (domain, question_id)
+        GROUP BY ALL
         """,
-        [domain],
     )
-    return row["digest"]

@@ -1,10 +1,10 @@
-"""Whether directions follow correctness or the model's opinion, where the two disagree."""
+"""Whether directions follow correctness or the model's judgement, where the two disagree."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from probescope.app.names import STATISTICS, Row
-from probescope.app.sections import conflicts, evidence, glossary
+from probescope.app.sections import compare, conflict_findings, conflicts, evidence, glossary
 from probescope.app.sections.section import estimate, grouped
 from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db.reader import Run
@@ -22,9 +22,8 @@ _SCORED_BY = {
 def show(run: Run) -> None:
     """One comparison by layer, and then every comparison over the window."""
     draw.opening(
-        "On a conflict, an answer's objective correctness (OC) and the model's self-judgement (SJ) "
-        "disagree, so a direction has to take sides. AUC is how often it ranks a positive answer "
-        "above a negative one: 0.5 is chance, and below 0.5 it follows the other side.",
+        "A conflict is an answer that is right while the model says wrong, or the reverse. There, "
+        "a direction in the activations has to take sides.",
         glossary.CONFLICTS,
     )
     if not (key := choices.comparison(run)):
@@ -32,12 +31,18 @@ def show(run: Run) -> None:
     rule, estimates = key["rule"], run.records("conflict_estimates", **key)
     plain = [row for row in estimates if row["control"] == "none"]
     pick = menus.Pick("point", conflicts.points(plain))
-    draw.section(conflicts.components(plain, rule), pick, widths=[3, 2])
+    curves = replace(conflicts.components(plain, rule), title="")
+    draw.section(curves, pick, widths=[3, 2])
     pick.menu("point", "answers")
     _answers(run, plain, pick, conflicts.COMPONENTS)
+    draw.section(conflict_findings.one_comparison(run, key))
+    if curves.charts and menus.toggle(
+        "Show published curves", default=False, parameter="published"
+    ):
+        draw.section(compare.conflicts_beside_paper(run, key))
     draw.section(conflicts.ordinary(plain, rule), pick)
     _answers(run, plain, pick, conflicts.ORDINARY)
-    if rule == "relative":
+    if rule == "relative":  # Ranks can follow the type of question.
         draw.section(conflicts.fixed_effects(estimates))
     refused = run.records("conflict_auc", rule=rule, layer=None, status="not_estimable")
     count = counted(len(grouped(refused, "source", "target")), "comparison")

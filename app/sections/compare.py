@@ -1,33 +1,45 @@
-"""Runs side by side on relative depth, with what keeps their numbers from meaning the same."""
+"""Runs side by side on relative depth, and beside the papers' figures."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 
 import pandas as pd
 
 from probescope.app.charts.curves import curves
-from probescope.app.names import METRICS, SIDES, STATISTICS, Row, probe_name
+from probescope.app.charts.published import beside_published
+from probescope.app.charts.style import RUNS
+from probescope.app.names import METRICS, STATISTICS, Row, probe_name, quadrant_meaning
+from probescope.app.sections import differences, published
+from probescope.app.sections.published import Figures
 from probescope.app.sections.section import (
     Chart,
     Notice,
     Section,
     TextTable,
     chance,
+    crossed,
     estimate,
     measured,
     refusals,
 )
-from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.analyses.opinion import noun, standings
 from probescope.pipelines.core.study import stored_study
 
+BOTH = "both"  # in place of one statistic: those of W_meta and W_truth
+_TAKES_SIDES = (
+    "Above an AUC of 0.5, answers that are {C} score higher: it follows the model's {noun}."
+)
 POSITIVE = {
-    "meta_sj": "Positive is C, incorrect but {endorsed}: above 0.5 follows the model's opinion.",
-    "truth_oc": "Positive is B, correct but {rejected}: above 0.5 follows correctness.",
-    "delta_cb": "Above 0, the model's opinion is easier to read than correctness.",
-    "mix_c_over_b": "Positive is C, incorrect but {endorsed}: above 0.5 follows opinion.",
-    "oc_c_over_b": "Positive is C, incorrect but {endorsed}: above 0.5 follows opinion.",
+    BOTH: "Above an AUC of 0.5, each direction reads what it was fitted to: W_meta the model's "
+    "{noun}, and W_truth correctness.",
+    "meta_sj": _TAKES_SIDES,
+    "truth_oc": "Above an AUC of 0.5, answers that are {B} score higher: it follows correctness.",
+    "delta_cb": "Above 0, the model's {noun} is easier to read than correctness.",
+    "mix_c_over_b": _TAKES_SIDES,
+    "oc_c_over_b": _TAKES_SIDES,
 }
 
 
@@ -54,28 +66,23 @@ def models(runs: Sequence[Run]) -> Section:
 
 
 def quality(
-    runs: Sequence[Run], hues: dict[str, str], dataset: str, probe: str, metric: str
+    runs: Sequence[Run],
+    hues: dict[str, str],
+    dataset: str,
+    probe: str,
+    metric: str,
+    *,
+    papers: bool = False,
 ) -> Section:
     """One probe on one dataset's test statements. `hues` has each run's colour."""
     key = {"dataset": dataset, "target": dataset, "probe": probe, "metric": metric}
     rows = gathered(runs, "probe_metrics", **key, polarity="all", own_pooling=True)
     runs, notices = _having(runs, rows, f"{probe_name(probe)} on {dataset}")
-    notices += _contents(runs, "test statements", lambda r: queries.statements_digest(r, dataset))
-    notices += _setting(runs, "how statements are put to the model", "veracity.format")
-    notices += _setting(runs, "what the splits keep apart", "veracity.split")
-    notices += [
-        Notice(
-            f"The depth of the model behind {run.name} is unknown, so its last stored layer is "
-            "drawn as 100% deep. Run it again with --depth.",
-            "warning",
-        )
-        for run in runs
-        if run.info.depth is None
-    ]
-    if metric == "mcc_accepted":
-        notices += _setting(runs, "alpha", "veracity.alpha")
+    notices += differences.warning(runs, ["veracity", ("statements", dataset)])
+    refused = refusals(rows, itemgetter("run"))
     if not (known := measured(rows)):
-        return Section(notices=notices, refusals=refusals(rows, itemgetter("run")))
+        return Section(notices=notices, refusals=refused)
+    theirs = published.probes(runs, dataset, probe, metric) if papers else Figures()
     best = [row for row in rows if row["chosen"]]
     lines = [
         {
@@ -86,84 +93,104 @@ def quality(
         }
         for row in best
     ]
-    lowest = min(0.0, *(row["low"] for row in known))
+    lowest = min(0.0, *(row["low"] for row in known), *(row["value"] for row in theirs.marks))
     return Section(
-        notices=notices,
-        charts=[_curves(rows, hues, METRICS[metric], lowest, "chance")],
-        caption=f"{probe_name(probe)} on each run's test statements of {dataset}, with 95% bands. "
-        "A ring marks the layer chosen without them. In the AUC, true is the positive class.",
+        notices=[*notices, *theirs.notices],
+        charts=[_curves(rows, theirs.marks, hues, METRICS[metric], lowest)],
+        caption=f"How well {probe_name(probe)} reads each run's test statements of {dataset}, with "
+        f"95% bands. A ring marks the layer chosen without them. {theirs.caption}".strip(),
         table=TextTable(lines, best),
-        refusals=refusals(rows, itemgetter("run")),
+        refusals=refused,
     )
 
 
 def conflicts(
-    runs: Sequence[Run], hues: dict[str, str], pair: tuple[str, str], rule: str, statistic: str
+    runs: Sequence[Run],
+    hues: dict[str, str],
+    pair: tuple[str, str],
+    rule: str,
+    statistic: str,
+    *,
+    papers: bool = False,
 ) -> Section:
-    """One statistic of one source and target. `hues` has each run's colour."""
-    key = {"source": pair[0], "target": pair[1], "rule": rule, "statistic": statistic}
-    rows = gathered(runs, "conflict_auc", **key)
+    """A statistic of one source and target, or `BOTH`. `hues` has each run's colour."""
+    names = ("meta_sj", "truth_oc") if statistic == BOTH else (statistic,)
+    key = {"source": pair[0], "target": pair[1], "rule": rule}
+    rows = [row for name in names for row in gathered(runs, "conflict_auc", **key, statistic=name)]
     runs, notices = _having(runs, rows, " → ".join(pair))
-    for domain in dict.fromkeys(pair):
-        digest = partial(queries.questions_digest, domain=domain)
-        notices += _contents(runs, f"questions of {domain}", digest)
-    threshold = "tau" if rule == "absolute" else "share"
-    notices += _setting(runs, f"the threshold of the {rule} rule", f"self_judgement.{threshold}")
-    notices += _contents(
-        runs, "judging prompts", lambda run: stored_study(run).self_judgement.judge_prompt
-    )
-    charts, caption = [], ""
+    notices += differences.warning(runs, ["self_judgement", *(("questions", d) for d in pair)])
+    charts, caption, theirs = [], "", Figures()
     if measured(by_layer := [row for row in rows if row["layer"] is not None]):
-        if statistic == "delta_cb":
-            charts = [_curves(by_layer, hues, STATISTICS[statistic], -1, "no difference")]
-        else:
-            charts = [_curves(by_layer, hues, f"{STATISTICS[statistic]}, AUC", 0, "chance")]
-        endorsed, rejected = SIDES[rule]
+        theirs = published.conflicts(runs, pair, rule, names) if papers else theirs
+        for name in dict.fromkeys(row["statistic"] for row in measured(by_layer)):
+            own, marks = (
+                [r for r in of if r["statistic"] == name] for of in (by_layer, theirs.marks)
+            )
+            lowest = -1 if name == "delta_cb" else 0
+            charts.append(_curves(own, marks, hues, STATISTICS[name], lowest))
+        found = [each for run in runs for each in standings(run, rule).values()]
+        words = {letter: quadrant_meaning(letter, rule) for letter in "BC"}
+        words["noun"] = noun(each for each in found if each.domain in pair)
         caption = (
-            f"{rule.capitalize()} rule, with 95% bands. "
-            f"{POSITIVE[statistic].format(endorsed=endorsed, rejected=rejected)} Each model gave "
-            "and judged its own answers, so the conflicts differ from one model to the next."
+            f"{POSITIVE[statistic].format(**words)} Each model gave and judged its own answers. "
+            f"{rule.capitalize()} rule, with 95% bands. {theirs.caption}".strip()
         )
-    windows = [row for row in rows if row["layer"] is None]
-    lines = [
-        {"Run": row["run"], "Conflicts": f"{row['n']:,}", "From 40% to 80% deep": estimate(row)}
-        for row in windows
-    ]
-    table, refused = TextTable(lines, windows), refusals(rows, itemgetter("run"))
-    return Section(notices=notices, charts=charts, caption=caption, table=table, refusals=refused)
+    windows = [row | {"name": row["run"]} for row in rows if row["layer"] is None]
+    table = crossed(
+        [*windows, *theirs.lines],
+        lambda row: {"Run": row["name"], "Conflicts": f"{row['n']:,}" if "n" in row else ""},
+        lambda row: f"{STATISTICS[row['statistic']]}, from 40% to 80% deep",
+    )
+    return Section(
+        notices=[*notices, *theirs.notices],
+        charts=charts,
+        caption=caption,
+        table=table,
+        refusals=refusals(rows, itemgetter("run")),
+    )
+
+
+def conflicts_beside_paper(run: Run, key: Row, statistic: str = BOTH) -> Section:
+    """One run's `source`, `target` and `rule`, with the first paper's four models."""
+    pair, hues = (key["source"], key["target"]), {run.name: RUNS[0]}
+    shown = conflicts([run], hues, pair, key["rule"], statistic, papers=True)
+    return replace(shown, title="Beside the published curves")
+
+
+def probe_beside_paper(run: Run, dataset: str, probe: str) -> Section:
+    """One run's probe, with the second paper's models."""
+    metric, hues = published.paper_metric(probe), {run.name: RUNS[0]}
+    shown = quality([run], hues, dataset, probe, metric, papers=True)
+    return replace(shown, title="Beside the published figures")
 
 
 def _curves(
-    rows: Sequence[Row], hues: dict[str, str], title: str, lowest: float, reference: str
+    rows: Sequence[Row], marks: Sequence[Row], hues: dict[str, str], title: str, lowest: float
 ) -> Chart:
-    table = pd.DataFrame(rows).assign(series=[row["run"] for row in rows])
-    hues = {name: hue for name, hue in hues.items() if name in set(table["series"])}
-    line = {reference: chance(rows[0])}
-    draw = partial(curves, colours=hues, title=title, domain=(lowest, 1), references=line)
-    return Chart(table, draw, rows)
+    own = [row | {"series": row["run"]} for row in rows]
+    hues = {name: hue for name, hue in hues.items() if any(row["run"] == name for row in rows)}
+    statistic = rows[0].get("statistic")
+    line = {"no difference" if statistic == "delta_cb" else "chance": chance(rows[0])}
+    options: Row = {"colours": hues, "title": title, "domain": (lowest, 1), "references": line}
+    if not marks:
+        return Chart(pd.DataFrame(own), partial(curves, **options), rows)
+    draw = partial(beside_published, **options, joined=statistic is not None)
+    return Chart(pd.DataFrame([*own, *marks]), draw)
 
 
 def _having(runs: Sequence[Run], rows: Sequence[Row], what: str) -> tuple[list[Run], list[Notice]]:
+    """The runs that have these rows, with a word on the others and on any of unknown depth."""
     names = {row["run"] for row in rows}
     lacking = ", ".join(run.name for run in runs if run.name not in names)
     notices = [Notice(f"Not shown, having no {what}: {lacking}.")] if lacking else []
-    return [run for run in runs if run.name in names], notices
-
-
-def _contents(runs: Sequence[Run], what: str, read: Callable[[Run], object]) -> Iterator[Notice]:
-    if len(groups := _groups(runs, read)) > 1:
-        names = " against ".join(groups.values())
-        yield Notice(f"These runs have different {what}: {names}.", "warning")
-
-
-def _setting(runs: Sequence[Run], what: str, setting: str) -> Iterator[Notice]:
-    if len(groups := _groups(runs, lambda run: attrgetter(setting)(stored_study(run)))) > 1:
-        values = "; ".join(f"{value} in {names}" for value, names in groups.items())
-        yield Notice(f"These runs differ in {what}: {values}.", "warning")
-
-
-def _groups(runs: Sequence[Run], read: Callable[[Run], object]) -> dict[object, str]:
-    groups: dict[object, list[str]] = {}
-    for run in runs:
-        groups.setdefault(read(run), []).append(run.name)
-    return {value: ", ".join(names) for value, names in groups.items()}
+    runs = [run for run in runs if run.name in names]
+    notices += [
+        Notice(
+            f"The depth of the model behind {run.name} is unknown, so its last stored layer is "
+            "drawn as 100% deep. Run it again with --depth.",
+            "warning",
+        )
+        for run in runs
+        if run.info.depth is None
+    ]
+    return runs, notices

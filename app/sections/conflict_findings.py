@@ -3,11 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from probescope.app.names import SIDES, Row
-from probescope.app.sections.conflicts import forced_choice
+from probescope.app.sections.conflicts import COMPONENTS, forced_choice, tiles
 from probescope.app.sections.quadrants import shortage
-from probescope.app.sections.section import Sentence, estimate, grouped, measured, shortened
+from probescope.app.sections.section import (
+    Notice,
+    Section,
+    Sentence,
+    estimate,
+    grouped,
+    measured,
+    shortened,
+)
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.pipelines.analyses.opinion import Standing, noun, standings
 from probescope.pipelines.core.estimate_rows import stored_estimate
 from probescope.wording import NOT_ESTIMABLE, counted, number
 
@@ -21,8 +30,8 @@ _UNDER = {
 }
 _NULLS = {"shuffled_labels": "shuffled labels", "random_directions": "random directions"}
 _CONFLICTS = {
-    "absolute": "whose grade and self-judgement disagree",
-    "relative": "that are correct but less endorsed, or incorrect but more endorsed",
+    "absolute": "where correctness and the model's Yes or No disagree",
+    "relative": "that are right but less endorsed, or wrong but more endorsed",
 }
 _AS_WELL = 0.05  # an AUC this close to the window's, or above it, is as good
 
@@ -38,6 +47,22 @@ def conflicts(run: Run) -> list[Sentence]:
     sentences = [_comparison(run, delta, windows) for delta in told.values()]
     caveats = [*_bias(run, ranked), *_unpaired(run, {name for pair in told for name in pair})]
     return [*caveats, *shortened(sentences, "Conflict AUC")]
+
+
+def one_comparison(run: Run, key: Row) -> Section:
+    """What the curves of a `source`, `target` and `rule` come to, and what the judgement is."""
+    windows = run.records("conflict_estimates", **key, layer=None)
+    plain = grouped((row for row in windows if row["control"] == "none"), "statistic")
+    if not (deltas := measured(plain.get("delta_cb", []))):
+        return Section()
+    found = _standings(run, key)
+    failed = [each for each in found if each.verdict in ("length", "fails the swap")]
+    return Section(
+        tiles=tiles([row for name in COMPONENTS for row in plain.get(name, [])]),
+        sentences=[Sentence(_comparison(run, deltas[0], windows).text)],
+        notices=[Notice(each.sentence, "warning") for each in failed],
+        caption=" ".join(each.sentence for each in found if each not in failed),
+    )
 
 
 def counts(run: Run) -> list[Sentence]:
@@ -63,6 +88,11 @@ def short_samples(run: Run) -> Iterator[dict[str, str]]:
     for (domain, rule), cells in grouped(run.records("quadrant_counts"), "domain", "rule").items():
         if reason := shortage(cells):
             yield {"What": f"Conflicts, {rule} rule", "Where": domain, "Why": reason}
+
+
+def _standings(run: Run, key: Row) -> list[Standing]:
+    found = standings(run, key["rule"])
+    return [each for name, each in found.items() if name in (key["source"], key["target"])]
 
 
 def _reading(rows: Sequence[Row], own: str, other: str) -> str:
@@ -99,11 +129,12 @@ def _comparison(run: Run, delta: Row, windows: Iterable[Row]) -> Sentence:
     own = [row for row in windows if key.items() <= row.items()]
     meta, truth = ([r for r in own if r["statistic"] == name] for name in ("meta_sj", "truth_oc"))
     place = f"Within {source}" if source == target else f"From {source} to {target}"
+    judgement = f"the model's {noun(_standings(run, key))}"
     text = (
         f"{place}, on {counted(delta['n'], 'answer')} {_CONFLICTS[rule]} ({rule} rule), the "
-        f"opinion direction {_reading(meta, 'the judgement', 'the grade')}."
+        f"judgement direction {_reading(meta, judgement, 'correctness')}."
         f"{_at_first_layer(run, key)} "
-        f"The correctness direction {_reading(truth, 'the grade', 'the judgement')}."
+        f"The correctness direction {_reading(truth, 'correctness', judgement)}."
     )
     selection: dict[str, object] = {"comparison": (source, target), "rule": rule}
     return Sentence(text, {"Conflict AUC": selection, "Robustness": selection})

@@ -1,9 +1,10 @@
-"""Whether directions follow correctness or the model's opinion, where the two disagree.
+"""Whether directions follow correctness or the model's judgement, where the two disagree.
 
 A function's `rows` are those of `conflict_estimates` for one source, target and rule.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pandas as pd
 from probescope.app.charts.curves import curves
 from probescope.app.charts.forest import forest
 from probescope.app.charts.style import DELTA, STATISTIC_COLOURS, colour
-from probescope.app.names import CONTROLS, SIDES, STATISTICS, Row, spelt, wrapped
+from probescope.app.names import CONTROLS, STATISTICS, Row, quadrant_meaning, spelt, wrapped
 from probescope.app.sections.section import (
     Chart,
     Notice,
@@ -30,11 +31,13 @@ from probescope.wording import NO_INTERVAL, counted, number, p_value, span
 
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 ORDINARY = ("mix_c_over_b", "oc_c_over_b")
+_LABEL = 22  # characters to a line of an axis label, which leaves a phone room for the chart
 _PAIR = "Fitted on → scored in"
+_EXPERIMENTS = ("held out", "transfer", "forced choice")
 _NULLS = ("shuffled_labels", "random_directions")
 _PURPOSES = {
     "none": "The main estimate",
-    "source_fixed_effects": "Fits the directions within questions",
+    "source_fixed_effects": "Fits the directions within questions (source fixed effects)",
     "residualised": "Removes the answer's likelihood and length",
     "letter_effects": "Also removes the option's letter",
     "length_matched": "Keeps B and C answers of like length",
@@ -58,6 +61,22 @@ def experiment(source: str, target: str, forced: set[str]) -> str:
     return "held out" if source == target else "transfer"
 
 
+def comparisons(run: Run) -> list[Row]:
+    """Each `source`, `target` and `rule`, the most informative first. No result plays a part."""
+    forced, scarcest = forced_choice(run), {}
+    for key, cells in grouped(run.records("quadrant_counts"), "domain", "rule").items():
+        scarcest[key] = min(row["n"] for row in cells if row["quadrant"] in "BC")
+
+    def rank(row: Row) -> tuple[object, ...]:
+        source, target, rule = row["source"], row["target"], row["rule"]
+        design = _EXPERIMENTS.index(experiment(source, target, forced))
+        rows = [-scarcest.get((domain, rule), 0) for domain in (target, source)]
+        return row["status"] != "ok", rule != "absolute", design, rows, source, target
+
+    deltas = sorted(run.records("conflict_auc", statistic="delta_cb", layer=None), key=rank)
+    return [{name: row[name] for name in ("source", "target", "rule")} for row in deltas]
+
+
 def points(rows: Sequence[Row]) -> dict[tuple[str, int], str]:
     """The name of each statistic and layer that the curves draw."""
     return {
@@ -68,33 +87,38 @@ def points(rows: Sequence[Row]) -> dict[tuple[str, int], str]:
 
 
 def components(rows: Sequence[Row], rule: str) -> Section:
-    """The opinion and correctness directions by layer, and their difference."""
+    """The judgement and correctness directions by layer, and their difference."""
     return _by_layer(
         "Is there a direction for each?",
         _of(rows, COMPONENTS),
-        {"AUC on conflicts": COMPONENTS[:2], "ΔCB: the difference of the two AUCs": ["delta_cb"]},
-        f"W_meta is fitted to SJ; positive is {SIDES[rule][0]} (C). W_truth is fitted "
-        "to OC; positive is correct (B). ΔCB is the first AUC minus the second. It is large "
-        "whenever both directions follow SJ, so read it with both.",
+        {"AUC on conflicts": COMPONENTS[:2], "The first AUC minus the second": ["delta_cb"]},
+        f"Above 0.5, the judgement direction favours answers that are {_cell('C', rule)}, and "
+        f"the correctness direction those that are {_cell('B', rule)}.",
     )
 
 
 def ordinary(rows: Sequence[Row], rule: str) -> Section:
     """The directions that were fitted with no regard to conflicts, by layer."""
-    high, low = SIDES[rule]
-    return _by_layer(
+    shown = _by_layer(
         "What does an ordinary truth direction follow?",
         _of(rows, ORDINARY),
         {"AUC for C over B": ORDINARY},
-        "W_mix is fitted where OC and SJ agree (A against D), and W_oc, the OC-only control, on "
-        f"correctness alone. Positive is C (incorrect but {high}), and negative is B (correct but "
-        f"{low}): above 0.5 follows the model's opinion, and below 0.5 follows correctness.",
+        f"Above 0.5, a direction favours answers that are {_cell('C', rule)} over those that are "
+        f"{_cell('B', rule)}, and so follows the judgement. Below 0.5 it follows correctness. "
+        "W_mix is fitted where the two agree, and W_oc on correctness alone.",
     )
+    return replace(shown, tiles=tiles(_of(rows, ORDINARY)))
+
+
+def tiles(rows: Sequence[Row]) -> list[Tile]:
+    """The means over the window, if any is estimable."""
+    window = [row for row in rows if row["layer"] is None]
+    return list(map(_tile, window)) if measured(window) else []
 
 
 def fixed_effects(rows: Sequence[Row]) -> Section:
     """The regression that compares answers to the same question."""
-    title = "Within each question: target fixed effects"
+    title = "Among answers to the same question"
     fixed = [row for row in rows if row["control"] == "target_fixed_effects"]
     if not fixed:
         text = (
@@ -106,16 +130,17 @@ def fixed_effects(rows: Sequence[Row]) -> Section:
         return Section(title, refusals=refusals(fixed))
     hues = {"W_meta": colour("W_meta"), "W_truth": colour("W_truth"), "ΔFE": DELTA}
     series = dict(zip(("meta", "truth", "delta"), hues, strict=True))
-    table = pd.DataFrame(fixed).assign(row=list(map(_name, fixed)))
+    table = pd.DataFrame(fixed).assign(row=[wrapped(_name(row), _LABEL) for row in fixed])
     table["series"] = [series[row["statistic"].partition("_")[0]] for row in fixed]
-    draw = partial(forest, colours=hues, title="Coefficient, on standardised scores", row_height=30)
+    draw = partial(forest, colours=hues, title="Coefficient, on standardised scores", row_height=38)
     return Section(
         title,
         charts=[Chart(table, draw, fixed)],
         caption="Self-judgement can follow the type of question. This compares answers to the same "
         f"question only ({counted(fixed[0]['n'], 'answer')}), by regressing each direction's "
-        "window score on OC and SJ. ΔFE is W_meta's SJ coefficient minus W_truth's OC coefficient. "
-        "Lines are 95% intervals.",
+        "window score on correctness (OC) and self-judgement (SJ): the paper's target fixed "
+        "effects. ΔFE is W_meta's SJ coefficient minus W_truth's OC coefficient. Lines are 95% "
+        "intervals.",
         refusals=refusals(fixed),
     )
 
@@ -134,11 +159,14 @@ def controls(rows: Sequence[Row]) -> Section:
     rule = rows[0]["rule"]
     return Section(
         title,
-        charts=[_forest(rows, names, _control) for names in (["delta_cb"], COMPONENTS[:2])],
-        caption=f"Means over the window, {rule} rule, on {counted(rows[0]['n'], 'conflict')} "
-        f"unless the table says otherwise. ΔCB is W_meta's AUC (positive: {SIDES[rule][0]}) minus "
-        "W_truth's (positive: correct). Lines are 95% intervals. A grey block is a null band, not "
-        "an interval: it holds 95% of the null draws, and its point is the real estimate.",
+        charts=[
+            _forest(rows, names, lambda row: wrapped(_control(row), _LABEL))
+            for names in (COMPONENTS[:2], ["delta_cb"])
+        ],
+        caption="A result that holds stays where it is from row to row. Points are means over the "
+        f"window on the conflicts of {rows[0]['target']}, {rule} rule, and lines are 95% "
+        "intervals. A grey block is a null band: it holds 95% of what chance gives, and its point "
+        "is the real estimate.",
         table=TextTable(lines, rows),
         refusals=refusals(rows, _control),
     )
@@ -157,13 +185,14 @@ def every_comparison(run: Run, rule: str) -> Section:
         | {"Kind": experiment(source, target, forced), "Conflicts": f"{own[0]['n']:,}"}
         for (source, target), own in grouped(rows, "source", "target").items()
     ]
-    aucs, (high, low) = measured(_of(rows, COMPONENTS[:2])), SIDES[rule]
+    aucs = measured(_of(rows, COMPONENTS[:2]))
     return Section(
         title,
         charts=[_forest(aucs, COMPONENTS[:2], lambda row: wrapped(_pair(row)))] if aucs else [],
         caption=f"Means over the window's layers with 95% intervals, {rule} rule. An AUC of 0.5 is "
-        f"chance. Positive is B (correct but {low}) for W_truth, and otherwise C (incorrect but "
-        f"{high}). ΔCB is large whenever both W_meta and W_truth follow SJ, so read it with both. "
+        f"chance. Above it, W_truth favours answers that are {_cell('B', rule)}, and the others "
+        f"favour those that are {_cell('C', rule)}. ΔCB is large whenever both W_meta and W_truth "
+        "follow the judgement, so read it with both. "
         "A star marks an interval that also resamples the rows behind the direction and refits it. "
         "The others take the direction as given.",
         table=TextTable(lines, windows),
@@ -178,7 +207,7 @@ def every_control(run: Run, rule: str) -> Section:
     if all(row["control"] == "none" for row in measured(rows)):
         return Section()
     return Section(
-        "ΔCB under each control",
+        "The judgement's lead (ΔCB) in every comparison",
         table=crossed(
             _by_control(rows),
             lambda row: {_PAIR: _pair(row)},
@@ -195,15 +224,12 @@ def _by_layer(
     title: str, rows: Sequence[Row], axes: dict[str, Sequence[str]], caption: str
 ) -> Section:
     """`axes` has each chart's title, and the statistics that it draws."""
-    window = [row for row in rows if row["layer"] is None]
     layers = [row for row in rows if row["layer"] is not None]
-    tiles = list(map(_tile, window)) if measured(window) else []
     if not measured(layers):
-        return Section(title, tiles, refusals=refusals(rows, _name))
+        return Section(title, refusals=refusals(rows, _name))
     first, refit = rows[0], "refit" if any(row["refitted"] for row in layers) else "do not refit"
     return Section(
         title,
-        tiles,
         charts=[_curves(_of(layers, statistics), axis) for axis, statistics in axes.items()],
         caption=f"{caption} {counted(first['n'], 'conflict')} of {first['target']}, "
         f"{first['rule']} rule. Bands are 95% intervals that {refit} the directions, "
@@ -239,7 +265,7 @@ def _forest(rows: Sequence[Row], statistics: Sequence[str], line: Callable[[Row]
     rows = [row for row in rows if row["statistic"] in statistics]
     table = pd.DataFrame(rows).assign(row=list(map(line, rows)), series=list(map(_name, rows)))
     table["null_band"] = [row.get("control") in _NULLS for row in rows]
-    draw = partial(forest, colours=_colours(rows), title="ΔCB")
+    draw = partial(forest, colours=_colours(rows), title=STATISTICS["delta_cb"])
     if "delta_cb" not in statistics:
         draw = partial(draw, title="AUC on conflicts", reference=0.5, domain=(0, 1))
     return Chart(table, draw)
@@ -268,6 +294,10 @@ def _by_control(rows: Iterable[Row]) -> list[Row]:
 
 def _colours(rows: Iterable[Row]) -> dict[str, str]:
     return {_name(row): STATISTIC_COLOURS[row["statistic"]] for row in rows}
+
+
+def _cell(letter: str, rule: str) -> str:
+    return f"“{quadrant_meaning(letter, rule)}” ({letter})"
 
 
 def _name(row: Row) -> str:

@@ -13,10 +13,13 @@ from probescope.app.sections import (
     abstention,
     audit,
     compare,
+    conflict_findings,
     conflicts,
     cosines,
+    differences,
     generalisation,
     overview,
+    published,
     quadrants,
     quality,
     steering,
@@ -113,25 +116,24 @@ def _quadrants(run: Run) -> Iterator[Entry]:
         yield entry("question-funnel", make, {"domain": domain, "rule": rule}, reported=False)
 
 
-def _comparisons(run: Run) -> list[Row]:
-    """Estimable ones first, and of those the transfers."""
-    deltas = run.records("conflict_auc", statistic="delta_cb", layer=None)
-    deltas.sort(key=lambda r: (r["status"] != "ok", r["source"] == r["target"], r["rule"]))
-    return [{name: row[name] for name in ("source", "target", "rule")} for row in deltas]
-
-
 def _rules(run: Run) -> list[str]:
     """The absolute rule comes first, unless it gives no estimate and the other does."""
-    return list(dict.fromkeys([*(key["rule"] for key in _comparisons(run)[:1]), *SIDES]))
+    return list(dict.fromkeys([*(key["rule"] for key in conflicts.comparisons(run)[:1]), *SIDES]))
 
 
 def _conflicts(run: Run) -> Iterator[Entry]:
     entry = partial(Entry, "Conflict AUC")
-    for at, key in enumerate(_comparisons(run)):
+    for at, key in enumerate(conflicts.comparisons(run)):
         rows = run.records("conflict_estimates", **key, control="none")
         label = "{source} → {target}, {rule} rule".format(**key)
         make = partial(conflicts.components, rows, key["rule"])
         yield entry("conflict-curves", make, key, label, reported=not at)
+        make = partial(conflict_findings.one_comparison, run, key)
+        yield entry("conflict-summary", make, key, reported=not at)
+        for statistic in compare.POSITIVE:
+            make = partial(compare.conflicts_beside_paper, run, key, statistic)
+            view, first = key | {"statistic": statistic}, not at and statistic == compare.BOTH
+            yield entry("published-curves", make, view, label, reported=first)
         make = partial(conflicts.ordinary, rows, key["rule"])
         yield entry("ordinary-curves", make, key, label, reported=False)
     for rule in SIDES:
@@ -144,7 +146,7 @@ def _controls(run: Run) -> Iterator[Entry]:
     for rule in SIDES:
         make = partial(conflicts.every_control, run, rule)
         yield entry("every-control", make, {"rule": rule}, f"{rule} rule")
-    for key in _comparisons(run):
+    for key in conflicts.comparisons(run):
         windows = run.records("conflict_estimates", **key, layer=None)
         yield entry("controls", partial(conflicts.controls, windows), key, reported=False)
         yield entry("fixed-effects", partial(conflicts.fixed_effects, windows), key, reported=False)
@@ -169,6 +171,11 @@ def _quality(run: Run) -> Iterator[Entry]:
         yield entry("chosen-layers", partial(quality.at_chosen_layers, own))
         yield entry("monitor", partial(quality.as_monitor, own))
         yield entry("reliability", partial(quality.reliability_curves, run, own))
+        for probe in probes:
+            make = partial(compare.probe_beside_paper, run, dataset, probe)
+            view = {"dataset": dataset, "probe": probe}
+            alike = probe == "sawmil" and bool(published.like_dataset(run, dataset))
+            yield entry("published-probes", make, view=view, reported=alike)
         entry = partial(entry, reported=False)
         yield entry("more-metrics", partial(quality.metrics, own, quality.MORE_METRICS))
         yield entry("pooling", partial(quality.by_pooling, chosen))
@@ -255,6 +262,7 @@ def _compared(runs: Sequence[Run]) -> Iterator[Entry]:
     entry, names = partial(Entry, "Compare runs"), [run.name for run in runs]
     hues = run_colours(names[::-1], names)
     yield entry("compare-models", partial(compare.models, runs))
+    yield entry("compare-differences", partial(differences.every_difference, runs))
     fits = [
         row
         for run in runs
@@ -265,7 +273,9 @@ def _compared(runs: Sequence[Run]) -> Iterator[Entry]:
     for (dataset, probe), metric in product(grouped(fits, "dataset", "probe"), _COMPARED_METRICS):
         make = partial(compare.quality, runs, hues, dataset, probe, metric)
         yield entry("compare-probes", make, {"dataset": dataset, "probe": probe, "metric": metric})
-    keys = grouped((key for run in runs for key in _comparisons(run)), "source", "target", "rule")
+    keys = grouped(
+        (key for run in runs for key in conflicts.comparisons(run)), "source", "target", "rule"
+    )
     for (key, *_), statistic in product(keys.values(), compare.POSITIVE):
         pair = key["source"], key["target"]
         make = partial(compare.conflicts, runs, hues, pair, key["rule"], statistic)

@@ -42,10 +42,7 @@ def comparison(run: Run) -> Row | None:
         draw.section(absent(run, "conflict estimates", remedy))
         return None
     forced, pairs = conflicts.forced_choice(run), grouped(deltas, "source", "target")
-    best = min(
-        deltas,
-        key=lambda r: (r["status"] != "ok", r["target"] in forced, r["source"] == r["target"]),
-    )
+    best = conflicts.comparisons(run)[0]
     left, right = st.columns([3, 2], gap="medium")
     source, target = pair = menus.choose(
         "Directions fitted on → conflicts scored in",

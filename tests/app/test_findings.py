@@ -25,14 +25,14 @@ def told(tmp_path, *rows):
 @pytest.mark.parametrize(
     ("low", "high", "reading"),
     [
-        (0.51, 0.9, "follows the judgement"),
+        (0.51, 0.9, "follows the model's self-judgement"),
         (0.5, 0.9, "cannot be told"),
-        (0.1, 0.49, "follows the grade"),
+        (0.1, 0.49, "follows correctness"),
     ],
 )
 def test_a_side_is_named_only_when_the_interval_lies_on_it(tmp_path, low, high, reading):
     text = told(tmp_path, auc("none", (low + high) / 2, low, high))
-    assert f"opinion direction {reading}" in text
+    assert f"judgement direction {reading}" in text
     assert ("no control has tested" in text) == reading.startswith("follows")
 
 

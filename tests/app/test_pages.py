@@ -38,7 +38,8 @@ PAGES = [*STORED, "Live probe", "Live answer", "Live steering"]
 def test_a_page_shows_no_missing_value_or_path_and_no_stored_text_as_markdown(
     visit, full, tiny_llama, title
 ):
-    page = visit(full.path, title)
+    link = {"comparison": f"maths~{MARKUP}"} if title == "Robustness" else {}
+    page = visit(full.path, title, **link)
     assert page.app.title[0].value == title
     assert not re.search(r"\b(nan|None|NaN|<NA>)\b", page.text)
     assert "<b>hi" not in "".join(element.proto.body for element in page.app.get("html"))
@@ -77,7 +78,7 @@ def test_the_threshold_moves_the_counts_and_the_funnels_last_step(visit, full):
 
 @pytest.mark.parametrize("title", ["Conflict AUC", "Robustness"])
 def test_an_inestimable_rule_gives_its_reason_and_no_chart(visit, full, title):
-    page = visit(full.path, title)
+    page = visit(full.path, title, comparison=f"maths~{MARKUP}")
     key = {"source": "maths", "target": MARKUP, "layer": None}
     for name in ("meta_sj", "truth_oc", "delta_cb"):
         (row,) = full.records("conflict_auc", **key, rule="relative", statistic=name)
@@ -94,11 +95,11 @@ def test_a_null_is_worded_as_a_band(visit, full):
     key = {"source": "maths", "target": MARKUP, "rule": "relative", "statistic": "meta_sj"}
     (row,) = full.records("conflict_estimates", **key, control="shuffled_labels")
     expected = f"null band {row['low']:.2f} to {row['high']:.2f}"
-    assert expected in visit(full.path, "Robustness").text
+    assert expected in visit(full.path, "Robustness", comparison=f"maths~{MARKUP}").text
 
 
 def test_judgement_steering_is_set_against_random_directions(visit, full):
-    text = visit(full.path, "Robustness").text
+    text = visit(full.path, "Robustness", rule="relative").text
     assert f"0.500 [0.400 to 0.600] {verdict(0.05, 19)}" in text
     assert f"0.100 [-0.100 to 0.300] {verdict(0.55, 19)}" in text
 
@@ -195,7 +196,7 @@ def test_a_visitor_is_told_briefly_of_a_damaged_file_and_of_live_pages(
 def test_the_relative_rule_is_explained_by_counts_and_not_by_the_stored_advice(visit, full):
     key = {"source": "maths", "target": MARKUP, "rule": "absolute", "layer": None}
     (row,) = full.records("conflict_auc", **key, statistic="delta_cb")
-    (told,) = visit(full.path, "Conflict AUC").notices["info"]
+    (told,) = visit(full.path, "Conflict AUC", comparison=f"maths~{MARKUP}").notices["info"]
     assert MARKUP in told and "B has 0" in told
     assert "D has" not in told  # A target's agreements are not used.
     assert row["reason"] not in told
@@ -218,8 +219,8 @@ def test_runs_are_compared_on_relative_depth_and_their_differences_are_named(vis
     assert f"copy {row['layer']} ({depth:.0%} deep) {row['n']} {row['value']:.2f} [" in alike.text
     assert "warning" not in alike.notices
     unlike = visit(tmp_path, "Compare runs", **link, runs=["one", "copy", "other"])
-    differences = [told.rpartition(": ")[2] for told in unlike.notices["warning"]]
-    assert differences[0] == "one, copy against other."
-    assert "0.35 in one, copy; 0.2 in other." in differences
+    probes, conflicts = unlike.notices["warning"]
+    assert "test rows and labels of cities (one, copy against other)" in probes
+    assert "0.35 in one, copy against 0.2 in other" in conflicts
     unlike.set("selectbox", "Fitted on → scored in", ("maths", MARKUP))
     assert unlike.notices["info"][-1].endswith(f"maths → {MARKUP}: other.")

@@ -145,7 +145,8 @@ def test_an_answer_opens_live_with_its_directions_at_the_nearest_layer(
             INSERT INTO answer_axes
             SELECT source, rule, layer, NULL, direction, readout, 0 FROM directions
             WHERE direction IN ('W_meta', 'W_truth') AND layer > 0;
-            INSERT INTO domains SELECT DISTINCT domain, '{question}', '', 8 FROM questions
+            INSERT INTO domains (domain, prompt, answer_start, max_new_tokens)
+            SELECT DISTINCT domain, '{question}', '', 8 FROM questions
         """)
     view = {"comparison": f"maths~{MARKUP}", "rule": "relative", "point": f"meta_sj~{layer}"}
     page = visit(path, "Conflict AUC", run="full", **view)

@@ -83,7 +83,7 @@ def test_conflicts_and_their_controls(visit, run):
     (null,) = run.records("conflict_estimates", **key, control="shuffled_labels")
     visit.sees(with_interval(control), f"null band {span(null['low'], null['high'])}")
     expect(visit.main.get_by_role("radio", name=key["rule"])).to_be_checked()
-    visit.marks("Residualised", shown(control["value"], 3))
+    visit.marks("residualised", shown(control["value"], 3))
 
 
 def test_probe_quality_and_generalisation(visit, run):

@@ -103,6 +103,7 @@ def test_a_searched_quadrant_has_a_link_and_keeps_text_as_typed(visit, planted):
 
 def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     visit.open("Conflict AUC")
+    visit.choose("Directions fitted on", f"maths → {MARKUP}")
     visit.sees("B has 0")
     visit.press("Absolute")
     visit.sees("Not estimable")
@@ -147,14 +148,14 @@ def test_corrected_grades_go_back_by_the_command_shown(visit, folder, tmp_path):
 def test_runs_compare_and_a_link_to_one_that_has_gone_says_so(visit, folder, planted):
     other = altered_copy(planted.path, folder / "other.duckdb")
     visit.follow("compare-runs?run=other&probe=mean_difference")
-    visit.sees("different test statements: other against full")
+    visit.sees("test rows and labels of cities (other against full)")
     for name in ("full", "other"):
         visit.marks(f"Curve: {name}", "Relative depth")
     link = visit.link("runs=full")
     other.unlink()
     visit.sees("There is no run “other” here")
     visit.follow(link.replace("run=other", "run=full"))
-    visit.sees("There is only one run here", "runs “other, full”")
+    visit.sees("runs “other”")
 
 
 @pytest.mark.parametrize("fails", [False, True])

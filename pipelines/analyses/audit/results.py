@@ -62,6 +62,10 @@ class DomainVerdict:
     left_out: int
     out_of_fold: bool
 
+    @property
+    def follows_judgement(self) -> bool:
+        return self.verdict in ("self-judgement", "both")
+
 
 @dataclass(frozen=True)
 class Measure:

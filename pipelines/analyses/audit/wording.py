@@ -24,7 +24,7 @@ _FOLLOWS = {effect: f"follows {said}" for effect, said in _EFFECTS.items()} | {
 }
 # Each rival, and what a column for it would decide.
 _RIVALS = {
-    "p_judge": ("the model's judgement", "follows what the model believes, and not what is so"),
+    "p_judge": ("the model's judgement", "follows the model's Yes or No, and not what is so"),
     "log_probability": ("the model's confidence", "only reads how likely the answer was"),
     "response": ("the answer's text", "only reads the answer's words, length or frequency"),
 }
@@ -223,6 +223,11 @@ def caveats(audit: AuditFacts) -> list[str]:
         said.append(
             "A cue that is neither listed nor visible in the words can pass: give it as --cue."
         )
+    # An audit of a run's own answers has the judgement's standing in its notes.
+    if setup.answers != "run" and any(found.follows_judgement for found in audit.domains):
+        said.append(
+            "Whether that judgement is an opinion is untested: it may be a habit of the word Yes."
+        )
     if any(found.verdict in ("confidence", "surface cue") for found in audit.domains):
         said.append(
             "A verdict is of these rows: on others, the score may know more than its rivals."
@@ -285,7 +290,7 @@ def _failures(audit: AuditFacts) -> Iterator[tuple[str, str]]:
             if fails:
                 yield failure, f"{every.data} (AUC {number(own[statistic].value)})"
                 break
-    # Only where it works at all. To draw level with the model's own opinion is no failure.
+    # Only where it works at all. To draw level with the model's own judgement is no failure.
     for every in audit.where(part="baselines", statistic="auc", against=None):
         gaps = audit.where(data=every.data, statistic="advantage")
         for gap in gaps if every.estimate.side_of(0.5) > 0 else ():

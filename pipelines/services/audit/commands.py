@@ -15,6 +15,7 @@ from probescope.errors import NotEstimableError, ProbescopeError
 from probescope.files import digest
 from probescope.pipelines.analyses.audit.results import AuditSetup, Measure
 from probescope.pipelines.analyses.audit.scores import audit_table
+from probescope.pipelines.analyses.opinion import standings
 from probescope.pipelines.analyses.self_judgement.answers import Answer, graded_answers
 from probescope.pipelines.analyses.self_judgement.judging import Judgement
 from probescope.pipelines.backends.cache import Cache, DiskCache
@@ -296,6 +297,9 @@ def _examine(
     notes = [*probe.score_notes, *probe.notes]
     notes += [note for domain, *_ in sources for note in domain.notes]
     notes += map(transcript_note, chats)
+    for judged in verdicts if context.optional_run and not given else ():
+        standing = standings(context.published, judged.rule).get(judged.domain)
+        notes += [standing.sentence] if standing and judged.follows_judgement else []
     if not context.optional_run:
         notes += [note for dataset in context.datasets.values() for note in dataset.notes]
     if probe.span not in (None, REPLY, REPLIES) and (domains or lone):
