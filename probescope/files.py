@@ -93,11 +93,13 @@ def digest(*parts: object) -> str:
 def remembered(key: object, measure: Callable[[], T]) -> T:
     """What `measure` gave for this key in any process of this user. Both are JSON-like."""
     path = cache_folder() / "measured" / f"{digest(key)}.json"
-    with suppress(OSError, ValueError):
-        return cast(T, json.loads(path.read_bytes()))
+    with suppress(OSError, ValueError, TypeError):
+        checksum, stored = json.loads(path.read_bytes())
+        if checksum == digest(key, stored):
+            return cast(T, stored)
     value = measure()
-    with suppress(OSError):  # A full or read-only cache only costs the time.
+    with suppress(OSError, ProbescopeError):  # A full or read-only cache only costs the time.
         path.parent.mkdir(parents=True, exist_ok=True)
         with drafted(path) as draft:
-            draft.write_text(json.dumps(value), encoding="utf-8")
+            draft.write_text(json.dumps([digest(key, value), value]), encoding="utf-8")
     return value

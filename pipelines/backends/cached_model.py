@@ -32,6 +32,7 @@ from probescope.probes.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+    from probescope.pipelines.backends.nnsight.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -48,16 +49,22 @@ def open_checkpoint(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> "Checkpoint":
-    """The one place where torch gets imported, which takes seconds."""
+    """The one place where the libraries for models get imported."""
     try:
         from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
+
+        return Checkpoint(
+            name,
+            revision,
+            device,
+            dtype,
+            device_map=device_map,
+            trust_remote_code=trust_remote_code,
+        )
     except ModuleNotFoundError as error:
         raise ProbescopeError(
             f"Running a model needs {error.name}. In the clone, run: pip install '.[model]'"
         ) from error
-    return Checkpoint(
-        name, revision, device, dtype, device_map=device_map, trust_remote_code=trust_remote_code
-    )
 
 
 class _PostponedError(Exception):
@@ -75,13 +82,17 @@ class CachedModel:
         workers: Workers = IN_PROCESS,
     ) -> None:
         self.checkpoint, self.cache, self.workers = checkpoint, cache, workers
-        self.tokens, self.n_layers = checkpoint.tokens, checkpoint.n_layers
-        self.hidden_size, self._progress = checkpoint.hidden_size, progress
+        self.n_layers, self.hidden_size = checkpoint.n_layers, checkpoint.hidden_size
+        self._progress = progress
         self._encoded: dict[Example, EncodedExample] = {}
         self._postponed: list[Callable[[Checkpoint, Cache], None]] | None = None
         self._model_key = model_key(checkpoint.identity, checkpoint.dtype, checkpoint.arithmetic)
         if isinstance(cache, DiskCache):
             cache.mark_used(self._model_key, checkpoint.name, checkpoint.revision, checkpoint.dtype)
+
+    @property
+    def tokens(self) -> "Tokens":
+        return self.checkpoint.tokens
 
     @property
     def info(self) -> BackendInfo:

@@ -13,55 +13,12 @@ from probescope.pipelines.backends.nnsight.arithmetic import is_narrow, widen
 from probescope.pipelines.backends.nnsight.source import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
-    CONFIG,
-    Fingerprint,
     ModelFiles,
     explaining_failures,
-    find_files,
 )
 
 # Other ways to start training, such as PiSSA, change the base's weights when the adapter loads.
 _STARTS_FROM_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
-
-
-def is_adapter(source: ModelFiles) -> bool:
-    return source.file(ADAPTER_CONFIG) is not None
-
-
-def find_base(adapter: ModelFiles, pinned: str | None) -> ModelFiles:
-    """The model that `adapter` names; `pinned` is the revision that it had in an earlier run."""
-    settings = adapter.settings(ADAPTER_CONFIG)
-    if settings.get("peft_type") != "LORA" or settings.get("layer_replication"):
-        raise ProbescopeError(
-            f"'{adapter.name}' is not a plain LoRA adapter. Merge it with peft, and name the "
-            "folder that you save the merged model in."
-        )
-    if adapter.commit is None and any(Path(adapter.name).glob("model*.safetensors")):
-        raise ProbescopeError(
-            f"'{adapter.name}' holds both a model and an adapter, which may or may not be merged "
-            "into it. Give each a folder of its own."
-        )
-    if adapter.file(ADAPTER_WEIGHTS) is None:
-        raise ProbescopeError(
-            f"'{adapter.name}' has no {ADAPTER_WEIGHTS}, and a pickle such as adapter_model.bin "
-            "is never loaded. If you trust the adapter, load it with peft and call save_pretrained."
-        )
-    name = settings.get("base_model_name_or_path")
-    if not name or not isinstance(name, str):
-        raise ProbescopeError(
-            f"'{adapter.name}' names no base. Set base_model_name_or_path in its {ADAPTER_CONFIG}."
-        )
-    try:
-        base = _moved(adapter, name, pinned) or find_files(name, pinned or settings.get("revision"))
-    except ProbescopeError as error:
-        raise ProbescopeError(
-            f"{error} It is the base that {ADAPTER_CONFIG} names in '{adapter.name}'."
-        ) from error
-    if is_adapter(base):
-        raise ProbescopeError(
-            f"The base of '{adapter.name}' holds an adapter too. Merge that one with peft first."
-        )
-    return base
 
 
 def apply_adapter(model: Any, adapter: ModelFiles) -> Any:
@@ -123,14 +80,3 @@ def _grow_vocabulary(model: Any, weights: Path) -> None:
                 model.resize_token_embeddings(
                     file.get_slice(key).get_shape()[0], mean_resizing=False
                 )
-
-
-def _moved(adapter: ModelFiles, name: str, pinned: str | None) -> ModelFiles | None:
-    """A relative path counts from where training ran, which is usually above the adapter."""
-    if pinned is None or adapter.commit or Path(name).is_absolute():
-        return None
-    folders = (folder / name for folder in Path(adapter.name).parents)
-    found = (find_files(str(folder), None) for folder in folders if (folder / CONFIG).is_file())
-    return next(
-        (base for base in found if Fingerprint(base.folder, with_code=False).matches(pinned)), None
-    )

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers  # Its models are slow to import, and choosing a device needs none.
 from accelerate import init_empty_weights
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
-from transformers import PreTrainedModel
 
 from probescope.probes.arrays import Ints
 
@@ -57,10 +57,6 @@ def round_from_here(*hook_arguments: object) -> None:
     _precision.set(False)
 
 
-def arithmetic_name(dtype: str) -> str:
-    return dtype if dtype == "float32" else f"{dtype}-products"
-
-
 def is_narrow(tensor: Tensor) -> bool:
     return tensor.dtype in (torch.bfloat16, torch.float16)
 
@@ -80,7 +76,11 @@ def narrow_matrices(model: Any, dtype: torch.dtype) -> None:
         # In 16 bits a logit near 20 moves in steps of 1/8, which would tie most judgements.
         *model.get_output_embeddings().parameters(),
         # transformers takes a model's dtype from its first parameter.
-        *(next(part.parameters()) for part in model.modules() if isinstance(part, PreTrainedModel)),
+        *(
+            next(part.parameters())
+            for part in model.modules()
+            if isinstance(part, transformers.PreTrainedModel)
+        ),
     }
     widen(*wide, *model.buffers(), *(each for each in model.parameters() if each.ndim < 2))
     for weights in model.parameters():

@@ -12,6 +12,7 @@ import torch
 from probescope.errors import ProbescopeError
 from probescope.files import digest
 from probescope.pipelines.backends.nnsight import anatomy, arithmetic, devices
+from probescope.pipelines.backends.nnsight.assembly import tried_network
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.backends.nnsight.identity import Origin, origin_of, tensor_digest
 from probescope.pipelines.backends.nnsight.loading import check_config
@@ -68,8 +69,9 @@ class Borrowed(Checkpoint):
         self.device = str(anatomy.input_device(model))
         narrow = filter(arithmetic.is_narrow, model.parameters())
         self._held_dtype = next((weights.dtype for weights in narrow), torch.float32)
-        exact = devices.choose_dtype(dtype, self.device, self._held_dtype) == "float32"
-        self.dtype = "float32" if exact else str(self._held_dtype).removeprefix("torch.")
+        held = str(self._held_dtype).removeprefix("torch.")
+        exact = devices.choose_dtype(dtype, self.device, held) == "float32"
+        self.dtype = "float32" if exact else held
         self.own_code = not type(model).__module__.startswith("transformers.")
         self.base_name, self.model_type = None, origin.model_type
         self.n_layers, self.hidden_size = origin.n_layers, origin.hidden_size
@@ -86,7 +88,7 @@ class Borrowed(Checkpoint):
         if self._held_dtype != torch.float32:
             arithmetic.narrow_matrices(model, self._held_dtype)
             arithmetic.multiply_narrowly(model, exactly=self.dtype == "float32")
-        return self._tried(model, None)
+        return tried_network(model, self.tokens, self.own_code)
 
 
 def _output(model: Any) -> str:

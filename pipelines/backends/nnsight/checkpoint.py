@@ -1,34 +1,30 @@
-"""Finding a model by name or folder. Its weights load only when something has to run."""
+"""Finding a model by name or folder. Its weights load only when something has to run.
+
+What its configuration says is remembered. So work that is all in the cache imports no torch, and
+work that needs no tokens imports no transformers either.
+"""
 
 import re
+import sys
 import threading
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
-
-import torch
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from probescope.errors import ProbescopeError
 from probescope.files import remembered
-from probescope.pipelines.backends.nnsight import anatomy, arithmetic, devices
-from probescope.pipelines.backends.nnsight.adapter import apply_adapter, find_base, is_adapter
-from probescope.pipelines.backends.nnsight.attention import choose_kernels
-from probescope.pipelines.backends.nnsight.loading import (
-    load_config,
-    load_end_ids,
-    load_tokenizer,
-    load_weights,
-    needs_own_code,
-)
-from probescope.pipelines.backends.nnsight.network import Network
+from probescope.pipelines.backends.nnsight.notes import lone_processor, software
 from probescope.pipelines.backends.nnsight.source import (
     TOKENIZER_CONFIG,
     Fingerprint,
     explaining_failures,
+    find_base,
     find_files,
+    is_adapter,
 )
 from probescope.pipelines.backends.nnsight.tokens import Tokens
-from probescope.pipelines.backends.nnsight.trials import try_fast_ways
+
+if TYPE_CHECKING:
+    from probescope.pipelines.backends.nnsight.network import Network
 
 # What `Checkpoint.revision` holds: a commit or a folder's digest, then that of an adapter's base,
 # then a mark if the model ran its own code.
@@ -51,8 +47,8 @@ class Checkpoint:
         trust_remote_code: bool = False,
     ) -> None:
         self._asked_devices = device, device_map
-        self._device_map = devices.read_device_map(device_map, device) if device_map else None
-        self.device = devices.choose_device(device)
+        code = software()
+        processor = None if device_map or "torch" in sys.modules else lone_processor()
 
         pinned = _PINNED.fullmatch(revision or "")
         own_revision, base_revision, ran_code = pinned.groups() if pinned else (revision, None, "")
@@ -62,7 +58,7 @@ class Checkpoint:
         self._adapter = named if is_adapter(named) else None
         self._base = find_base(named, base_revision) if self._adapter else named
         sources = [named, self._base] if self._adapter else [named]
-        if not trust_remote_code and (ran_code or any(map(needs_own_code, sources))):
+        if not trust_remote_code and (ran_code or any(each.needs_own_code() for each in sources)):
             raise ProbescopeError(
                 f"'{name}' needs Python code of its own, which could do anything on this machine. "
                 "If you have read it and trust it, add --trust-remote-code."
@@ -75,17 +71,9 @@ class Checkpoint:
                 source.commit or Fingerprint(source.folder, with_code=self.own_code)
                 for source in sources
             ]
-        self._config = load_config(self._base, self.own_code)
-        self.dtype = devices.choose_dtype(dtype, self.device, self._config.dtype)
         # An adapter's tokenizer has the tokens and the template that it was trained with.
-        with_tokenizer = named if named.file(TOKENIZER_CONFIG) else self._base
-        with_tokenizer.fetch_optional_files()
-        with explaining_failures(name):
-            self.tokens = Tokens(
-                load_tokenizer(with_tokenizer, self._config, self.own_code),
-                load_end_ids(self._base, self._config),
-                anatomy.max_positions(self._config),
-            )
+        self._with_tokenizer = named if named.file(TOKENIZER_CONFIG) else self._base
+        self._with_tokenizer.fetch_optional_files()
         self.name = named.name
         self.base_name = self._base.name if self._adapter else None
         digests = [part if isinstance(part, str) else part.digest for part in self._parts]
@@ -93,9 +81,18 @@ class Checkpoint:
         # A stored revision that still holds is kept, in whichever form it was written.
         self.revision = revision if revision and self.has_revision(revision) else current
         self.identity = self.revision  # what its outputs are cached under
-        self.model_type: str = self._config.model_type
-        self.n_layers = anatomy.n_layers(self._config)
-        self.hidden_size = anatomy.hidden_size(self._config)
+
+        # transformers goes by a model's name too, and code from another repository is not pinned.
+        key = "facts", [source.name for source in sources], current, code
+        self._facts = self._read_facts() if self.own_code else remembered(key, self._read_facts)
+        self.model_type: str = self._facts["model_type"]
+        self.n_layers: int = self._facts["n_layers"]
+        self.hidden_size: int = self._facts["hidden_size"]
+        asked = device, device_map, dtype, self._facts["saved_dtype"]
+        choose = partial(_placement, *asked)
+        self.device, self.dtype = (
+            remembered(("placement", asked, processor, code), choose) if processor else choose()
+        )
         self._network: Network | None = None
         self._lock = threading.Lock()
 
@@ -117,7 +114,7 @@ class Checkpoint:
     @property
     def arithmetic(self) -> str:
         """How it computes. Results that differ in this must not share a cache."""
-        return arithmetic.arithmetic_name(self.dtype)
+        return self.dtype if self.dtype == "float32" else f"{self.dtype}-products"
 
     @property
     def is_loaded(self) -> bool:
@@ -125,50 +122,64 @@ class Checkpoint:
         return self._network is not None
 
     @property
-    def network(self) -> Network:
+    def network(self) -> "Network":
         with self._lock:
             if self._network is None:
                 self._network = self._load()
             return self._network
 
-    def _load(self) -> Network:
-        exact = self.dtype == "float32"
-        model = load_weights(
-            self._base, self._config, "float32" if exact else "auto", self.own_code
-        )
-        if not exact:
-            arithmetic.narrow_matrices(model, getattr(torch, self.dtype))
-        if self._adapter:
-            model = apply_adapter(model, self._adapter)
-        arithmetic.multiply_narrowly(model)
+    @cached_property
+    def tokens(self) -> Tokens:
         with explaining_failures(self.name):
-            devices.place(model, self.device, self._device_map)
-        self._require_unchanged(model)
-        return self._tried(model, self.identity)
+            return Tokens(self._tokenizer, self._facts["end_ids"], self._facts["max_positions"])
 
-    def _tried(self, model: Any, identity: str | None) -> Network:
-        """Of a model in place. What its trials show is remembered under its `identity`, if any."""
-        if self.own_code:
-            anatomy.rename_cache(model)
-        choose_kernels(model)
-        network = Network(model)
+    @cached_property
+    def _config(self) -> Any:
+        from probescope.pipelines.backends.nnsight.loading import load_config
 
-        def trials() -> dict[str, Any]:
-            return try_fast_ways(network, lambda text: self.tokens.encode(text).ids)
+        return load_config(self._base, self.own_code)
 
-        if identity is None:
-            trials()
-        else:
-            code = [version(name) for name in ("probescope", "torch", "transformers", "nnsight")]
-            key = identity, self.dtype, self.device, self._device_map, code
-            vars(network).update(remembered(key, trials))
-        return network
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from probescope.pipelines.backends.nnsight import loading
 
-    def _require_unchanged(self, model: Any) -> None:
+        try:
+            if class_name := self._facts["tokenizer_class"]:
+                return loading.reload_tokenizer(self._with_tokenizer, class_name)
+            return loading.load_tokenizer(self._with_tokenizer, self._config, self.own_code)
+        finally:
+            self._require_unchanged()
+
+    def _read_facts(self) -> dict[str, Any]:
+        """Refuses a configuration or a tokenizer that cannot be used."""
+        from probescope.pipelines.backends.nnsight import anatomy, loading
+
+        config = self._config
+        self._tokenizer = loading.load_tokenizer(self._with_tokenizer, config, self.own_code)
+        self._facts = {
+            "model_type": config.model_type,
+            "n_layers": anatomy.n_layers(config),
+            "hidden_size": anatomy.hidden_size(config),
+            "max_positions": anatomy.max_positions(config),
+            "saved_dtype": str(config.dtype).removeprefix("torch."),
+            "end_ids": loading.load_end_ids(self._base, config),
+            "tokenizer_class": loading.tokenizer_class(self._tokenizer),
+        }
+        _ = self.tokens
+        self._require_unchanged()
+        return self._facts
+
+    def _load(self) -> "Network":
+        from probescope.pipelines.backends.nnsight.assembly import placed_model, tried_network
+
+        tokens, placement = self.tokens, (self.dtype, self.device, self._asked_devices[1])
+        model = placed_model(self._base, self._adapter, self._config, self.own_code, *placement)
+        self._require_unchanged()
+        return tried_network(model, tokens, self.own_code, (self.identity, placement, software()))
+
+    def _require_unchanged(self) -> None:
         """A folder may have been written to since it was opened, or while it was being read."""
         folders = [part for part in self._parts if isinstance(part, Fingerprint)]
-        if folders:
-            devices.detach_from_files(model)
         with explaining_failures(self.name):
             changed = [name for folder in folders for name in folder.changed_files()]
         if changed:
@@ -178,15 +189,13 @@ class Checkpoint:
             )
 
 
-def same_weights(name: str, first: str, second: str) -> bool:
-    """Whether two stored revisions are one model's. If they differ, only a folder can tell."""
-    if first == second or not Path(name).is_dir():
-        return first == second
-    try:
-        checkpoint = Checkpoint(name, first, "cpu")
-    except ProbescopeError:
-        return False
-    return checkpoint.revision == first and checkpoint.has_revision(second)
+def _placement(device: str, device_map: str | None, dtype: str, saved: str) -> list[str]:
+    from probescope.pipelines.backends.nnsight import devices
+
+    if device_map:
+        devices.read_device_map(device_map, device)
+    device = devices.choose_device(device)
+    return [device, devices.choose_dtype(dtype, device, saved)]
 
 
 def _reopen(

@@ -54,7 +54,7 @@ def choose_device(device: str) -> str:
     return device
 
 
-def choose_dtype(dtype: str, device: str, saved: torch.dtype | None) -> str:
+def choose_dtype(dtype: str, device: str, saved: str) -> str:
     """On a CPU, `auto` rounds no weight: it keeps those `saved` in bfloat16 so, where that pays."""
     if dtype not in _DTYPES:
         raise ProbescopeError(f"There is no dtype '{dtype}'. Use {', '.join(_DTYPES)}.")
@@ -63,7 +63,7 @@ def choose_dtype(dtype: str, device: str, saved: torch.dtype | None) -> str:
     if device.startswith("cuda"):
         narrow = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        narrow = device == "cpu" and saved == torch.bfloat16 and _bfloat16_pays()
+        narrow = device == "cpu" and saved == "bfloat16" and _bfloat16_pays()
     return "bfloat16" if narrow else "float32"
 
 

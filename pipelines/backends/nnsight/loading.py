@@ -3,11 +3,9 @@
 A run file can name any model, so a model's files are treated as a stranger's.
 """
 
-from typing import Any
+from typing import Any, TypeGuard
 
-import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
-from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+import transformers  # Its classes are named where they are used, since most import torch.
 
 from probescope.errors import ProbescopeError
 from probescope.pipelines.backends.nnsight.source import (
@@ -22,16 +20,9 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def needs_own_code(source: ModelFiles) -> bool:
-    """Many models keep a copy of classes that transformers has since taken in."""
-    # Phi-4-mini's entry for its tokenizer is a repository's name, which brings no code.
-    classes = {name.removesuffix("Fast") for name in source.custom_classes() if name.isidentifier()}
-    return not classes <= set(dir(transformers))
-
-
 def load_config(source: ModelFiles, own_code: bool) -> Any:
     with explaining_failures(source.name):
-        config = AutoConfig.from_pretrained(
+        config = transformers.AutoConfig.from_pretrained(
             source.name, revision=source.commit, trust_remote_code=own_code
         )
     check_config(source.name, config, own_code)
@@ -56,6 +47,8 @@ def check_config(name: str, config: Any, own_code: bool) -> None:
 
 
 def load_tokenizer(source: ModelFiles, config: Any, own_code: bool) -> Any:
+    from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+
     declared = source.settings(TOKENIZER_CONFIG).get("tokenizer_class")
     with explaining_failures(source.name):
         # transformers loads the folder with whichever of its classes is named, even a model's.
@@ -65,7 +58,7 @@ def load_tokenizer(source: ModelFiles, config: Any, own_code: bool) -> Any:
                     raise ProbescopeError(
                         f"'{source.name}' gives {name} as its tokenizer_class. Name a tokenizer."
                     )
-        tokenizer = AutoTokenizer.from_pretrained(
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
             source.name, config=config, revision=source.commit, trust_remote_code=own_code
         )
     # Without its files, transformers makes a tokenizer of special tokens alone.
@@ -77,12 +70,28 @@ def load_tokenizer(source: ModelFiles, config: Any, own_code: bool) -> Any:
     return tokenizer
 
 
+def tokenizer_class(tokenizer: Any) -> str | None:
+    """Its name for `reload_tokenizer`, if it is one of transformers' own."""
+    name = type(tokenizer).__name__
+    return name if getattr(transformers, name, None) is type(tokenizer) else None
+
+
+def reload_tokenizer(source: ModelFiles, class_name: str) -> Any:
+    """As `load_tokenizer` loaded it before. Choosing the class is what imports torch."""
+    with explaining_failures(source.name):
+        if not _is_tokenizer(named := getattr(transformers, class_name, None)):
+            raise TypeError(f"{class_name} is not a tokenizer")
+        return named.from_pretrained(source.name, revision=source.commit, trust_remote_code=False)
+
+
 def load_end_ids(source: ModelFiles, config: Any) -> list[int]:
     with explaining_failures(source.name):
         if source.file("generation_config.json"):
-            generation = GenerationConfig.from_pretrained(source.name, revision=source.commit)
+            generation = transformers.GenerationConfig.from_pretrained(
+                source.name, revision=source.commit
+            )
         else:
-            generation = GenerationConfig.from_model_config(config)
+            generation = transformers.GenerationConfig.from_model_config(config)
     ids = generation.eos_token_id
     return [ids] if isinstance(ids, int) else list(ids or ())
 
@@ -118,7 +127,7 @@ def _auto_class(config: Any, own_code: bool) -> Any:
     if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or (
         own_code and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
     ):
-        return AutoModelForCausalLM
+        return transformers.AutoModelForCausalLM
     wraps = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     return transformers.AutoModelForImageTextToText if wraps else None
 
@@ -138,5 +147,5 @@ def _require_safetensors(source: ModelFiles, config: Any) -> None:
         )
 
 
-def _is_tokenizer(named: object) -> bool:
+def _is_tokenizer(named: object) -> TypeGuard[Any]:
     return isinstance(named, type) and issubclass(named, transformers.PreTrainedTokenizerBase)

@@ -1,44 +1,45 @@
-"""Small facts that are slow to find, kept in the cache folder for the next process."""
+"""The keys under which facts about a model are remembered, found without importing torch."""
 
 import hashlib
-import json
 import os
+import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
-from probescope.errors import ProbescopeError
-from probescope.files import cache_folder, digest, drafted
+from probescope.files import remembered
 
+_LIBRARIES = ("torch", "transformers", "tokenizers", "nnsight", "accelerate")
+# The device files of NVIDIA, Jetson, AMD, Intel, WSL and other accelerators.
+_ACCELERATORS = ("nvidia*", "nvmap", "kfd", "dri/render*", "dxg", "accel*", "davinci*")
+_PROCESSOR_FACTS = ("model", "flags", "Features", "CPU part")
 _LARGE_BYTES = 2**20
 _SETTLED_SECONDS = 3  # A file system's clock may tick only every two.
 _SAMPLES, _SAMPLE_BYTES = 32, 4096
-
-
-def noted(key: object, find: Callable[[], Any]) -> Any:
-    """What `find` gives for this key, both being JSON. A note that is damaged is made again."""
-    path = cache_folder() / "notes" / digest(key)
-    with suppress(OSError, ValueError, TypeError):
-        checksum, found = json.loads(path.read_bytes())
-        if checksum == digest(key, found):
-            return found
-    found = find()
-    with suppress(OSError, ProbescopeError):  # A full or read-only cache costs only time.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with drafted(path) as draft:
-            draft.write_text(json.dumps([digest(key, found), found]), encoding="utf-8")
-    return found
 
 
 @cache
 def software() -> list[str]:
     """For the key of whatever this package and its libraries work out."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    return [*map(_sha256, sources), *map(metadata.version, ("torch", "transformers"))]
+    return [*map(_sha256, sources), *map(metadata.version, _LIBRARIES)]
+
+
+def lone_processor() -> list[str] | None:
+    """What Linux says of the processor, if torch could find no other device here."""
+    if sys.platform != "linux":
+        return None
+    if not metadata.version("torch").endswith("+cpu") and any(
+        any(Path("/dev").glob(pattern)) for pattern in _ACCELERATORS
+    ):
+        return None
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        first = takewhile(str.strip, lines)
+        return [line for line in first if line.startswith(_PROCESSOR_FACTS)]
+    return None
 
 
 def file_hash(path: Path) -> str:
@@ -56,7 +57,7 @@ def file_hash(path: Path) -> str:
         samples = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places)
     state = held.st_ino, held.st_size, held.st_mtime_ns, held.st_ctime_ns
     key = "sha256", str(path.resolve()), state, hashlib.sha256(samples).hexdigest()
-    return str(noted(key, lambda: _sha256(path)))
+    return remembered(key, lambda: _sha256(path))
 
 
 def _sha256(path: Path) -> str:

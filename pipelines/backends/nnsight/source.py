@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib import import_module
 from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,12 @@ class ModelFiles:
                 references += entry if isinstance(entry, list) else [entry]
         return {str(reference).rpartition(".")[2] for reference in references if reference}
 
+    def needs_own_code(self) -> bool:
+        """Many models keep a copy of classes that transformers has since taken in."""
+        # Phi-4-mini's entry for its tokenizer is a repository's name, which brings no code.
+        named = {name.removesuffix("Fast") for name in self.custom_classes() if name.isidentifier()}
+        return bool(named) and not named <= set(dir(import_module("transformers")))
+
 
 def find_files(name: str, revision: str | None) -> ModelFiles:
     """A folder has only what it holds now, so `revision` matters on the Hub alone."""
@@ -144,6 +151,57 @@ def find_files(name: str, revision: str | None) -> ModelFiles:
     # Pinning the commit keeps weights and tokenizer together if the branch moves.
     commit = found.parent.name
     return ModelFiles(name, commit, found.parent, _listing(name, commit, found.name))
+
+
+def is_adapter(source: ModelFiles) -> bool:
+    return source.file(ADAPTER_CONFIG) is not None
+
+
+def find_base(adapter: ModelFiles, pinned: str | None) -> ModelFiles:
+    """The model that `adapter` names; `pinned` is the revision that it had in an earlier run."""
+    settings = adapter.settings(ADAPTER_CONFIG)
+    if settings.get("peft_type") != "LORA" or settings.get("layer_replication"):
+        raise ProbescopeError(
+            f"'{adapter.name}' is not a plain LoRA adapter. Merge it with peft, and name the "
+            "folder that you save the merged model in."
+        )
+    if adapter.commit is None and any(Path(adapter.name).glob("model*.safetensors")):
+        raise ProbescopeError(
+            f"'{adapter.name}' holds both a model and an adapter, which may or may not be merged "
+            "into it. Give each a folder of its own."
+        )
+    if adapter.file(ADAPTER_WEIGHTS) is None:
+        raise ProbescopeError(
+            f"'{adapter.name}' has no {ADAPTER_WEIGHTS}, and a pickle such as adapter_model.bin "
+            "is never loaded. If you trust the adapter, load it with peft and call save_pretrained."
+        )
+    name = settings.get("base_model_name_or_path")
+    if not name or not isinstance(name, str):
+        raise ProbescopeError(
+            f"'{adapter.name}' names no base. Set base_model_name_or_path in its {ADAPTER_CONFIG}."
+        )
+    try:
+        base = _moved(adapter, name, pinned) or find_files(name, pinned or settings.get("revision"))
+    except ProbescopeError as error:
+        raise ProbescopeError(
+            f"{error} It is the base that {ADAPTER_CONFIG} names in '{adapter.name}'."
+        ) from error
+    if is_adapter(base):
+        raise ProbescopeError(
+            f"The base of '{adapter.name}' holds an adapter too. Merge that one with peft first."
+        )
+    return base
+
+
+def _moved(adapter: ModelFiles, name: str, pinned: str | None) -> ModelFiles | None:
+    """A relative path counts from where training ran, which is usually above the adapter."""
+    if pinned is None or adapter.commit or Path(name).is_absolute():
+        return None
+    folders = (folder / name for folder in Path(adapter.name).parents)
+    found = (find_files(str(folder), None) for folder in folders if (folder / CONFIG).is_file())
+    return next(
+        (base for base in found if Fingerprint(base.folder, with_code=False).matches(pinned)), None
+    )
 
 
 def downloaded_commits(name: str) -> list[str]:

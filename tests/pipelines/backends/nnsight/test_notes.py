@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from probescope.files import remembered
 from probescope.pipelines.backends.nnsight import notes
 
 
@@ -14,17 +15,17 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_a_note_is_kept_for_its_key_unless_it_is_damaged(cache):
-    assert notes.noted("layers", lambda: 12) == notes.noted("layers", lambda: 0) == 12
-    (path,) = (cache / "notes").iterdir()
+    assert remembered("layers", lambda: 12) == remembered("layers", lambda: 0) == 12
+    (path,) = (cache / "measured").iterdir()
     for number, damage in enumerate([path.read_text().replace(", 12", ", 13"), "[", "7"]):
         path.write_text(damage)
-        assert notes.noted("layers", lambda number=number: number) == number
-    assert notes.noted("width", lambda: 64) == 64
+        assert remembered("layers", lambda number=number: number) == number
+    assert remembered("width", lambda: 64) == 64
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(cache):
     cache.write_text("a file in the folder's place")
-    assert [notes.noted("layers", lambda n=n: n) for n in (1, 2)] == [1, 2]
+    assert [remembered("layers", lambda n=n: n) for n in (1, 2)] == [1, 2]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows hashes every time")

@@ -11,7 +11,7 @@ from tiny_models import edit_json, save_tiny_adapter, save_tiny_model
 
 import probescope
 from probescope import ProbescopeError
-from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint, same_weights
+from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.services import held_model
 
 pytestmark = pytest.mark.slow
@@ -177,11 +177,11 @@ def test_a_format_1_revision_holds_until_a_file_that_matters_changes(folder, at_
     for since in ([], STRAYS[2:]):
         add(folder, *since)
         assert Checkpoint(name, old).revision == old
-        assert same_weights(name, old, new) and same_weights(name, new, old)
+        assert Checkpoint(name, old).has_revision(new) and Checkpoint(name, new).has_revision(old)
     edit_json(folder / "generation_config.json", eos_token_id=1)
     changed = Checkpoint(name, old).revision
     assert changed not in (old, new)
-    assert not same_weights(name, old, changed) and not same_weights(name, changed, old)
+    assert not Checkpoint(name).has_revision(old) and not Checkpoint(name).has_revision(new)
 
 
 def test_a_format_1_revision_of_an_adapter_holds(folder, tiny_llama, tmp_path):
@@ -191,3 +191,26 @@ def test_a_format_1_revision_of_an_adapter_holds(folder, tiny_llama, tmp_path):
     old = f"{format_1_digest(tmp_path / 'adapter')}+{format_1_digest(folder)}"
     assert Checkpoint(str(tmp_path / "adapter")).revision != old
     assert Checkpoint(str(tmp_path / "adapter"), old).revision == old
+
+
+def test_a_model_that_was_opened_before_costs_one_request_and_has_the_same_tokens(hub, folder):
+    commit = hub.push("lab/again", folder)
+    first = Checkpoint("lab/again")
+    for revision, requests in (None, 1), (commit, 0):
+        hub.requests.clear()
+        again = Checkpoint("lab/again", revision)
+        assert len(hub.requests) == requests and "_config" not in vars(again)
+    assert_whole(again, folder)
+    plain = transformers.AutoTokenizer.from_pretrained(folder)
+    for tokenizer in first._tokenizer, again._tokenizer:
+        assert type(tokenizer) is type(plain)
+        assert tokenizer.backend_tokenizer.to_str() == plain.backend_tokenizer.to_str()
+        assert tokenizer.special_tokens_map == plain.special_tokens_map
+
+
+def test_a_tokenizer_that_changes_before_its_first_use_is_refused(folder):
+    Checkpoint(str(folder))
+    again = Checkpoint(str(folder))
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
+    with pytest.raises(ProbescopeError, match="has changed"):
+        _ = again.tokens
