@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy  # which imports its slow `stats` at the first use
 
 from probescope.probes.arrays import Bools, Floats
 
@@ -31,10 +31,10 @@ def dersimonian_laird(effects: Floats, variances: Floats) -> PooledEffect:
         tau2 = max(0.0, float((q - (len(effects) - 1)) / scale))
     weights = 1 / (variances + (tau2 or 0.0))
     value = float(np.average(effects, weights=weights))
-    margin = float(stats.norm.ppf(0.975) / np.sqrt(weights.sum()))
+    margin = float(scipy.stats.norm.ppf(0.975) / np.sqrt(weights.sum()))
     if spare := len(effects) - 1:
         variance = np.average((effects - value) ** 2, weights=weights) / spare
-        margin = max(margin, float(stats.t.ppf(0.975, spare) * np.sqrt(variance)))
+        margin = max(margin, float(scipy.stats.t.ppf(0.975, spare) * np.sqrt(variance)))
     return PooledEffect(value, value - margin, value + margin, tau2)
 
 
@@ -44,17 +44,17 @@ def standardised_margin(effect: Floats, error: Floats, statements: Floats) -> Fl
     That unit is an estimate too, which adds Hedges' term to the `error` of the effect alone.
     """
     variance = error**2 + effect**2 / (2 * statements)
-    margin: Floats = stats.t.ppf(0.975, statements - 1) * np.sqrt(variance)
+    margin: Floats = scipy.stats.t.ppf(0.975, statements - 1) * np.sqrt(variance)
     return margin
 
 
 def benjamini_hochberg(p_values: Floats) -> Bools:
     """Which tests pass at a false discovery rate of 0.05, along the first axis."""
-    passed: Bools = stats.false_discovery_control(p_values, axis=0) <= 0.05
+    passed: Bools = scipy.stats.false_discovery_control(p_values, axis=0) <= 0.05
     return passed.reshape(p_values.shape)
 
 
 def clopper_pearson(successes: int, trials: int) -> tuple[float, float]:
     """The exact 95% interval of a share."""
-    low, high = stats.binomtest(successes, trials).proportion_ci(method="exact")
+    low, high = scipy.stats.binomtest(successes, trials).proportion_ci(method="exact")
     return float(low), float(high)

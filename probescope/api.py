@@ -349,10 +349,16 @@ def extract(
     encoded = map(cached.encode if chats else cached.tokens.example, examples)
     requests = [TokenRequest(each.ids, each.bag if chats else each.own) for each in encoded]
     readings = cached.read(requests, layers, "Reading")
-    width = cached.hidden_size
-    arrays = [np.empty((len(layers), len(each.keep), width), np.float32) for each in requests]
+    # One allocation, in which each text has its layers in turn: many small ones fault for longer.
+    lengths = np.array([len(each.keep) for each in requests])
+    starts = np.cumsum([0, *lengths])
+    rows = np.empty((len(layers) * starts[-1], cached.hidden_size), np.float32)
+    arrays = [
+        part.reshape(len(layers), length, cached.hidden_size)
+        for part, length in zip(np.split(rows, len(layers) * starts[1:-1]), lengths, strict=True)
+    ]
     for position, layer in enumerate(layers):
         bags = readings.bags(layer)
-        for array, rows in zip(arrays, np.split(bags.index, bags.offsets[1:-1]), strict=True):
-            array[position] = bags.tokens[rows]
+        for array, index in zip(arrays, np.split(bags.index, bags.offsets[1:-1]), strict=True):
+            bags.tokens.take(index, axis=0, out=array[position], mode="clip")  # which is unbuffered
     return list(arrays)
