@@ -11,7 +11,7 @@ from tiny_models import make_tokenizer, save_tiny_model
 
 import probescope
 from probescope import ProbescopeError
-from probescope.pipelines.backends.nnsight import checkpoint
+from probescope.pipelines.backends.nnsight import assembly
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.given_model import model_opener
 from probescope.pipelines.study import read_study
@@ -56,7 +56,7 @@ def test_a_loaded_model_is_shared_and_left_as_it_was(tmp_path, monkeypatch, dtyp
     model, tokenizer = load(tmp_path, dtype=dtype).train(), make_tokenizer()
     tokenizer(TEXTS, padding=True)
     expected = plain(copy.deepcopy(model).float().eval())
-    monkeypatch.delattr(checkpoint, "load_weights")
+    monkeypatch.delattr(assembly, "load_weights")
     before, random = snapshot(model), torch.get_rng_state()
     found = extracted(model, tokenizer=tokenizer, dtype="bfloat16")
     assert np.linalg.norm(found - expected) < 0.005 * np.linalg.norm(expected)
@@ -177,7 +177,7 @@ def test_a_name_is_loaded_once_until_its_files_change(tmp_path, monkeypatch):
     save_tiny_model(tmp_path, seed=11)
     probescope.extract(tmp_path, TEXTS, [0])
     with monkeypatch.context() as patch:
-        patch.delattr(checkpoint, "load_weights")
+        patch.delattr(assembly, "load_weights")
         extracted(tmp_path)
     model = save_tiny_model(tmp_path, seed=12)
     np.testing.assert_allclose(extracted(tmp_path), plain(model), atol=1e-4)
