@@ -100,7 +100,7 @@ def _views(folder: Folder) -> dict[str, dict[str, View]]:
             "Compare runs": partial(compare.show, runs=folder.runs),
             "Methods": methods.show,
         },
-        "Correctness or opinion?": {
+        "Correctness or self-judgement?": {
             "Quadrant counts": quadrants.show,
             "Conflict AUC": conflicts.show,
             "Robustness": robustness.show,

@@ -54,7 +54,7 @@ def among_answers(
     """`table` has `w_meta`, `w_truth` and `series`; `typed` is one more point, in that order."""
     scale, axis = alt.Scale(zero=False, padding=16), alt.Axis(grid=False, tickCount=5)
     place = {
-        "x": alt.X("w_meta:Q", title="Score along W_meta (opinion)", scale=scale, axis=axis),
+        "x": alt.X("w_meta:Q", title="Score along W_meta (judgement)", scale=scale, axis=axis),
         "y": alt.Y("w_truth:Q", title="Score along W_truth (correctness)", scale=scale, axis=axis),
     }
     points = alt.Chart(table).mark_point(filled=True, size=48, opacity=0.75, aria=False)

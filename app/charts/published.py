@@ -57,6 +57,6 @@ def beside_published(
     named = lines.mark_text(align="right", dy=-8, color=GREY).encode(
         x=alt.value("width"), y="value:Q", text="name:N"
     )
-    drawn = alt.layer(chance, named, marks, alt.layer(*own.layer, data=own.data))
+    drawn: Drawing = alt.layer(chance, named, marks, alt.layer(*own.layer, data=own.data))
     height = own.height + 20 * len(names)
     return drawn.resolve_scale(shape="independent", color="independent").properties(height=height)

@@ -22,7 +22,7 @@ _SOURCES = {"stored": "This run's audits", "own": "Your own file"}
 def show(run: Run | None) -> None:
     """A table of scores needs no run."""
     draw.paragraph(
-        "What does a score really read: whether an answer is right, whether the model believes it, "
+        "What does a score really read: whether an answer is right, whether the model says so, "
         "how sure the model was, or just its wording?"
     )
     audits = {each.name: each for each in stored_audits(run)} if run else {}

@@ -23,7 +23,7 @@ def show(run: Run) -> None:
     draw.opening(
         "Type a question and an answer. The model sees the answer as its own, and is asked whether "
         "it is correct. Its activation at the answer's last token is then placed along W_meta, "
-        "which was fitted to the model's opinion, and W_truth, which was fitted to correctness.",
+        "which was fitted to the model's judgement, and W_truth, which was fitted to correctness.",
         glossary.SELF_JUDGEMENT | glossary.DIRECTIONS,
     )
     domains = [row["domain"] for row in run.records("domains", ["domain"])]

@@ -32,6 +32,7 @@ from probescope.wording import NO_INTERVAL, counted, number, p_value, span
 COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 ORDINARY = ("mix_c_over_b", "oc_c_over_b")
 _LABEL = 22  # characters to a line of an axis label, which leaves a phone room for the chart
+_BRIEF = {"meta_sj": "Judgement (W_meta → SJ)", "truth_oc": "Correctness (W_truth → OC)"}
 _PAIR = "Fitted on → scored in"
 _EXPERIMENTS = ("held out", "transfer", "forced choice")
 _NULLS = ("shuffled_labels", "random_directions")
@@ -93,7 +94,8 @@ def components(rows: Sequence[Row], rule: str) -> Section:
         _of(rows, COMPONENTS),
         {"AUC on conflicts": COMPONENTS[:2], "The first AUC minus the second": ["delta_cb"]},
         f"Above 0.5, the judgement direction favours answers that are {_cell('C', rule)}, and "
-        f"the correctness direction those that are {_cell('B', rule)}.",
+        f"the correctness direction those that are {_cell('B', rule)}. Their difference is large "
+        "whenever both follow the judgement, so read it with both.",
     )
 
 
@@ -263,9 +265,11 @@ def _curves(rows: Sequence[Row], title: str) -> Chart:
 
 def _forest(rows: Sequence[Row], statistics: Sequence[str], line: Callable[[Row], str]) -> Chart:
     rows = [row for row in rows if row["statistic"] in statistics]
-    table = pd.DataFrame(rows).assign(row=list(map(line, rows)), series=list(map(_name, rows)))
+    names = [_BRIEF.get(row["statistic"], _name(row)) for row in rows]
+    table = pd.DataFrame(rows).assign(row=list(map(line, rows)), series=names)
+    hues = {name: STATISTIC_COLOURS[r["statistic"]] for name, r in zip(names, rows, strict=True)}
     table["null_band"] = [row.get("control") in _NULLS for row in rows]
-    draw = partial(forest, colours=_colours(rows), title=STATISTICS["delta_cb"])
+    draw = partial(forest, colours=hues, title=STATISTICS["delta_cb"])
     if "delta_cb" not in statistics:
         draw = partial(draw, title="AUC on conflicts", reference=0.5, domain=(0, 1))
     return Chart(table, draw)

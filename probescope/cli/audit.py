@@ -165,7 +165,7 @@ def audit(
     trust_remote_code: TrustedModel = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a score reads correctness, the model's opinion or confidence, or a cue."""
+    """Say whether a score reads correctness, the model's judgement or confidence, or a cue."""
     reading = options.reading_options(columns, labels, encoding, kind, None, None, None)
     study = _given(model=model, answers=answers, questions=questions, limit=limit)
     study |= _given(revision=revision, device=device, device_map=device_map, dtype=dtype)

@@ -62,10 +62,6 @@ class DomainVerdict:
     left_out: int
     out_of_fold: bool
 
-    @property
-    def follows_judgement(self) -> bool:
-        return self.verdict in ("self-judgement", "both")
-
 
 @dataclass(frozen=True)
 class Measure:

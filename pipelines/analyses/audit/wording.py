@@ -224,7 +224,9 @@ def caveats(audit: AuditFacts) -> list[str]:
             "A cue that is neither listed nor visible in the words can pass: give it as --cue."
         )
     # An audit of a run's own answers has the judgement's standing in its notes.
-    if setup.answers != "run" and any(found.follows_judgement for found in audit.domains):
+    if setup.answers != "run" and any(
+        f.verdict in ("self-judgement", "both") for f in audit.domains
+    ):
         said.append(
             "Whether that judgement is an opinion is untested: it may be a habit of the word Yes."
         )

@@ -298,8 +298,9 @@ def _examine(
     notes += [note for domain, *_ in sources for note in domain.notes]
     notes += map(transcript_note, chats)
     for judged in verdicts if context.optional_run and not given else ():
-        standing = standings(context.published, judged.rule).get(judged.domain)
-        notes += [standing.sentence] if standing and judged.follows_judgement else []
+        if "self-judgement" in (judged.behind or ()):
+            standing = standings(context.published, judged.rule).get(judged.domain)
+            notes += [standing.sentence] if standing else []
     if not context.optional_run:
         notes += [note for dataset in context.datasets.values() for note in dataset.notes]
     if probe.span not in (None, REPLY, REPLIES) and (domains or lone):

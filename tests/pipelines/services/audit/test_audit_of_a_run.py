@@ -28,6 +28,7 @@ from probescope.db.writer import exclusive
 from probescope.errors import ProbescopeError
 from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.analyses.audit.text import as_text
+from probescope.pipelines.analyses.opinion import standings
 from probescope.pipelines.analyses.veracity.scoring import ClassifierProbe
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.core.randomness import seeded
@@ -98,6 +99,7 @@ def test_a_logistic_regression_on_extracted_activations(run, made):
         "words",
         True,
     )
+    assert standings(run)["sums"].sentence in audit.setup.notes
     assert audit.verdicts["choices"] == "too few rows"
     rows, activations = with_activations(run, made[1])
     scores = probe.decision_function(activations)

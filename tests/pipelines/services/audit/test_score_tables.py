@@ -110,6 +110,13 @@ def test_a_missing_rival_is_untested_and_the_first_sentence_says_so(rows):
     assert "confidence untested" in wording.verdict(audit, audit.domains[0]).split(". ")[0]
 
 
+def test_a_tables_judgement_is_untested_as_an_opinion(rows):
+    noise = np.random.default_rng(0).normal(size=len(rows))
+    for follows, said in ((rows.p_judge, True), (rows.correct, False)):
+        audit = probescope.audit_scores(rows.assign(score=follows + noise / 20))
+        assert ("opinion is untested" in " ".join(str(audit).split())) == said
+
+
 def test_ungraded_and_repeated_rows_narrow_no_interval(rows):
     more = pd.concat([rows, rows, rows.assign(correct=None, score=None)])
     once, twice = (probescope.audit_scores(each) for each in (rows, more))
