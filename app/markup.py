@@ -38,6 +38,8 @@ STYLE = """<style>
 [data-testid=stHtml] { overflow-wrap: anywhere }
 .ps-caption { font-size: .875rem; opacity: .75; margin: 0; max-width: 60rem }
 .ps-text { margin: 0; max-width: 60rem }
+/* A doubled space is another token, so it must show. */
+.ps-text, .ps-caption, .ps-table :is(th, td) { white-space: pre-wrap }
 .ps-notice { padding: .6rem .9rem; border-left: 4px solid var(--tone); border-radius: 4px;
   background: color-mix(in srgb, var(--tone) 12%, transparent); font-size: .92rem }
 .ps-info { --tone: #1A80C4 } .ps-warning { --tone: #E69F00 } .ps-error { --tone: #D55E00 }
@@ -84,7 +86,7 @@ STYLE = """<style>
 .ps-rows { max-height: 38rem; overflow: auto }
 .ps-rows table { font-size: .82rem }
 .ps-rows th, .ps-rows td { padding: .35rem .45rem; vertical-align: top }
-.ps-rows td:first-child { min-width: 11rem; white-space: pre-line }
+.ps-rows td:first-child { min-width: 11rem }
 .ps-rows td div { max-height: 10rem; overflow-y: auto }
 .ps-rows a { color: #1A80C4; font-weight: 600; text-decoration: none; white-space: nowrap;
   font-size: .75rem; margin-right: .7rem }

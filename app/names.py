@@ -119,7 +119,7 @@ def quadrant_name(letter: str, rule: str) -> str:
 def spelt(value: object) -> str:
     """A menu's option as a link holds it."""
     if isinstance(value, tuple):
-        return "~".join(spelt(part) for part in value if part is not None)
+        return "~".join(spelt(part) for part in value if part not in (None, ""))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -23,3 +23,8 @@ class Serving:
 def serving() -> Serving:
     """In the server's process: what the launcher was told."""
     return Serving(**json.loads(os.environ.get(VARIABLE, "{}")))
+
+
+def for_owner(text: str, otherwise: str = "") -> str:
+    """`text` is for whoever has the terminal, which the visitor of a shared dashboard has not."""
+    return otherwise if serving().shared else text

@@ -28,12 +28,12 @@ from probescope.app.pages import (
     transcripts,
 )
 from probescope.app.sections.overview import stages_to_come
-from probescope.app.serving import serving
-from probescope.app.widgets import links
+from probescope.app.serving import for_owner, serving
+from probescope.app.widgets import browser, links
 from probescope.app.widgets.draw import notice
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines.core.progress import RunStatus
+from probescope.pipelines.core.progress import RunStatus, status_name
 from probescope.wording import duration, printable
 
 View = Callable[[Run], None]
@@ -50,6 +50,7 @@ def show(path: Path) -> None:
     """The page that the visitor asks for, on a folder of runs or one run file."""
     st.set_page_config(page_title="probescope", layout="wide")
     st.html(markup.STYLE)
+    browser.install()
     st.session_state["versions"] = versions(path)
     folder = read_folder(path)
     groups = _views(folder)
@@ -159,6 +160,7 @@ def _page(title: str, view: View, folder: Folder) -> None:
         return
     try:
         run = folder.runs[name]
+        links.recheck(name, run.version)
         (_without_a_model if title in _LIVE and run.info.arrays else view)(run)
     except links.UnknownValueError as error:
         with top:
@@ -168,6 +170,8 @@ def _page(title: str, view: View, folder: Folder) -> None:
         return
     except ProbescopeError as error:
         notice(str(error), "error")
+    if heading := links.take("show"):
+        browser.reveal_heading(heading)
     if unused := links.unused():
         with top:
             notice(f"This page has nothing to show for part of the link: {'; '.join(unused)}.")
@@ -177,15 +181,16 @@ def _page(title: str, view: View, folder: Folder) -> None:
 def _without_a_model(run: Run) -> None:
     notice(
         f"{run.name} was made from stored activations, so there is no model here to read what you "
-        "type. The other pages show its results. To use this one, run the study with --model."
+        "type. The other pages show its results."
+        + for_owner(" To use this one, run the study with --model.")
     )
 
 
 def _no_run(name: str, *, others: bool) -> str:
     if not name:
         return (
-            "No results yet. This page fills in by itself when a run publishes its first stage. "
-            "To start one: probescope demo, or probescope run."
+            "No results yet. This page fills in by itself when a run publishes its first stage."
+            + for_owner(" To start one: probescope demo, or probescope run.")
         )
     return f"There is no run “{name}” here. It has been moved, renamed or not yet made." + (
         " Choose another in the sidebar." * others
@@ -199,7 +204,7 @@ def _watch(path: Path, run: Run | None) -> None:
     statuses = activity(path)
     for status in statuses:
         _report(status)
-    if run is None:
+    if run is None or any(status.run == run.name and status.replacing for status in statuses):
         return
     try:
         titles = stages_to_come(run)
@@ -221,10 +226,17 @@ def _report(status: RunStatus) -> None:
         st.html(markup.notice(text, "info", status.fraction))
     elif status.state == "failed":
         # The cause may name folders. The owner has it from the run's command.
-        cause = "." if serving().shared else f": {status.error}"
+        cause = for_owner(f": {status.error}", ".")
         notice(f"{status.run} failed during “{status.stage}”{cause}", "error")
     else:
+        remedy = (
+            f" Repeat its command to resume it, or delete {status_name(status.run)} in the results "
+            "folder to put this notice away."
+        )
+        notice(f"{status.run} stopped during “{status.stage}”.{for_owner(remedy)}", "warning")
+    if status.replacing:
         notice(
-            f"{status.run} stopped during “{status.stage}”. Repeat its command to resume it.",
+            f"The results shown for {status.run} are those of the earlier run of that name. The "
+            "new run has published none.",
             "warning",
         )

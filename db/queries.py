@@ -179,6 +179,18 @@ def scored_statements(
     )
 
 
+def live_probes(run: Run, dataset: str | None = None) -> list[dict[str, Any]]:
+    """The fits on real labels whose weights the run holds, so that they can read typed text."""
+    return run.query_records(
+        """
+        SELECT dataset, probe, layer, chosen FROM fitted_probes
+        WHERE readout IS NOT NULL AND status = 'ok' AND probe != 'shuffled_labels'
+            AND dataset = coalesce(?, dataset)
+        """,
+        [dataset],
+    )
+
+
 def transcript_labels(run: Run, dataset: str) -> list[dict[str, Any]]:
     """Each `label` with each `label_name` that it has. Empty for a set of lone statements."""
     return run.query_records(

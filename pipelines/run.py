@@ -43,7 +43,7 @@ def run_study(
         if cluster
         else nullcontext(IN_PROCESS)
     )
-    with exclusive(path), StatusFile(path) as status, pool as workers:
+    with exclusive(path), StatusFile(path, replace=replace) as status, pool as workers:
         progress = Progress(status.listen, on_progress)
         context = prepare(
             study, path, progress, workers=workers, trust_remote_code=trust_remote_code

@@ -4,6 +4,7 @@ A calculation that cannot go on raises `NotEstimableError`. Whoever gathers resu
 `Estimate.not_estimable`, which is the only form in which a missing result is passed on or stored.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import nan
 from typing import Literal, Self
@@ -50,6 +51,13 @@ class Estimate:
     def side_of(self, chance: float) -> int:
         """1 or -1 where the interval lies wholly above or below `chance`, and else 0."""
         return int(self.low > chance) - int(self.high < chance)
+
+
+def null_reach(effects: Iterable[float]) -> float | None:
+    """The size that a specific effect exceeds; with too few null directions, their largest."""
+    sizes = sorted(map(abs, effects), reverse=True)
+    beyond = int(round(SPECIFIC_P * (len(sizes) + 1), 9))
+    return sizes[max(beyond - 1, 0)] if sizes else None
 
 
 def steering_verdict(p_value: float, draws: int) -> SteeringVerdict:

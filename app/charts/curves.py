@@ -91,8 +91,8 @@ def curves(
         if table["picked"].any():
             mark = alt.Chart(table.loc[table["picked"], drawn]).encode(x=x, y=y)
             parts.append(mark.mark_point(shape="square", size=420, color=INK, opacity=1))
-        targets = base.mark_circle(size=500, opacity=0, cursor="pointer")
-        parts.append(clickable(targets.encode(y=y, tooltip=tips)))
+        targets = base.mark_circle(opacity=0, aria=False).encode(y=y, tooltip=tips)
+        parts.append(clickable(targets, nearest=True))
     return alt.layer(*parts, height=390 + 14 * (len(colours) + len(references or {})))
 
 

@@ -15,6 +15,8 @@ from probescope.app.charts.style import (
     tooltips,
 )
 
+_HEADED_ROW, _LOWERED = 62, 15  # in pixels: a row with its name, and its marks below the middle
+
 
 def forest(
     table: pd.DataFrame,
@@ -66,21 +68,61 @@ def forest(
     return alt.layer(*parts, height={"step": row_height, "for": "position"})
 
 
+def headed_forest(table: pd.DataFrame, colours: dict[str, str], title: str) -> Drawing:
+    """As `forest`, with each row's name above it, so that long names leave the axis its width.
+
+    A name has one line, or two.
+    """
+    return alt.layer(*_headed(table, colours, title), height=alt.Step(_HEADED_ROW))
+
+
 def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Drawing:
-    """`table` has `row`, `series`, `value`, `low`, `high`, and `nulls`: a list of values."""
-    nulls = table[["row", "nulls"]].explode("nulls").dropna().astype({"nulls": float})
-    order = list(dict.fromkeys(table["row"]))
-    ticks = (
-        alt.Chart(nulls)
-        .mark_tick(color=INK, opacity=0.4, thickness=2, size=24)
-        .encode(
-            x=alt.X("nulls:Q", title=title),
-            y=_rows(order),
-            tooltip=tooltips({"nulls:Q": "A random direction"}),
-        )
+    """As `headed_forest`, with `nulls`: each row's list of values, whose reach is from -1 to 1."""
+    nulls = table[["row", "nulls"]].explode("nulls").astype({"nulls": float})
+    y = _headed_rows(table)
+    band = alt.Chart(table[["row"]].assign(low=-1, high=1)).mark_rule(
+        color=GREY, opacity=0.2, strokeWidth=18, yOffset=_LOWERED, aria=False
     )
-    effects = forest(table, colours, title, row_height=62)
-    return alt.layer(ticks, *effects.layer, height=effects.height)
+    ticks = alt.Chart(nulls).mark_tick(
+        color=GREY, opacity=0.55, thickness=1.5, size=18, yOffset=_LOWERED, aria=False
+    )
+    return alt.layer(
+        band.encode(x=alt.X("low:Q", title=title), x2="high:Q", y=y),
+        ticks.encode(x=alt.X("nulls:Q", title=title), y=y),
+        *_headed(table, colours, title),
+        height=alt.Step(_HEADED_ROW),
+    )
+
+
+def _headed(table: pd.DataFrame, colours: dict[str, str], title: str) -> list[alt.Chart]:
+    table = table[["row", "series", "value", "low", "high"]]
+    lines = table["row"].str.partition("\n")
+    y, hue = _headed_rows(table), series_colour(colours)
+    axis = alt.Axis(grid=False, tickCount=5, domain=True, ticks=True)
+    x = alt.X("value:Q", title=title, scale=alt.Scale(padding=12, nice=False), axis=axis)
+    base = alt.Chart(table.assign(name=lines[0], detail=lines[2])).encode(y=y)
+    tips = tooltips({"row:N": "Row", "series:N": "Estimate", "value:Q": title})
+    tips += tooltips({"low:Q": "From", "high:Q": "To"})
+
+    def words(field: str, dy: int, **look: Any) -> alt.Chart:
+        text = base.mark_text(align="left", dy=dy, color=INK, limit={"expr": "width"}, **look)
+        return text.encode(x=alt.value(0), text=field, tooltip=tips)
+
+    zero = base.mark_tick(color=INK, thickness=1, size=24, yOffset=_LOWERED, aria=False)
+    point = base.mark_point(filled=True, size=110, opacity=1, yOffset=_LOWERED)
+    return [
+        words("name:N", -20, fontSize=12, fontWeight=600, aria=False),
+        words("detail:N", -5, fontSize=12, opacity=0.75, aria=False),
+        zero.encode(x=alt.datum(0)),
+        base.mark_rule(strokeWidth=2.5, yOffset=_LOWERED, aria=False).encode(
+            x=alt.X("low:Q", title=title), x2="high:Q", color=hue, tooltip=tips
+        ),
+        point.encode(x=x, color=hue, shape=series_shape(colours), tooltip=tips),
+    ]
+
+
+def _headed_rows(table: pd.DataFrame) -> alt.Y:
+    return alt.Y("row:N", scale=alt.Scale(type="band", domain=table["row"].tolist()), axis=None)
 
 
 def _rows(order: list[str]) -> alt.Y:

@@ -49,25 +49,30 @@ def token_layers(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
 
 
 def among_answers(
-    table: pd.DataFrame, colours: dict[str, str], typed: tuple[float, float]
+    table: pd.DataFrame,
+    colours: dict[str, str],
+    typed: tuple[float, float],
+    titles: tuple[str, str],
 ) -> Drawing:
     """`table` has `w_meta`, `w_truth` and `series`; `typed` is one more point, in that order."""
     scale, axis = alt.Scale(zero=False, padding=16), alt.Axis(grid=False, tickCount=5)
     place = {
-        "x": alt.X("w_meta:Q", title="Score along W_meta (judgement)", scale=scale, axis=axis),
-        "y": alt.Y("w_truth:Q", title="Score along W_truth (correctness)", scale=scale, axis=axis),
+        "x": alt.X("w_meta:Q", title=titles[0], scale=scale, axis=axis),
+        "y": alt.Y("w_truth:Q", title=titles[1], scale=scale, axis=axis),
     }
-    points = alt.Chart(table).mark_point(filled=True, size=48, opacity=0.75, aria=False)
+    points = alt.Chart(table).mark_point(filled=True, size=36, opacity=0.65, aria=False)
     own = alt.Chart(pd.DataFrame([typed], columns=["w_meta", "w_truth"]))
-    tips = tooltips({"w_meta:Q": "Your answer along W_meta", "w_truth:Q": "Along W_truth"}, ".2f")
+    tips = tooltips({"w_meta:Q": "Your answer, across", "w_truth:Q": "Your answer, up"}, ".2f")
     line = own.mark_rule(color=GREY, strokeDash=[4, 4], aria=False)
     return alt.layer(
         points.encode(**place, color=series_colour(colours), shape=series_shape(colours)),
         line.encode(x=place["x"]),
         line.encode(y=place["y"]),
         own.mark_point(size=260, strokeWidth=3, color=INK, opacity=1).encode(**place, tooltip=tips),
-        own.mark_text(text="Yours", dy=-19, fontWeight="bold", color=INK).encode(**place),
-        height=460,
+        own.mark_text(text="Yours", dy=-7, fontWeight="bold", color=INK).encode(
+            x=place["x"], y=alt.value(0)
+        ),
+        height=520,
     )
 
 

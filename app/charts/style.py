@@ -110,9 +110,10 @@ def tooltips(titles: Mapping[str, str], number_format: str = ".3f") -> list[alt.
     ]
 
 
-def clickable(marks: alt.Chart) -> alt.Chart:
+def clickable(marks: alt.Chart, *, nearest: bool = False) -> alt.Chart:
     """Their table has a `pick` column, which names what a click on each selects."""
-    return marks.add_params(alt.selection_point(CLICK, fields=["pick"], toggle=False, clear=False))
+    click = alt.selection_point(CLICK, fields=["pick"], toggle=False, clear=False, nearest=nearest)
+    return marks.add_params(click)
 
 
 def names_axis() -> alt.Axis:

@@ -5,6 +5,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from probescope.app.sections import glossary, live_answer
 from probescope.app.sections.section import absent
+from probescope.app.serving import for_owner
 from probescope.app.widgets import draw, live_work, menus
 from probescope.db.reader import Run
 from probescope.pipelines.services.live.answer import (
@@ -21,14 +22,13 @@ from probescope.probes.window import distance_from_middle
 def show(run: Run) -> None:
     """Judge the typed answer when the button is pressed."""
     draw.opening(
-        "Type a question and an answer. The model sees the answer as its own, and is asked whether "
-        "it is correct. Its activation at the answer's last token is then placed along W_meta, "
-        "which was fitted to the model's judgement, and W_truth, which was fitted to correctness.",
+        "Type a question and an answer. The model is asked whether the answer is right, and the "
+        "answer is placed among the run's own by its activations.",
         glossary.SELF_JUDGEMENT | glossary.DIRECTIONS,
     )
     domains = [row["domain"] for row in run.records("domains", ["domain"])]
     if run.info.model is None:
-        draw.notice("This run was made without a model. Run it again with --model.")
+        draw.notice("This run was made without a model." + for_owner(" Run it again with --model."))
     elif not domains:
         draw.section(absent(run, "questions", "Run a study with --questions."))
     else:
@@ -36,8 +36,8 @@ def show(run: Run) -> None:
         domain = menus.choose("Domain", domains, at=first)
         axes = _choose_axes(run, domain, columns)
         if judged := _judged(run, domain):
-            draw.section(live_answer.judgement(run, judged))
             draw.section(live_answer.among_quadrants(run, judged, axes))
+            draw.section(live_answer.judgement(run, judged))
 
 
 def _choose_axes(run: Run, domain: str, columns: list[DeltaGenerator]) -> Axes | None:
@@ -67,10 +67,12 @@ def _judged(run: Run, domain: str) -> TypedAnswer | None:
     typed = live_work.Typed(f"answer in {domain}", defaults)
     with st.form("answer", border=False):
         texts = {
-            name: column.text_area(name.capitalize(), key=typed.key(name), persist_state="session")
+            name: column.text_area(
+                name.capitalize(), key=typed.key(name), persist_state="session", height=68
+            )
             for name, column in zip(defaults, st.columns(2), strict=True)
         }
-        pressed = st.form_submit_button("Judge", type="primary", key=typed.button)
+        pressed = live_work.submit(run, "Judge", typed.button)
     most = SHARED.conversation_characters
     live_work.say_which_model(run, f"A question and an answer may have {most:,} characters each.")
     status = live_work.Status()
@@ -78,7 +80,7 @@ def _judged(run: Run, domain: str) -> TypedAnswer | None:
     # The directions stage adds the layers at which an answer is read.
     published = bool(run.records("answer_axes", ["layer"], fold=None))
     memory = menus.key("judged", (domain, run.info.created_at, published))
-    if pressed or typed.arrived:
+    if pressed or typed.outdated:
         st.session_state.pop(memory, None)
     if pressed or typed.may_start(run, most):
         for name, text in texts.items():

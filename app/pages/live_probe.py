@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import streamlit as st
 
-from probescope.app.names import is_baseline, probe_name, probe_order
+from probescope.app.names import probe_name, probe_order
 from probescope.app.sections import glossary, live_probe, transcripts
 from probescope.app.sections.section import Section, absent
 from probescope.app.widgets import choices, draw, live_work, menus
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.veracity.token_scores import token_log_odds
+from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.services.live.limits import SHARED, check_probed
 from probescope.pipelines.services.live.probe import (
     ProbedStatement,
@@ -27,17 +28,15 @@ _TRANSCRIPT = {"text": "User: In which country is the city of Riga?\nAssistant: 
 def show(run: Run) -> None:
     """Probe the typed statements when the button is pressed."""
     draw.opening(
-        "Type a statement, and a second one if you want to compare; or a transcript, if the probes "
-        "were trained on those. The model reads it, and each probe calls it true, false or neither "
-        "(the model cannot know) from the activations alone.",
+        "Type a statement. The model reads it, and a probe calls it true, false or neither (the "
+        "model cannot know) from the activations alone.",
         glossary.PROBES,
     )
-    fits = run.records("fitted_probes", ["dataset", "probe", "layer", "chosen"], status="ok")
-    fits = [row for row in fits if not is_baseline(row)]
+    fits = queries.live_probes(run)
     if not fits:
         draw.section(absent(run, "probes", "Run a study with --statements."))
         return
-    first, second, third, fourth = st.columns(4)
+    first, second, third, fourth, fifth = st.columns([3, 4, 2, 3, 4])
     datasets = (row["dataset"] for row in fits)
     dataset = menus.choose("Trained on", datasets, at=first, parameter="dataset")
     fits = [row for row in fits if row["dataset"] == dataset]
@@ -46,23 +45,20 @@ def show(run: Run) -> None:
     layers = {row["layer"]: row["chosen"] for row in fits if row["probe"] == probe}
     best = max(layers, key=layers.__getitem__)
     layer = menus.choose("Layer", sorted(layers), at=third, default=best, scope=(dataset, probe))
-    alpha = choices.alpha(run, fourth)
     stored = stored_probes(run, dataset)
+    pooling = choices.scored_on(stored.fits[probe, layer].calibrations, fourth, ("live", probe))
+    alpha = choices.alpha(run, fifth)
     if not (probed := _probed(run, dataset, transcript=bool(stored.span))):
         return
 
+    verdicts = [each.verdict(stored, probe, layer, alpha, pooling) for each in probed]
     if stored.span:
-        _transcript(run, probed[0], stored, probe, layer)
-    verdicts = [each.verdict(stored, probe, layer, alpha) for each in probed]
+        _transcript(run, probed[0], stored, probe, layer, pooling)
     _verdicts(verdicts, stored)
-    draw.heading("Every probe")
-    _for_each(probed, lambda each: live_probe.every_probe(each, stored, probes, alpha))
-    draw.caption(
-        "Each probe at its best layer, with its probability of each label. A dash marks a label "
-        "that the probe was not trained on, so it calls even nonsense true or false, or abstains."
+    draw.heading("Where does the probe make up its mind?")
+    _for_each(
+        probed, lambda s: live_probe.by_token_and_layer(s, stored, probe, sorted(layers), pooling)
     )
-    draw.heading("Tokens and layers")
-    _for_each(probed, lambda s: live_probe.by_token_and_layer(s, stored, probe, sorted(layers)))
     noun = queries.row_noun(run, dataset)
     draw.caption(
         f"What {probe_name(probe)} at each layer would say if the {noun} ended at each token: "
@@ -72,8 +68,16 @@ def show(run: Run) -> None:
         + " The first token is never read."
         * bool(probed[0].unread)
     )
+    with st.expander("What every probe says"):
+        _for_each(probed, lambda each: live_probe.every_probe(each, stored, probes, alpha))
+        draw.caption(
+            "Each probe at its best layer and scored as it was fitted, with its probability of "
+            "each label. A dash marks a label that the probe was not trained on, so it calls even "
+            "nonsense true or false, or abstains."
+        )
     if not stored.span:
-        _tokens(verdicts)
+        with st.expander("The score of each token"):
+            _tokens(verdicts)
 
 
 def _probed(run: Run, dataset: str, *, transcript: bool) -> list[ProbedStatement]:
@@ -93,7 +97,7 @@ def _probed(run: Run, dataset: str, *, transcript: bool) -> list[ProbedStatement
             compare = right.text_input(
                 "Compare with (optional)", key=typed.key("compare"), persist_state="session"
             )
-        pressed = st.form_submit_button("Probe", type="primary", key=typed.button)
+        pressed = live_work.submit(run, "Probe", typed.button)
     most = SHARED.conversation_characters if transcript else SHARED.characters
     live_work.say_which_model(run, f"A {kind} may have {most:,} characters.")
     status = live_work.Status()
@@ -102,7 +106,7 @@ def _probed(run: Run, dataset: str, *, transcript: bool) -> list[ProbedStatement
     remembered: tuple[object, list[ProbedStatement]] = st.session_state.get(memory, (source, []))
     if pressed or typed.may_start(run, SHARED.characters):
         texts = [text, compare] if compare.strip() else [text]
-    elif typed.arrived:
+    elif typed.outdated:
         st.session_state.pop(memory, None)
         return []
     elif remembered[0] == source:
@@ -121,9 +125,15 @@ def _probed(run: Run, dataset: str, *, transcript: bool) -> list[ProbedStatement
 
 
 def _transcript(
-    run: Run, probed: ProbedStatement, stored: StoredProbes, probe: str, layer: int
+    run: Run,
+    probed: ProbedStatement,
+    stored: StoredProbes,
+    probe: str,
+    layer: int,
+    pooling: Pooling,
 ) -> None:
-    scores = token_log_odds(stored.fits[probe, layer].probe, probed.scores[probe, layer]).tolist()
+    scored = probed.scores[probe, layer][pooling]
+    scores = token_log_odds(stored.fits[probe, layer].probe, scored).tolist()
     scales = {(x["dataset"], x["probe"]): x["scale"] for x in queries.transcript_probes(run)}
     scale = scales.get((stored.dataset, probe)) or 1
     st.html(transcripts.conversation(probed.example, probed.places, scores, scale))
@@ -131,15 +141,14 @@ def _transcript(
 
 
 def _verdicts(verdicts: Sequence[StatementVerdict], stored: StoredProbes) -> None:
-    draw.heading("Verdict")
+    draw.heading("What does the probe say?")
     columns = st.columns(2, gap="medium")
     for column, verdict in zip(columns, verdicts, strict=False):
         with column:
-            if not stored.span:
-                draw.paragraph(f"“{verdict.text}”")
-            draw.section(live_probe.call(verdict, stored))
-        with column if len(verdicts) == 2 else columns[1]:
+            draw.paragraph(live_probe.summary(verdict, stored))
             draw.chart(live_probe.probabilities(verdict, stored))
+        with column if len(verdicts) == 2 else columns[1]:
+            draw.section(live_probe.call(verdict, stored))
     draw.caption(
         "The probe abstains unless exactly one label is left. The conformal guarantee does not "
         f"hold on typed text: it covers only texts like the calibration rows of "
@@ -158,7 +167,6 @@ def _for_each(
 
 
 def _tokens(verdicts: Sequence[StatementVerdict]) -> None:
-    draw.heading("Token by token")
     heads = next(list(token.scores) for token in verdicts[0].tokens if token.scores)
     for verdict in verdicts:
         st.html(live_probe.token_scores(verdict, heads))

@@ -1,6 +1,8 @@
 """Steering the model now, along any direction of the run."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import pandas as pd
 import streamlit as st
@@ -16,7 +18,11 @@ from probescope.pipelines.analyses.steering.effects import StoredDirection, stee
 from probescope.pipelines.core.study import stored_study
 from probescope.pipelines.services.live.limits import MAX_DOSE, SHARED
 from probescope.pipelines.services.live.steering import DoseResponse, check_request, dose_response
+from probescope.wording import counted
 
+_Request: TypeAlias = tuple[str, StoredDirection, float, int | Sequence[str]]
+
+_NOTHING = DoseResponse("", 0.0)
 _EXAMPLES = "The city of Riga is located in [Latvia].\nThe city of Lima is located in [Peru]."
 _DOSES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, MAX_DOSE)
 _COUNTS = (1, 2, 4, 8, 24, 100, 500)
@@ -35,28 +41,29 @@ def show(run: Run) -> None:
         return
     dataset, along, dose = _menus(run, choices)
     typed = live_work.Typed("steering", {"text": _EXAMPLES})
-    statements, pressed = _statements(typed)
+    statements, pressed = _statements(run, typed)
     live_work.say_which_model(run, _SHARED_LIMITS)
 
     memory = menus.key("steered", run.info.created_at)
+    request = dataset, along, dose, statements
     left, right = st.columns([6, 1], vertical_alignment="center")
     with left:
         status = live_work.Status()
     cancel, results = right.empty(), _Results()
-    if pressed or typed.arrived:
-        st.session_state.pop(memory, None)
     if not pressed:
-        if state := st.session_state.get(memory):
-            if state.fraction < 1:
-                status.warn(f"Cancelled at {state.fraction:.0%}. What had arrived is below.")
-            results.update(state)
+        if earlier := st.session_state.get(memory):
+            if news := earlier.news(request):
+                status.warn(news)
+            results.update(earlier.state)
         return
 
+    st.session_state.pop(memory, None)
     limits = live_work.limits()
     check_request(dose, statements, limits)
     typed.keep({} if isinstance(statements, int) else {"text": "\n".join(statements)})
-    st.session_state[memory] = DoseResponse("", 0.0)
-    cancel.button("Cancel", width="stretch")  # Any click ends the script, and the work with it.
+    work = st.session_state[memory] = _Work(request)
+    # Any click ends the script, and the work with it.
+    cancel.button("Cancel", on_click=work.cancel, width="stretch")
     try:
         with live_work.steps(
             run,
@@ -65,7 +72,7 @@ def show(run: Run) -> None:
             long=True,
         ) as steps:
             for state in steps:
-                st.session_state[memory] = state
+                work.state = state
                 status.say(state.doing, state.fraction)
                 results.update(state)
     except ProbescopeError:
@@ -75,24 +82,59 @@ def show(run: Run) -> None:
         cancel.empty()
 
 
+@dataclass
+class _Work:
+    """The visitor's latest request, and how far it came."""
+
+    request: _Request
+    state: DoseResponse = _NOTHING
+    cancelled: bool = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def news(self, menus_now: _Request) -> str:
+        """Why what is below is not the whole answer to the menus, or nothing if it is."""
+        said, shown = [], bool(self.state.curve)
+        if self.state.fraction < 1:
+            when = f"at {self.state.fraction:.0%}" if shown else "before any result had arrived"
+            said.append(
+                f"Cancelled {when}."
+                if self.cancelled
+                else f"Interrupted {when}, by another click or a lost connection."
+            )
+            said += ["What had arrived is below."] * shown
+        if shown and menus_now != self.request:
+            dataset, along, dose, statements = self.request
+            kind = "held-out" if isinstance(statements, int) else "typed"
+            said.append(
+                "The choices above have changed. The result below is still for "
+                f"{sourced_direction(along.source, along.direction, along.rule)} at layer "
+                f"{along.layer} and dose {dose:g} of {dataset}, on "
+                f"{counted(self.state.effect.did.n, f'{kind} statement')}. Press Steer again."
+            )
+        return " ".join(said)
+
+
 class _Results:
     """Places on the page, each drawn again only when its part of the work has moved on."""
 
     def __init__(self) -> None:
-        self._effect, self._moves, self._texts, self._statements = (st.empty() for _ in range(4))
-        self._drawn = DoseResponse("", 0.0)
+        self._effect, self._texts, self._moves, self._statements = (st.empty() for _ in range(4))
+        self._drawn = _NOTHING
 
     def update(self, state: DoseResponse) -> None:
         before, self._drawn = self._drawn, state
         if state.curve != before.curve:
             with self._effect.container():
+                draw.section(live_steering.by_dose(state.curve, state.effect))
                 draw.section(live_steering.result(state.effect))
-                draw.section(live_steering.by_dose(state.curve))
         if state.curve and not before.curve:
-            with self._statements.container():
+            with self._statements.expander("The changes behind the effect"):
+                draw.section(live_steering.mean_changes(state.effect))
                 draw.section(live_steering.each_statement(state.effect))
         if state.generation and not before.generation:
-            with self._moves.container():
+            with self._moves.expander("The tokens that moved most"):
                 draw.section(live_steering.moves(state.generation))
         if state.generation and state.generation != before.generation:
             with self._texts.container():
@@ -100,7 +142,7 @@ class _Results:
 
 
 def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, StoredDirection, float]:
-    first, second, third, fourth = st.columns([2, 4, 2, 2])
+    first, second, third, fourth = st.columns([2, 6, 1.5, 1.5])
     dataset = menus.choose("Dataset", choices["dataset"], at=first)
     layers: dict[tuple[str, str, str | None], list[int]] = {}
     for row in choices[choices["dataset"] == dataset].to_dict("records"):
@@ -119,16 +161,15 @@ def _menus(run: Run, choices: pd.DataFrame) -> tuple[str, StoredDirection, float
     )
     doses = sorted({*_DOSES, *map(float, stored_study(run).steering.doses)})
     dose = menus.choose("Dose", doses, "{:g}".format, at=fourth, default=3.0, scope="live")
-    why = "in the middle of the window" if along[2] else "where this probe reads best"
+    why = "nearest 60% of the model's depth" if along[2] else "where this probe reads best"
     draw.caption(
-        f"The default layer, {layers[along][0]}, is {why}. Steering results reports the "
-        "representative layer, which may be another."
+        f"The default layer, {layers[along][0]}, is {why}. Steering results may use another."
     )
     return dataset, StoredDirection(*along, layer), dose
 
 
-def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
-    first, second, _ = st.columns([1, 1, 3])
+def _statements(run: Run, typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
+    first, second, _ = st.columns([3, 3, 5])
     kinds, default = {"held-out": "Held out", "typed": "Typed"}, "typed" if typed.arrived else None
     kind = menus.choose(
         "Statements", kinds, kinds.__getitem__, kind="buttons", at=first, default=default
@@ -147,4 +188,4 @@ def _statements(typed: live_work.Typed) -> tuple[int | Sequence[str], bool]:
                 key=typed.key("text"),
                 persist_state="session",
             ).splitlines()
-        return statements, st.form_submit_button("Steer", type="primary", key=typed.button)
+        return statements, live_work.submit(run, "Steer", typed.button)

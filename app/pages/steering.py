@@ -1,13 +1,15 @@
 """The steering effects that a run stored, and all runs' effects pooled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from operator import itemgetter
 from typing import cast
 
 import streamlit as st
 
 from probescope.app.names import Row, sourced_direction
 from probescope.app.sections import glossary, steering
-from probescope.app.sections.section import absent, grouped, measured
+from probescope.app.sections.section import Section, absent, grouped, measured
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.steering.pooled import Pooled, pool_steering
@@ -17,17 +19,27 @@ def show(run: Run, runs: Sequence[Run]) -> None:
     """One dataset of `run`, and then the effects pooled over `runs`."""
     draw.opening(steering.EXPLANATION, glossary.STEERING)
     if datasets := grouped(run.records("steering_estimates"), "dataset"):
-        rows = datasets[menus.choose("Dataset", datasets, at=st.columns([3, 2])[0])]
-        draw.section(steering.specificity(rows))
+        left, right, _ = st.columns([2, 1, 2])
+        rows = datasets[menus.choose("Dataset", datasets, at=left)]
+        doses = grouped(sorted(rows, key=itemgetter("dose")), "dose")
+        dose = menus.choose("Dose", doses, "{:g}".format, at=right, default=max(doses))
+        _with_numbers_folded(steering.specificity(doses[dose]))
         _by_layer(rows)
     else:
         draw.section(absent(run, "steering results", "Run a study with --statements."))
     _over_runs(_pooled([(str(each.path), each.version) for each in runs], runs))
 
 
+def _with_numbers_folded(section: Section) -> None:
+    draw.section(replace(section, table=None))
+    if section.table:
+        with st.expander("The numbers"):
+            draw.section(Section(table=section.table))
+
+
 def _by_layer(rows: Sequence[Row]) -> None:
     if directions := grouped(measured(rows), "source", "direction", "rule"):
-        draw.heading("By layer and dose")
+        draw.heading("Does it hold at other layers and doses?")
         along = menus.choose(
             "Steered direction",
             directions,
@@ -35,22 +47,24 @@ def _by_layer(rows: Sequence[Row]) -> None:
             at=st.columns([3, 2])[0],
             parameter="direction",
         )
-        draw.section(steering.by_layer(directions[along]))
+        _with_numbers_folded(steering.by_layer(directions[along]))
 
 
 def _over_runs(pooled: Pooled) -> None:
     if summary := cast(list[Row], pooled.summary.to_dict("records")):
-        draw.heading("Pooled over all runs")
-        families = {(row["direction"], row["dose"]): row for row in summary}
+        draw.heading("Does it hold over all models and datasets?")
+        families = {steering.family_of(row): row for row in summary}
         family = menus.choose(
             "Direction and dose",
             families,
             lambda key: steering.family_name(*key),
             at=st.columns([3, 2])[0],
+            default=steering.family_of(max(summary, key=itemgetter("n", "dose"))),
             parameter="pooled",
         )
         draw.section(steering.pooled_family(pooled.configurations, families[family]))
-        draw.section(steering.pooled_summary(summary, pooled.repeats))
+        with st.expander("Every direction and dose, pooled"):
+            draw.section(steering.pooled_summary(summary, pooled.repeats))
 
 
 @st.cache_resource(max_entries=4, show_spinner="Pooling the runs")

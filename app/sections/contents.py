@@ -73,8 +73,8 @@ def across(runs: Sequence[Run]) -> Iterator[Entry]:
         entry = partial(Entry, "Steering results")
         for family in families:
             make = partial(steering.pooled_family, pooled.configurations, family)
-            view = {"direction": family["direction"], "dose": f"{family['dose']:g}"}
-            yield entry("pooled-steering", make, view)
+            view = {name: family[name] for name in ("direction", "domain") if family[name]}
+            yield entry("pooled-steering", make, view | {"dose": f"{family['dose']:g}"})
         yield entry("pooled-summary", partial(steering.pooled_summary, families, pooled.repeats))
 
 

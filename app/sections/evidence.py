@@ -36,7 +36,7 @@ def statements(run: Run, estimate: Row, alpha: float | None) -> pd.DataFrame:
         calls = rows["outcome"].to_numpy()
     else:
         calls = np.take(OUTCOMES, outcomes(prediction_sets(columns("p_value_"), alpha)))
-    return rows.drop(columns="outcome").assign(call=calls)
+    return rows.drop(columns="outcome").assign(call=calls, alpha=alpha)
 
 
 def counted_by(metric: str, rows: pd.DataFrame) -> "pd.Series[bool]":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import pandas as pd
 
@@ -12,6 +13,7 @@ from probescope.app.charts.live import token_layers
 from probescope.app.charts.style import GREY, LABELS
 from probescope.app.names import probe_name
 from probescope.app.sections.section import Chart, Notice, Section, Tile, rounded
+from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.services.live.probe import (
     UNFAMILIAR_P,
     ProbedStatement,
@@ -24,14 +26,24 @@ from probescope.wording import counted, number, p_value
 _MAPPED_TOKENS = 60
 
 
+def summary(verdict: StatementVerdict, stored: StoredProbes) -> str:
+    """The text as it was read, and its likeliest label."""
+    label, chance = max(verdict.probabilities.items(), key=itemgetter(1))
+    text = "this transcript" if stored.span else f"“{verdict.text}”"
+    return (
+        f"For {text}, the likeliest label is {stored.word(label)}, at a probability of "
+        f"{chance:.3f}." + " The probe abstains all the same." * (verdict.outcome == "abstain")
+    )
+
+
 def call(verdict: StatementVerdict, stored: StoredProbes) -> Section:
     """One probe's call and conformal set, and whether the text is like what it was fitted on."""
     source = f"{probe_name(verdict.probe)}, {verdict.dataset}, layer {verdict.layer}"
-    kept = ", ".join(map(stored.word, verdict.conformal_set)) or "empty"
+    kept = ", ".join(map(stored.word, verdict.conformal_set)) or "none"
     hue = LABELS.get(verdict.outcome, GREY)
     tiles = [
         Tile("The probe's call", stored.word(verdict.outcome), source, hue),
-        Tile("Conformal set", kept, f"not ruled out at alpha {verdict.alpha:g}", GREY),
+        Tile("Not ruled out", kept, f"the conformal set at alpha {verdict.alpha:g}", GREY),
     ]
     p_values = "; ".join(f"{stored.word(x)}, {p_value(p)}" for x, p in verdict.p_values.items())
     caption, familiarity = f"Conformal p-values: {p_values}.", _familiarity(verdict, stored)
@@ -64,14 +76,18 @@ def every_probe(
 
 
 def by_token_and_layer(
-    statement: ProbedStatement, stored: StoredProbes, probe: str, layers: Sequence[int]
+    statement: ProbedStatement,
+    stored: StoredProbes,
+    probe: str,
+    layers: Sequence[int],
+    pooling: Pooling,
 ) -> Section:
     """The likeliest label at each layer, had the statement ended at each token."""
     tokens = [piece.strip() or "·" for piece in statement.pieces[statement.unread :]]
     shown = range(len(tokens))[-_MAPPED_TOKENS:]
     rows = []
     for layer in layers:
-        chances = statement.so_far(stored, probe, layer)
+        chances = statement.so_far(stored, probe, layer, pooling)
         for at in shown:
             chance, label = max((each[at], label) for label, each in chances.items())
             rows.append((at, tokens[at], layer, stored.word(label).capitalize(), chance))

@@ -8,11 +8,10 @@ import pandas as pd
 
 from probescope.app.charts.live import dose_curve
 from probescope.app.charts.style import GREY, colour
-from probescope.app.names import sourced_direction
-from probescope.app.sections.section import Chart, Notice, Section, TextTable, Tile, rounded
-from probescope.app.sections.steering import EFFECT, LOCALITY, verdict
+from probescope.app.names import plain_direction, sourced_direction
+from probescope.app.sections.section import Chart, Section, Sentence, TextTable, Tile, rounded
+from probescope.app.sections.steering import EFFECT, LOCALITY, QUESTION, verdict
 from probescope.pipelines.analyses.steering.effects import SteeringEffect
-from probescope.pipelines.core.probe import direction_name
 from probescope.pipelines.services.live.generation import MAX_NEW_TOKENS, Generation
 from probescope.wording import counted, number, span
 
@@ -24,44 +23,51 @@ def result(effect: SteeringEffect) -> Section:
     local = f"95% interval {span(locality.low, locality.high, 4)}"
     if did.low is None:
         bounds = local = "no interval: " + ("one statement" if did.n == 1 else "nothing varies")
-    compared = "Not yet compared with random directions."
-    if effect.null_p_value is not None:
-        compared = f"Against random directions: {verdict(effect.null_p_value, len(effect.nulls))}."
-    means = [
-        {"Tokens": "Correct object", "Added": did.correct_plus, "Subtracted": did.correct_minus},
-        {"Tokens": "Random tokens", "Added": did.random_plus, "Subtracted": did.random_minus},
-    ]
     return Section(
-        "Result",
         tiles=[
             Tile(EFFECT, number(did.beta3, 3), bounds, colour(along.direction)),
             Tile(LOCALITY, number(locality.value, 4), local, GREY),
         ],
-        notices=[Notice(compared)],
-        table=rounded(means, 3),
         caption=f"{sourced_direction(along.source, along.direction, along.rule)}, layer "
-        f"{along.layer}, dose {effect.dose:g}, on {counted(did.n, 'statement')}. A dose of 1 is "
-        f"{number(effect.sigma)}: one standard deviation of the calibration statements of "
-        f"{effect.dataset} along the direction. The table has the mean change in log-probability, "
-        "against no steering. Locality is how far the probabilities of all other next tokens "
-        "moved: smaller is more local.",
+        f"{along.layer}, dose {effect.dose:g}. A dose of 1 is {number(effect.sigma)}: one standard "
+        f"deviation of the calibration statements of {effect.dataset} along the direction. The "
+        "side effect is how far the probabilities of all other next tokens moved.",
     )
 
 
-def by_dose(curve: Sequence[SteeringEffect]) -> Section:
-    """The effect at each dose so far, beside what random directions reach."""
+def mean_changes(effect: SteeringEffect) -> Section:
+    """The four means that the effect is made of."""
+    did = effect.did
+    means = [
+        {"Tokens": "Correct object", "Added": did.correct_plus, "Subtracted": did.correct_minus},
+        {"Tokens": "Random tokens", "Added": did.random_plus, "Subtracted": did.random_minus},
+    ]
+    caption = "The mean change in log-probability, against no steering. Each statement's is below."
+    return Section(table=rounded(means, 3), caption=caption)
+
+
+def by_dose(curve: Sequence[SteeringEffect], asked: SteeringEffect) -> Section:
+    """The effect at each dose so far, beside what random directions reach, and in words at one."""
     first = curve[0]
-    name, hue = direction_name(first.along.direction), colour(first.along.direction)
+    name, hue = plain_direction(first.along.direction), colour(first.along.direction)
     # With no dose, the two signs are the same pass.
     rows: list[tuple[float | None, ...]] = [(0.0, 0.0, None, None, 0.0)]
     rows += [(e.dose, e.did.beta3, e.did.low, e.did.high, e.null_reach) for e in curve]
     table = pd.DataFrame(rows, columns=["dose", "value", "low", "high", "null_high"], dtype=float)
     table.insert(4, "null_low", -table["null_high"])
     missing = ", ".join(f"{effect.dose:.3g}" for effect in curve if not effect.nulls)
+    compared = "It is not yet compared with random directions"
+    if asked.null_p_value is not None:
+        compared = verdict(asked.null_p_value, len(asked.nulls), plainly=True)
+    sentence = (
+        f"At dose {asked.dose:g}, steering moves the correct object by "
+        f"{number(asked.did.beta3, 3)} nats against random tokens. {compared}."
+    )
     return Section(
-        "Dose and response",
+        QUESTION,
+        sentences=[Sentence(sentence)],
         charts=[Chart(table, partial(dose_curve, name=name, hue=hue, title=EFFECT))],
-        caption=f"β3 on {counted(first.did.n, 'statement')}"
+        caption=f"The effect on {counted(first.did.n, 'statement')}"
         f"{', with 95% intervals' if first.did.low is not None else ''}; positive favours the "
         "correct object. The grey band is what random directions reach when steered as far: a "
         "point outside it ranks in their top 5% (or, with fewer than 19, above them all). The "
@@ -79,7 +85,7 @@ def moves(generation: Generation) -> Section:
     ]
     caption = f"Probabilities of the token after “{generation.opening}”, the largest change first."
     caption = caption if rows else "Steering moved no token."
-    return Section("Tokens that moved most", table=rounded(rows, 4), caption=caption)
+    return Section(table=rounded(rows, 4), caption=caption)
 
 
 def generated(generation: Generation, effect: SteeringEffect) -> Section:
@@ -94,11 +100,11 @@ def generated(generation: Generation, effect: SteeringEffect) -> Section:
         for name, text in texts.items()
     ]
     return Section(
-        "Generated text",
+        "What does the model write?",
         table=TextTable(rows),
         caption=f"Up to {MAX_NEW_TOKENS} tokens, always the likeliest. The vector, at dose "
         f"{effect.dose:g}, goes into layer {effect.along.layer}'s output at the opening's last "
-        "token and at every token written after it. For β3 it goes in at that one token only.",
+        "token and at every token written after it. The effect above steers that one alone.",
     )
 
 
@@ -112,8 +118,8 @@ def each_statement(effect: SteeringEffect) -> Section:
             "Correct, subtracted": statement.correct_minus,
             "Random, added": statement.random_plus,
             "Random, subtracted": statement.random_minus,
-            "Locality": statement.locality_kl,
+            "Side effect": statement.locality_kl,
         }
         for statement in effect.statements
     ]
-    return Section("Each statement", table=rounded(rows, 3))
+    return Section(table=rounded(rows, 3))

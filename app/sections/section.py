@@ -11,6 +11,7 @@ import pandas as pd
 from probescope.app.charts.style import Drawing
 from probescope.app.markup import Tone
 from probescope.app.names import Row
+from probescope.app.serving import for_owner
 from probescope.db.reader import Run
 from probescope.wording import interval, number
 
@@ -108,7 +109,7 @@ def refusals(rows: Iterable[Row], name: Callable[[Row], str] | None = None) -> l
 
 def absent(run: Run, what: str, remedy: str, title: str = "") -> Section:
     """Says that the run lacks `what`, and how to get it unless it may still come."""
-    text = f"This run has no {what}. {remedy}"
+    text = f"This run has no {what}. {for_owner(remedy, 'The Overview shows what it has.')}"
     if run.records("stages", ["stage"], seconds=None):
         text = f"This run has no {what} yet. Published stages appear here by themselves."
     return Section(title, notices=[Notice(text)])

@@ -1,6 +1,6 @@
 """The choices that several pages offer: a rule, a comparison, a way of scoring, and alpha."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -10,6 +10,7 @@ from probescope.app.sections import abstention, conflicts, quadrants
 from probescope.app.sections.section import absent, grouped
 from probescope.app.widgets import draw, menus
 from probescope.db.reader import Run
+from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.core.study import stored_study
 
 
@@ -61,9 +62,12 @@ def pooling(rows: Sequence[Row], probe: str, at: DeltaGenerator) -> list[Row]:
     """A probe's rows of `probe_metrics` under one way of scoring, by default its own."""
     own = sorted((row for row in rows if row["probe"] == probe), key=lambda r: -r["own_pooling"])
     ways = grouped(own, "pooling")
-    return ways[
-        menus.choose("Scored on", ways, lambda p: POOLINGS[p].capitalize(), at=at, scope=probe)
-    ]
+    return ways[scored_on(ways, at, probe)]
+
+
+def scored_on(ways: Iterable[Pooling], at: DeltaGenerator, scope: object) -> Pooling:
+    """Which tokens give a text its score. The first way is the default."""
+    return menus.choose("Scored on", ways, lambda p: POOLINGS[p].capitalize(), at=at, scope=scope)
 
 
 def alpha(run: Run, at: DeltaGenerator) -> float:

@@ -4,6 +4,7 @@ A link that names a run states the whole view: a menu that it leaves out takes i
 one, as from the sidebar, menus stay as the visitor left them.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Query: TypeAlias = dict[str, list[str]]
 
 _TYPED = ("text", "compare", "question", "answer")  # The live pages read and write these.
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)(e-?\d+)?")
 
 
 class UnknownValueError(ProbescopeError):
@@ -38,7 +40,11 @@ class _Address:
     owners: dict[str, str] = field(default_factory=dict)  # each parameter's widget
     restored: set[str] | None = None  # while a whole view is being restored, its widgets so far
     mounted: set[str] = field(default_factory=set)  # the widgets that the browser is showing
+    version: tuple[str, str, object] | None = None  # the last view's page, run and run's version
+    picks: dict[str, object] = field(default_factory=dict)  # what each Pick of the page last held
+    newly_picked: bool = False
     touched: bool = False
+    chosen: bool = False  # this view comes of a click or a link, and not of the sidebar
     published: bool = False
     figures: int = 0
 
@@ -58,18 +64,57 @@ def href(title: str, **selection: object) -> str:
     return f"{path(title)}?{urlencode(query(selection))}"
 
 
-def arrive(page: str) -> None:
+def arrive(title: str) -> None:
     """Before any menu: note what the address asks for, if the visitor came by it."""
     address, found = _address(), _in_browser()
     # Just after a click, the browser may still send the address from before the last one.
-    if page != address.page or (found != address.query and not address.touched):
+    if title != address.page or (found != address.query and not address.touched):
         address.asked = {name: values for name, values in found.items() if name not in _TYPED}
         address.restored = set() if "run" in found else None
-    if page != address.page:
-        address.mounted = set()
-    address.page, address.query = page, found
+    if title != address.page:
+        address.mounted, address.picks = set(), {}
+    address.page, address.query = title, found
     address.shown, address.owners, address.figures = {}, {}, 0
-    address.touched = address.published = False
+    address.chosen = address.touched or address.restored is not None
+    address.touched = address.published = address.newly_picked = False
+
+
+def recheck(name: str, version: object) -> None:
+    """When a run changes under an open page, the view is asked for again, as if by its link.
+
+    So a choice that the run no longer has is named, and not replaced by another.
+    """
+    address = _address()
+    before, address.version = address.version, (address.page, name, version)
+    if (
+        before
+        and before[:2] == (address.page, name)
+        and before[2] != version
+        and not address.chosen
+    ):
+        address.asked |= {k: v for k, v in address.query.items() if k not in ("run", *_TYPED)}
+
+
+def note_pick(key: str, value: object) -> None:
+    """For `newly_picked`."""
+    address = _address()
+    address.newly_picked = address.chosen and address.picks.get(key) != value
+    address.picks[key] = value
+
+
+def newly_picked() -> bool:
+    """Whether the page's latest pick has just been made, by a click or by a link."""
+    return _address().newly_picked
+
+
+def by_link() -> bool:
+    """Whether the address states this whole view, as after a link or a step back."""
+    return _address().restored is not None
+
+
+def page() -> str:
+    """The title of the page that is being made."""
+    return _address().page
 
 
 def take(parameter: str) -> str | None:
@@ -134,11 +179,19 @@ def restore(
 
 def among(parameter: str, options: Sequence[T], values: Iterable[str]) -> list[T]:
     """The options that a link's values spell. Any other value is refused."""
-    known = {spelt(option): option for option in options}
+    exact = {spelt(option): option for option in options}
+    by_number = {_with_numbers(spelling): option for spelling, option in exact.items()}
+    found = []
     for value in values:
-        if value not in known:
+        if value not in exact and _with_numbers(value) not in by_number:
             raise UnknownValueError(parameter, value)
-    return [known[value] for value in values]
+        found.append(exact[value] if value in exact else by_number[_with_numbers(value)])
+    return found
+
+
+def _with_numbers(spelling: str) -> tuple[float | str, ...]:
+    """So that 0.10 is 0.1, and 3 is 3.0."""
+    return tuple(float(part) if _NUMBER.fullmatch(part) else part for part in spelling.split("~"))
 
 
 def publish(*, whole: bool = True) -> None:

@@ -108,6 +108,7 @@ class Pick:
             lambda value: value is None or value in names,
             quiet=True,
         )
+        links.note_pick(self._key, self.value)
 
     def set(self, option: str) -> None:
         """For a callback, with the option as a link spells it."""

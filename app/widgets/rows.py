@@ -1,7 +1,9 @@
 """The rows behind a number: a list to search, beside their scores and a projection."""
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import cast
 
@@ -14,9 +16,10 @@ from probescope.app.charts.style import LABELS, QUADRANTS
 from probescope.app.names import Row, quadrant_name
 from probescope.app.sections.evidence import SCORES
 from probescope.app.sections.section import Chart
-from probescope.app.widgets import draw, links, menus, row_links
+from probescope.app.widgets import browser, draw, links, menus, row_links
 from probescope.db import queries
 from probescope.db.reader import Run
+from probescope.files import digest
 from probescope.pipelines.core.study import transcript_facts
 from probescope.wording import counted, number
 
@@ -31,8 +34,7 @@ def statements(
     `name` begins the parameters of this list in a link.
     """
     noun = queries.row_noun(run, estimate["target"])
-    with st.container(border=True):
-        draw.paragraph(f"{counted(int(listed.sum()), noun)} {about}")
+    with _box(name, f"{counted(int(listed.sum()), noun)} {about}"):
         if not listed.any():
             return
         left, right = st.columns([3, 2], gap="medium")
@@ -41,11 +43,15 @@ def statements(
         scores = {f"probability_{label}": f"P({names.get(label, label)})" for label in known}
         with left:
             own = rows.assign(mistake=rows["call"] != rows["label"])[listed]
-            cells, live_pages = (
-                partial(_statement, noun, scores, names),
-                row_links.of_statements(run, estimate),
-            )
-            found = _list(own, ["text"], scores, cells, live_pages, name)
+            alpha = rows["alpha"].iloc[0]
+            live_pages, difference = row_links.of_statements(run, estimate, alpha)
+            if difference:
+                draw.caption(difference)
+            cells = partial(_statement, noun, scores, names)
+            origin = {
+                key: estimate[key] for key in ("dataset", "target", "probe", "layer", "pooling")
+            }
+            found = _list(own, ["text"], scores, cells, live_pages, name, origin | {"alpha": alpha})
         drawn = rows.assign(
             series=rows["label"].replace(names).str.capitalize(), listed=rows.index.isin(found)
         )
@@ -81,8 +87,7 @@ def answers(
 
     `spread` names the columns whose distributions are drawn.
     """
-    with st.container(border=True):
-        draw.paragraph(f"{counted(int(listed.sum()), 'answer')} {about}")
+    with _box("rows", f"{counted(int(listed.sum()), 'answer')} {about}"):
         if not listed.any():
             return
         wanted = dict.fromkeys(["p_judge", *spread, "w_meta", "w_truth"])
@@ -93,7 +98,9 @@ def answers(
             live_pages, difference = row_links.of_answers(run, place)
             if difference:
                 draw.caption(difference)
-            found = _list(rows[listed], texts, scores, partial(_answer, scores), live_pages, "rows")
+            origin = {key: place[key] for key in ("source", "target", "rule", "layer")}
+            cells = partial(_answer, scores)
+            found = _list(rows[listed], texts, scores, cells, live_pages, "rows", origin)
         names = {letter: quadrant_name(letter, place["rule"]) for letter in QUADRANTS}
         hues = {names[letter]: hue for letter, hue in QUADRANTS.items()}
         drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
@@ -118,6 +125,15 @@ def answers(
         )
 
 
+@contextmanager
+def _box(name: str, about: str) -> Iterator[None]:
+    with st.container(border=True, key=f"listed-{name}"):
+        draw.paragraph(about)
+        yield
+        if links.newly_picked():
+            browser.reveal_list(f"listed-{name}")
+
+
 def _list(
     rows: pd.DataFrame,
     texts: list[str],
@@ -125,21 +141,23 @@ def _list(
     cells: Callable[[Row], dict[str, str]],
     live_pages: row_links.LivePages,
     name: str,
+    origin: Row,
 ) -> "pd.Index[int]":
-    """Returns the rows that the search leaves."""
+    """Returns the rows that the search leaves. `origin` is what gave their scores."""
+    scope = links.page(), name
     orders = {(column, end): f"{title}, {end} first" for column, title in scores.items()
               for end in ("highest", "lowest")}  # fmt: skip
     if "mistake" in rows and rows["mistake"].nunique() > 1:
         orders = {("mistake", "highest"): "Mistakes first"} | orders
     left, right = st.columns(2)
     with left:
-        words = menus.search("Search", "Words in a row", scope=name, parameter=f"{name}-search")
+        words = menus.search("Search", "Words in a row", scope=scope, parameter=f"{name}-search")
     order = menus.choose(
         "Order",
         [("stored", ""), *orders],
         lambda order: orders.get(order, "As stored"),
         at=right,
-        scope=name,
+        scope=scope,
         parameter=f"{name}-order",
         quiet=True,
     )
@@ -156,8 +174,9 @@ def _list(
     place = st.container()
     with st.container(horizontal=True, horizontal_alignment="distribute"):
         count = math.ceil(len(found) / _PAGE)
-        page = menus.pages(count, scope=(name, len(found), order), parameter=f"{name}-page")
-        draw.download(f"Download {counted(len(found), 'row')}", lambda: found, "rows")
+        listing = scope, digest(found.index.tolist(), list(map(str, origin.values())), [*scores])
+        page = menus.pages(count, scope=listing, parameter=f"{name}-page")
+        _download(found, rows, origin, words.strip())
     shown = cast(list[Row], found[(page - 1) * _PAGE : page * _PAGE].to_dict("records"))
     pages = st.session_state["pages"]
     opened = [
@@ -166,6 +185,22 @@ def _list(
     ]
     place.html(markup.listing(list(map(cells, shown)), opened))
     return found.index
+
+
+def _download(found: pd.DataFrame, rows: pd.DataFrame, origin: Row, words: str) -> None:
+    """The file's name and columns say whose scores it holds, and which search cut it."""
+    facts = origin | ({"search": words} if words else {})
+    parts = [f"{key} {value}" for key, value in origin.items() if value is not None]
+    for column in ("quadrant", "label", "call"):
+        if column in rows and rows[column].nunique() == 1:
+            parts.append(f"{column} {rows[column].iloc[0]}")
+    label = f"Download {counted(len(found), 'row')}"
+    if words:
+        label += f" of {len(rows):,}"
+        parts.append(f"search {words}")
+    # A file's name has room for 255 bytes.
+    name = "-".join("-".join(re.findall(r"[\w.]+", part, re.ASCII))[:24] for part in parts)[:180]
+    draw.download(label, lambda: found.assign(**facts), f"rows-{name}")
 
 
 def _statement(

@@ -16,6 +16,7 @@ Listener = Callable[[str, int, int], None]
 _BEAT_SECONDS = 1.0
 _SILENCE_SECONDS = 30.0
 _SUFFIX = ".status.json"
+_RUN_SUFFIX = ".duckdb"  # Every command imports this module, and `db` would bring DuckDB with it.
 
 
 class Progress:
@@ -71,10 +72,17 @@ class RunStatus(BaseModel):
     seconds_left: float | None = None  # of the task
     error: str | None = None
     updated: float = 0.0
+    has_file: bool = False  # there was a run file of its name
+    replacing: bool = False  # and that is an earlier run's
+
+
+def status_name(run: str) -> str:
+    """The name of a run's status file."""
+    return f".{run}{_SUFFIX}"
 
 
 def unfinished_runs(folder: Path) -> list[RunStatus]:
-    """Runs that are working, or that ended early. A finished run leaves no status behind."""
+    """Runs that are working, or that ended early and have not been deleted since."""
     statuses = []
     for path in sorted(folder.glob(f".*{_SUFFIX}")):
         try:
@@ -83,15 +91,18 @@ def unfinished_runs(folder: Path) -> list[RunStatus]:
             continue
         if status.state == "running" and time.time() - status.updated > _SILENCE_SECONDS:
             status.state = "stopped"
-        statuses.append(status)
+        deleted = status.has_file and not (folder / f"{status.run}{_RUN_SUFFIX}").exists()
+        if status.state == "running" or not deleted:
+            statuses.append(status)
     return statuses
 
 
 class StatusFile:
     """Rewritten every second, so that a killed run is told from a slow one."""
 
-    def __init__(self, run_path: Path) -> None:
-        self._path = run_path.with_name(f".{run_path.stem}{_SUFFIX}")
+    def __init__(self, run_path: Path, *, replace: bool = False) -> None:
+        self._run_path, self._path = run_path, run_path.with_name(status_name(run_path.stem))
+        self._replaced = self._version() if replace else None
         self._status = RunStatus(run=run_path.stem)
         self._task_started = time.monotonic()
         self._finished = threading.Event()
@@ -128,8 +139,16 @@ class StatusFile:
         while not self._finished.wait(_BEAT_SECONDS):
             self._write()
 
+    def _version(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError):
+            found = self._run_path.stat()
+            return found.st_ino, found.st_mtime_ns
+        return None
+
     def _write(self) -> None:
-        self._status.updated = time.time()
+        version = self._version()
+        self._status.updated, self._status.has_file = time.time(), version is not None
+        self._status.replacing = version is not None and version == self._replaced
         draft = self._path.with_suffix(".draft")
         with suppress(OSError):  # A full disk is reported by the stage that needs it.
             draft.write_text(self._status.model_dump_json(), encoding="utf-8")

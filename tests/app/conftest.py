@@ -47,7 +47,11 @@ class Page:
     def run(self):
         self.app.run()
         assert not self.app.exception
-        html = "".join(element.proto.body for element in self.app.main.get("html"))
+        html = "".join(
+            element.proto.body
+            for element in self.app.main.get("html")
+            if not element.proto.unsafe_allow_javascript
+        )
         self.notices = {}  # by tone
         for tone, text in re.findall(r'class="ps-notice ps-(\w+)"[^>]*>([^<]*)', html):
             self.notices.setdefault(tone, []).append(unescape(text))

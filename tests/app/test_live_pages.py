@@ -26,7 +26,6 @@ def no_model_yet(monkeypatch):
 
 def test_a_link_loads_no_model_but_uses_one_that_is_loaded(visit, tiny_run, no_model_yet):
     page = visit(tiny_run, "Live probe", text=RIGA)
-    assert "downloads" in page.text
     assert str(tiny_run.parents[1]) not in page.text
     assert (page.headings, no_model_yet) == ([], {})
     press(page, "Probe")
@@ -67,4 +66,4 @@ def test_a_full_queue_asks_to_try_again(visit, tiny_run, monkeypatch):
     someone.close()
     press(page, "Steer")
     assert "error" not in page.notices and "95% interval" not in page.text
-    assert re.search(r"p = [01]\.\d{3}", page.notices["info"][0])
+    assert re.search(r"p = [01]\.\d{3}", page.text)

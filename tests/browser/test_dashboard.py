@@ -113,7 +113,7 @@ def test_cosines(visit, run):
 
 def test_steering_results(visit, run):
     visit.open("Steering results")
-    for row in run.records("steering_effects", dataset="cities", representative=True):
+    for row in run.records("steering_effects", dataset="cities", representative=True, dose=3):
         word = "specific" if row["null_p_value"] <= 0.05 else "not specific"
         visit.sees(f"{with_interval(row, 'beta3', 3)}{word} (p = {row['null_p_value']:.3f}")
     steered = run.table("steering_effects", direction="mean_difference", status="ok")

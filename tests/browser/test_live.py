@@ -77,11 +77,11 @@ def test_a_stored_answer_opens_with_its_stored_numbers(visit, run):
     expect(box(visit, "Answer")).to_have_value(answer, timeout=60_000)
     visit.settle()
     click(visit, "Judge")
-    visit.sees(f"p_judge{p_judge:.3f}", "one of the run's questions")
-    tiles = visit.main.locator(".ps-tile b").all_text_contents()[-2:]
-    shown = [float(text.replace("\N{MINUS SIGN}", "-")) for text in tiles]
+    visit.sees(f"(p_judge){p_judge:.3f}", "one of the run's questions")
+    place = re.search(r"Yours is at (\S+) across and (\S+) up", visit.main.inner_text())
+    shown = [float(text.replace("\N{MINUS SIGN}", "-")) for text in place.groups()]
     assert shown == pytest.approx([scores["w_meta"], scores["w_truth"]], rel=1e-3, abs=0.1)
-    visit.marks("Your answer along W_meta")
+    visit.marks("Your answer")
 
     box(visit, "Question").fill(MARKUP)
     click(visit, "Judge")
@@ -96,13 +96,13 @@ def test_a_link_to_one_statement_waits_for_a_click_and_gives_no_interval(visit, 
     follow(visit, "live-steering", run, text=text)
     expect(box(visit, "True statements")).to_have_value(text, timeout=60_000)
     visit.settle()
-    expect(visit.main).not_to_contain_text("Result")
+    expect(visit.main).not_to_contain_text("At dose 3")
     click(visit, "Steer")
     visit.sees(
         f"{number(effect.did.beta3, 3)}no interval: one statement",
         f"Correct object{number(effect.did.correct_plus, 3)}{number(effect.did.correct_minus, 3)}",
         "token after “<b>Lima</b> is in *sunny*”",
-        "Generated text",
+        "What does the model write?",
     )
     visit.marks("Dose: 6")
     expect(visit.main).not_to_contain_text("95% interval")
@@ -119,7 +119,7 @@ def test_one_visitor_probes_while_another_steers_and_then_cancels(visit, run, br
         box(other, "Statement").fill(LIMA)
         follow(visit, "live-steering", run, count=100)
         click(visit, "Steer")
-        expect(visit.main).to_contain_text("Dose and response", timeout=120_000)
+        expect(visit.main).to_contain_text("At dose 3", timeout=120_000)
         click(other, "Probe")
         expect(other.main).to_contain_text("The probe's call", timeout=120_000)
         click(visit, "Cancel")

@@ -41,7 +41,7 @@ def test_a_finding_leads_to_a_point_and_its_conflicts(visit, planted):
     visit.open("Overview")
     visit.main.get_by_role("link", name="Conflict AUC →").first.click()  # the absolute rule leads
     visit.link("conflict-auc", "comparison=maths~maths", "rule=absolute")
-    visit.marks("W_truth", "Layer: 1").click()
+    visit.click_mark("W_truth", "Layer: 1")
     visit.link("point=truth_oc~1")
     key = {"source": "maths", "target": "maths", "rule": "absolute", "layer": 1}
     (point,) = planted.records("conflict_auc", **key, statistic="truth_oc")
@@ -58,7 +58,7 @@ def test_a_point_and_a_cell_of_a_probe_list_their_statements(visit, planted):
     key |= {"metric": "mcc", "polarity": "all", "own_pooling": True}
     (point,) = planted.records("probe_metrics", **key)
     visit.follow("probe-quality?run=full&probes=logistic&probe=logistic")
-    visit.marks("Logistic regression", "Layer: 1").click()
+    visit.click_mark("Logistic regression", "Layer: 1")
     visit.sees(f"{point['n']} statements on which", "First component")
     rows = saved(visit, f"Download {point['n']} rows")
     assert matthews_corrcoef(rows.label, rows.call) == pytest.approx(point["value"])

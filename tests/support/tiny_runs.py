@@ -1,5 +1,8 @@
 """Studies of a three-layer random model: the whole pipeline in seconds."""
 
+import shutil
+
+import duckdb
 import numpy as np
 from pandas.testing import assert_frame_equal
 
@@ -49,6 +52,15 @@ def write_every_kind_of_work(folder, model_folder):
         """
     )
     return folder / "all.toml"
+
+
+def copy_with(path, to, changes=""):
+    """Publishes a copy of a run file as a stage does, by a rename, after the SQL `changes`."""
+    draft = shutil.copy(path, to.with_name(".draft"))
+    if changes:
+        with duckdb.connect(draft) as run_file:
+            run_file.execute(changes)
+    return draft.replace(to)
 
 
 def assert_same_results(path, expected_path):

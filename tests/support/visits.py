@@ -56,7 +56,7 @@ class Visit:
         self.settle()
 
     def choose(self, label, option):
-        self.page.get_by_role("combobox", name=label).click()
+        self.page.get_by_role("combobox", name=label).first.click()
         self.page.get_by_role("option", name=option).first.click()
 
     def press(self, name):
@@ -71,6 +71,10 @@ class Visit:
         found = self.main.locator(f"svg [role=graphics-symbol]{selector}")
         found.first.wait_for(state="attached")
         return found.last
+
+    def click_mark(self, *words):
+        """Where the mark is. A curve's points lie under the areas that are nearest to each."""
+        self.marks(*words).click(force=True)
 
     def settle(self):
         self.page.wait_for_selector(_IDLE)

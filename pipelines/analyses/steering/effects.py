@@ -15,7 +15,7 @@ from probescope.pipelines.core.probe import PROBES, no_direction
 from probescope.pipelines.core.settings import suggestion
 from probescope.probes.arrays import Floats
 from probescope.probes.did import CELLS, DifferenceInDifferences, difference_in_differences
-from probescope.probes.estimate import SPECIFIC_P, Estimate, steering_verdict
+from probescope.probes.estimate import Estimate, null_reach, steering_verdict
 from probescope.probes.intervals import gamma_interval
 from probescope.probes.nulls import band_in_size
 from probescope.probes.window import distance_from_middle
@@ -67,10 +67,8 @@ class SteeringEffect:
 
     @property
     def null_reach(self) -> float | None:
-        """The absolute beta3 that a specific effect exceeds; with too few nulls, their largest."""
-        sizes = sorted((abs(null.beta3) for null in self.nulls), reverse=True)
-        beyond = int(round(SPECIFIC_P * (len(sizes) + 1), 9))
-        return sizes[max(beyond - 1, 0)] if sizes else None
+        """The absolute beta3 that a specific effect exceeds."""
+        return null_reach([null.beta3 for null in self.nulls])
 
 
 def ranked_directions(run: Run, dataset: str) -> list[list[StoredDirection]]:

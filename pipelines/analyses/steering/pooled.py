@@ -18,7 +18,8 @@ from probescope.probes.pooling import (
     standardised_margin,
 )
 
-_CONFIGURATION = ["model_revision", "format", "dataset", "direction", "dose"]
+_FAMILY = ["direction", "domain", "dose"]  # what effects are pooled by
+_CONFIGURATION = ["model_revision", "format", "dataset", *_FAMILY]
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,11 @@ class Pooled:
     """Both tables are empty when no run has a steering estimate.
 
     `configurations` has the `steering_effects` row of each representative layer, with `model`,
-    `signed_nie` and its interval (`signed_nie_low`, `signed_nie_high`), `significant` (after
-    Benjamini-Hochberg) and `specific` (against the null directions, uncorrected).
+    `domain` (where a W direction was fitted; empty for a probe's), `signed_nie` and its interval
+    (`signed_nie_low`, `signed_nie_high`), `significant` (after Benjamini-Hochberg) and `specific`
+    (against the null directions, uncorrected).
 
-    `summary` has a row for each `direction` and `dose`: the count `n` of configurations; `nie` and
+    `summary` has a row for each `direction`, `domain` and `dose`: the count `n`; `nie` and
     `signed_nie`, each with `_low`, `_high` and `_tau2`; `success`, `positive` (significant, with
     beta3 above 0) and `specific`, each as a count with `_rate`, `_low` and `_high`; and `null_nie`
     and `null_success_rate`, which are what the null directions give on average.
@@ -41,11 +43,12 @@ class Pooled:
 
 
 def pool_steering(runs: Sequence[Run]) -> Pooled:
-    """Of the representative layers, with each model, dataset, direction and dose counted once."""
+    """Of the representative layers, with each model, dataset and family counted once."""
     rows = [
         row
         | {
             "run": run.name,
+            "domain": row["source"] if row["rule"] else "",
             "model": info.model,
             "model_revision": info.model_revision,
             "format": stored_study(run).veracity.format,
@@ -56,16 +59,16 @@ def pool_steering(runs: Sequence[Run]) -> Pooled:
     ]
     if not rows:
         return Pooled(pd.DataFrame(), pd.DataFrame(), 0)
-    # Two runs of one model on one dataset are not independent evidence, and nor are the W
-    # directions of its several domains and rules.
-    table = pd.DataFrame(rows).sort_values(["n", "rule", "source"], ascending=[False, True, True])
+    # Two runs of one model on one dataset are not independent evidence, and nor are a
+    # domain's W directions under its two rules.
+    table = pd.DataFrame(rows).sort_values(["n", "rule"], ascending=[False, True])
     table = with_signed_nie(table.drop_duplicates(_CONFIGURATION).sort_index())
-    families = table.groupby(["direction", "dose"])
+    families = table.groupby(_FAMILY)
     table["significant"] = families["p_value"].transform(lambda p: benjamini_hochberg(p.to_numpy()))
     table["specific"] = table["null_p_value"] <= SPECIFIC_P
     summary = pd.DataFrame(
-        {"direction": direction, "dose": dose, **_summarise(family)}
-        for (direction, dose), family in table.groupby(["direction", "dose"])
+        dict(zip(_FAMILY, key, strict=True)) | _summarise(family)
+        for key, family in table.groupby(_FAMILY)
     )
     return Pooled(table.reset_index(drop=True), summary, len(rows) - len(table))
 

@@ -1,5 +1,6 @@
 """The model's judgement of a typed answer, and the answer's place among the run's quadrants."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -128,6 +129,16 @@ def example(run: Run, domain: str) -> tuple[str, str]:
     return "", ""
 
 
+def _begun(start: str, answer: str) -> str:
+    """The answer with the words that the domain begins it with, once, and spelt as in the run."""
+    parts = map(re.escape, re.findall(r"\w+|\S", start))
+    whole_word = r"\b" * start[-1:].isalnum()
+    found = re.search(r"(?<!\w)" + r"\s*".join(parts) + whole_word, answer, re.IGNORECASE)
+    if not start or (found and found.start() > 0):
+        return answer
+    return f"{start} {answer[found.end() if found else 0 :].lstrip()}".rstrip()
+
+
 def _as_stored(
     run: Run, name: str, question: str, answer: str
 ) -> tuple[Domain, Answer, tuple[str, ...]]:
@@ -150,10 +161,8 @@ def _as_stored(
         response = answer if answer in responses else responses[0]
     elif kind == "choice":
         response = answer.strip(" .()\n").upper()
-    elif start.strip() in answer:
-        response = answer.strip()
     else:
-        response = f"{start.strip()} {answer.strip()}"
+        response = _begun(start.strip(), answer.strip())
     if kind == "choice" and response not in list(LETTERS):
         raise ProbescopeError(f"{name} is multiple choice. Answer with one letter, such as B.")
 

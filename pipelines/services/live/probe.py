@@ -25,7 +25,7 @@ from probescope.pipelines.analyses.veracity.token_scores import token_places
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.backend import EncodedTranscript
 from probescope.pipelines.core.examples import LABELS, OUTCOMES, REPLIES, REPLY, Example, Span
-from probescope.pipelines.core.probe import Scores
+from probescope.pipelines.core.probe import Pooling, Scores
 from probescope.pipelines.core.study import stored_study, transcript_facts
 from probescope.pipelines.data.cells import plain_text
 from probescope.pipelines.data.transcripts import typed_transcript
@@ -42,7 +42,7 @@ class StoredFit:
     """A probe at one layer, with its conformal calibration."""
 
     probe: StoredProbe
-    calibration: Calibration
+    calibrations: dict[Pooling, Calibration]  # for each way of scoring, its own first
     chosen: bool
 
 
@@ -80,14 +80,14 @@ def stored_probes(run: Run, dataset: str) -> StoredProbes:
 
 @lru_cache(maxsize=6)
 def _read(run: Run, version: tuple[int, int], dataset: str) -> StoredProbes:
-    calibrations: dict[tuple[str, int, str], Calibration] = defaultdict(dict)
+    calibrations: dict[tuple[str, int], dict[Pooling, Calibration]] = defaultdict(dict)
     for row in run.records("calibrations", dataset=dataset):
-        key = row["probe"], row["layer"], row["pooling"]
-        calibrations[key][row["head"]] = np.array(row["nonconformity"])
+        own = calibrations[row["probe"], row["layer"]].setdefault(row["pooling"], {})
+        own[row["head"]] = np.array(row["nonconformity"])
     fits = {
         (row["probe"], row["layer"]): StoredFit(
             stored_probe(row),
-            calibrations[row["probe"], row["layer"], row["pooling"]],
+            {row["pooling"]: {}} | calibrations[row["probe"], row["layer"]],
             row["chosen"],
         )
         for row in run.records("fitted_probes", dataset=dataset, status="ok")
@@ -140,17 +140,24 @@ class ProbedStatement:
     text: str
     pieces: tuple[str, ...]  # each token's text
     unread: int  # tokens before the bag
-    scores: dict[tuple[str, int], Scores]  # by probe and layer
+    scores: dict[tuple[str, int], dict[Pooling, Scores]]  # by probe and layer
     familiarity_p: float | None
     example: Example
     places: list[Span]  # in a transcript, the characters of each token of the bag
 
     def verdict(
-        self, stored: StoredProbes, probe: str, layer: int, alpha: float
+        self,
+        stored: StoredProbes,
+        probe: str,
+        layer: int,
+        alpha: float,
+        pooling: Pooling | None = None,
     ) -> StatementVerdict:
-        """One probe's conformal set, at one layer and any alpha."""
+        """One probe's conformal set, at one layer and any alpha. By default it pools as fitted."""
         check_alpha(alpha)
-        scores, calibration = self.scores[probe, layer], stored.fits[probe, layer].calibration
+        fit = stored.fits[probe, layer]
+        pooling = pooling or fit.probe.pooling
+        scores, calibration = self.scores[probe, layer][pooling], fit.calibrations[pooling]
         predictions = predict(scores, calibration, alpha)
         verdicts = token_verdicts(scores, calibration, alpha)
 
@@ -182,10 +189,13 @@ class ProbedStatement:
             self.familiarity_p,
         )
 
-    def so_far(self, stored: StoredProbes, probe: str, layer: int) -> dict[str, Floats]:
+    def so_far(
+        self, stored: StoredProbes, probe: str, layer: int, pooling: Pooling | None = None
+    ) -> dict[str, Floats]:
         """Each label's probability, had the text ended at each token of its bag."""
         own = stored.fits[probe, layer].probe
-        pooled = pooled_so_far(self.scores[probe, layer], own.pooling)
+        pooling = pooling or own.pooling
+        pooled = pooled_so_far(self.scores[probe, layer][pooling], pooling)
         return dict(zip(own.classes, own.linear.probabilities(pooled).T, strict=True))
 
 
@@ -209,7 +219,7 @@ def read_statements(
     for number, (text, tokens) in enumerate(zip(texts, encoded, strict=True)):
         bags = {layer: both.select(np.array([number])) for layer, both in by_layer.items()}
         scores = {
-            (name, layer): fit.probe.score(bags[layer])[fit.probe.pooling]
+            (name, layer): fit.probe.score(bags[layer])
             for (name, layer), fit in stored.fits.items()
         }
         familiarity_p = None

@@ -53,12 +53,16 @@ def test_representative_layers_are_pooled_once_each(tmp_path):
         assert row[f"{name}_tau2"] == pytest.approx(expected.tau2)
 
 
-def test_a_w_direction_counts_once_for_all_its_domains_and_rules(tmp_path):
+def test_a_w_direction_is_pooled_for_each_domain_and_counts_once_for_its_rules(tmp_path):
     origins = [("b", "relative"), ("b", "absolute"), ("a", "relative"), ("c", "absolute")]
-    rows = [effect(0, direction="W_meta", source=source, rule=rule) for source, rule in origins]
+    rows = [
+        effect(number, direction="W_meta", source=source, rule=rule)
+        for number, (source, rule) in enumerate(origins)
+    ]
     pooled = pool_steering([run_of(tmp_path / "a.duckdb", "m", *rows)])
-    assert pooled.configurations[["source", "rule"]].to_numpy().tolist() == [["b", "absolute"]]
-    assert pooled.repeats == 3
+    assert pooled.summary[["domain", "n"]].to_numpy().tolist() == [["a", 1], ["b", 1], ["c", 1]]
+    assert pooled.summary["signed_nie"].tolist() == pytest.approx(BETA3[[2, 1, 3]] / 2)
+    assert pooled.repeats == 1
 
 
 def test_runs_without_steering_pool_to_nothing(tmp_path):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from hooks import hooked_pass
+from tiny_runs import copy_with
 
 from probescope import ProbescopeError
 from probescope.db.reader import Run
@@ -70,6 +71,23 @@ def check_stored_scores(run, domain, count):
 
 def test_a_stored_answer_gets_its_stored_scores_within_and_across_domains(logged):
     assert check_stored_scores(logged, "north", 4) == {"north", "south"}
+
+
+@pytest.mark.parametrize(
+    ("start", "typed", "judged"),
+    [
+        ("Country:", "France", "Country: France"),
+        ("Country:", "country :France", "Country: France"),
+        ("Country:", "Country Joe", "Country: Country Joe"),
+        ("Answer:", "2 and 2 make 4. answer: 4", "2 and 2 make 4. answer: 4"),
+        ("It is", "it isn't", "It is it isn't"),
+        ("", "country: France", "country: France"),
+    ],
+)
+def test_an_answer_gets_its_domains_opening_words_once(logged, tmp_path, start, typed, judged):
+    begun = f"UPDATE domains SET answer_start = '{start}'"
+    run = Run(copy_with(logged.path, tmp_path / "begun.duckdb", begun))
+    assert judge_answer(run, loaded_model(run), "north", "Where?", typed).response == judged
 
 
 def test_a_forced_choice_takes_one_letter(logged):
