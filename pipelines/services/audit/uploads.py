@@ -6,6 +6,7 @@ just while a reader parses it.
 
 import os
 import threading
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -18,9 +19,10 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines.core.layer_names import Numbering
 from probescope.pipelines.data import table_files
 from probescope.pipelines.data.answer_logs import unescaped
+from probescope.pipelines.data.array_files import refusing_damage
 from probescope.pipelines.data.cells import cell_text
 from probescope.pipelines.data.column_roles import USUAL_NAMES, find_roles
-from probescope.pipelines.data.column_words import few_values
+from probescope.pipelines.data.column_words import few_values, name
 from probescope.pipelines.data.table import Table, TableLimits, lower_limits
 from probescope.wording import printable
 
@@ -30,13 +32,14 @@ if TYPE_CHECKING:
 
 TABLE_LIMITS = TableLimits(megabytes=50, rows=50_000, columns=200)
 MOST_SCORES, MOST_CUES, MOST_DOMAINS = 4, 8, 12
-AT_ONCE = 2  # tables that are being audited, and as many probes
+MOST_ARRAYS = 500  # in a probe's file
+AT_ONCE = 2  # audits of tables; audits of probes; readings of probes' files
 PROBE_SUFFIXES = (".safetensors", ".npy", ".npz", ".gguf")
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 _LONGEST_STEM = 50  # characters, of which each may take four bytes of a file's name
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 5, 80
-_places = {kind: threading.BoundedSemaphore(AT_ONCE) for kind in ("tables", "probes")}
+_places = {kind: threading.BoundedSemaphore(AT_ONCE) for kind in ("tables", "probes", "files")}
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,9 @@ class TableOutcome:
 
 @contextmanager
 def place_for(kind: str) -> Iterator[None]:
-    """One of the few for "tables" or for "probes". Nobody waits for one."""
+    """One of the few for "tables", "probes" or "files". Nobody waits for one."""
     if not _places[kind].acquire(blocking=False):
-        raise ProbescopeError(f"Other visitors' {kind} are being audited. Try again in a minute.")
+        raise ProbescopeError(f"The server is busy with other {kind}. Try again in a minute.")
     try:
         yield
     finally:
@@ -147,6 +150,8 @@ def audit_uploaded_table(upload: Upload, choices: TableChoices) -> TableOutcome:
             found.audit = audit_rows(read, Path(upload.name).stem)
         except ProbescopeError as error:
             found.refusal = str(error)
+        finally:
+            name.cache_clear()  # It holds the table's headings, and some of its cells.
     return found
 
 
@@ -157,9 +162,16 @@ def uploaded_probe(upload: Upload, run: Run, choices: ProbeChoices) -> "NamedPro
     from probescope.pipelines.services.exchange.tensor_files import read_tensors
 
     info, c = run.info, choices
-    with _on_disk(upload) as path:
+    with place_for("files"), _on_disk(upload) as path:
+        remedy = "Save the probe alone."
+        # An archive's members are counted first, since each takes a file handle.
+        if zipfile.is_zipfile(path):
+            with refusing_damage(path), zipfile.ZipFile(path) as archive:
+                _at_most(MOST_ARRAYS, len(archive.infolist()), "arrays", remedy)
+        file = read_tensors(path)
+        _at_most(MOST_ARRAYS, len(file.arrays) + len(file.metadata), "arrays", remedy)
         # A run of format 1 does not record its architecture, so the audit checks that later.
-        kind = info.model_type or read_tensors(path).metadata.get(MODEL_HINT, "")
+        kind = info.model_type or file.metadata.get(MODEL_HINT, "")
         found = imported_probe(
             path, info, kind, c.layer, c.tensor, c.numbering, c.any_model, c.pool
         )

@@ -177,6 +177,8 @@ def test_a_probe_is_read_with_no_model_and_the_one_that_it_names_is_only_compare
         found = probe(upload, higher=False, pool="mean", **choices)
         assert (found.layer, found.answer_pooling) == (3, "mean")
         assert (found.direction().readout == -VECTOR).all()
+    with pytest.raises(ProbescopeError, match="501 arrays"):
+        probe(npz(**{f"w{at}": VECTOR[:2] for at in range(501)}), layer=1)
     with pytest.raises(ProbescopeError, match="limit"):
         probe(npz(w=np.zeros(2**26 + 1, np.uint8)), layer=1)
 
