@@ -47,26 +47,26 @@ def show(run: Run | None) -> None:
         st.html(markup.glossary(glossary.AUDIT))
 
 
-def _result(found: AuditFacts, controls: Mapping[str, str] | None, run_file: str = "") -> None:
-    """The pictures and verdicts, and the rest folded. With no `run_file`, it is a visitor's own."""
+def _result(
+    found: AuditFacts, controls: Mapping[str, str] | None, upload: str = "", run_file: str = ""
+) -> None:
+    """The pictures and verdicts, and the rest folded. Remedies name the `controls`, if given."""
 
     def section(shown: Section) -> None:
-        charts = [chart._replace(private=not run_file) for chart in shown.charts]
-        shown = replace(shown, title="", charts=charts)
-        draw.section(shown if controls is None else reworded(shown, controls))
+        shown = replace(shown if controls is None else reworded(shown, controls), upload=upload)
+        draw.section(shown, titled=False)
 
     if found.by_earlier_rule:
         section(audit.earlier_rule(found, run_file))
     domains = list(audit.pictures(found))
     abreast = 2 if len(domains) > 1 and len(found.scores) == 1 else 1
     for first in range(0, len(domains), abreast):
-        row = zip(domains[first : first + abreast], st.columns(abreast, gap="large"), strict=False)
-        for (ladder, *verdicts), column in row:
+        columns = st.columns(abreast, gap="large")
+        for sections, column in zip(domains[first:], columns, strict=False):
             with column:
-                for each in (replace(ladder, caption=""), *verdicts):
+                for each in sections:
                     section(each)
     section(audit.beneath(found))
-    section(Section(caption=max((sections[0].caption for sections in domains), default="")))
     for sections in audit.details(found):
         with st.expander(sections[0].title):
             for each in sections:

@@ -7,7 +7,7 @@ the dashboard's others, stay out of the link.
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from probescope.pipelines.services.audit.storing import Audit
 
 T = TypeVar("T")
-DrawResult: TypeAlias = Callable[[AuditFacts, Mapping[str, str]], None]
+DrawResult: TypeAlias = Callable[[AuditFacts, Mapping[str, str], str], None]
 
 _HELD, _COUNT = "upload", "uploads so far"
 _ENCODINGS = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "mac-roman")
@@ -144,11 +144,12 @@ def _table(held: _Held, draw_result: DrawResult) -> None:
         if found.audit is None:
             draw.notice(in_words(found.refusal, TABLE_MENUS), "error")
         else:
-            draw_result(found.audit, TABLE_MENUS)
+            draw_result(found.audit, TABLE_MENUS, held.upload.name)
             _downloads(found.audit, held.upload)
     draw.heading("How your table was read")
     if found.audit:
-        draw.section(reworded(said.table_reading(found, choices), TABLE_MENUS))
+        reading = reworded(said.table_reading(found, choices), TABLE_MENUS)
+        draw.section(replace(reading, upload=held.upload.name))
     if found.first_rows:
         with st.expander("Its first rows", expanded=found.audit is None):
             st.html(markup.table(found.first_rows))
@@ -251,7 +252,7 @@ def _probe(held: _Held, run: Run | None, draw_result: DrawResult) -> None:
             return
         st.rerun()
     with top:
-        draw_result(held.probe[1], menus)
+        draw_result(held.probe[1], menus, held.upload.name)
         _downloads(held.probe[1], held.upload)
 
 

@@ -64,16 +64,16 @@ def pictures(audit: AuditFacts) -> Iterator[list[Section]]:
             claim, evidence = wording.claim_and_evidence(audit, found)
             tiles = [] if alone else [_tile(audit, found)]
             verdicts.append(Section("", tiles, [Sentence(claim)], caption=evidence))
-        caption = _LADDER if charts and not audit.by_earlier_rule else ""
-        view = {"domain": domain}
-        ladder = Section("", top, named, charts=charts, caption=caption, name="ladder", view=view)
         subject = f"What {wording.title(audit)} reads{f' on {domain}' * (domain != 'all')}."
-        yield [replace(ladder, saved_caption=f"{subject} {caption or _EARLIER_LADDER}"), *verdicts]
+        saved = f"{subject} {_EARLIER_LADDER if audit.by_earlier_rule else _LADDER}"
+        ladder = Section("", top, named, charts=charts, name="ladder", view={"domain": domain})
+        yield [replace(ladder, saved_caption=saved), *verdicts]
 
 
 def beneath(audit: AuditFacts) -> Section:
     """What a reader of the pictures must not miss."""
-    return Section(sentences=list(map(Sentence, wording.headline(audit)[len(audit.domains) :])))
+    rest = [*map(Sentence, wording.headline(audit)[len(audit.domains) :])]
+    return Section(sentences=rest, caption=_LADDER if audit.where(part="ladder") else "")
 
 
 def details(audit: AuditFacts) -> Iterator[list[Section]]:

@@ -46,7 +46,6 @@ class Chart(NamedTuple):
     table: pd.DataFrame  # A column `pick` has what a click on each mark chooses, `spelt`.
     draw: partial[Drawing]
     data: Rows | None = None  # for download, in place of `table`
-    private: bool = False  # of one visitor's own data, so kept in no cache
 
 
 class TextTable(NamedTuple):
@@ -70,6 +69,8 @@ class Section:
     name: str = ""
     view: Mapping[str, object] = field(default_factory=dict)
     saved_caption: str = ""  # for a chart that is saved apart from the text that explains it
+    # The visitor's own file that it is of, in place of the run. A page then caches nothing of it.
+    upload: str = ""
 
 
 def estimate(row: Row, value: str = "value", prefix: str = "", digits: int = 2) -> str:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -25,13 +26,19 @@ _LEGENDS = {"layout": {"bottom": {"direction": "vertical", "margin": 4}}}
 
 
 def section(
-    shown: Section, pick: Pick | None = None, *, widths: Sequence[int] = (), fold: str = ""
+    shown: Section,
+    pick: Pick | None = None,
+    *,
+    widths: Sequence[int] = (),
+    fold: str = "",
+    titled: bool = True,
 ) -> None:
     """Its charts stand side by side, at these relative `widths`, and a click on one sets `pick`.
 
-    With `fold`, its refusals are put away under that label.
+    With `fold`, its refusals are put away under that label. A title that the page shows elsewhere
+    can be left out, and still goes with the downloads.
     """
-    if shown.title:
+    if shown.title and titled:
         heading(shown.title)
     if shown.tiles:
         st.html(markup.tiles(shown.tiles))
@@ -90,7 +97,7 @@ def chart(shown: Chart, pick: Pick | None = None, *, of: Section | None = None) 
     if pick:
         table = table.assign(picked=table["pick"] == spelt(pick.value))
     name = f"{function.__module__}.{function.__name__}"
-    if shown.private:
+    if of and of.upload:
         spec = _spec(shown.draw(table))
     else:
         spec = _remembered(name, table, shown.draw.keywords, shown.draw)
@@ -120,8 +127,16 @@ def download(label: str, rows: Callable[[], Rows], name: str = "") -> None:
     )
 
 
-def files(name: str, makers: Mapping[str, tuple[str, Callable[[], bytes]]], lead: str = "") -> None:
-    """A row of buttons. Each label has the end of its file's name, and what makes the file."""
+def files(
+    name: str,
+    makers: Mapping[str, tuple[str, Callable[[], bytes]]],
+    lead: str = "",
+    origin: str = "",
+) -> None:
+    """A row of buttons. Each label has the end of its file's name, and what makes the file.
+
+    The names begin with `origin`, or else with the run's.
+    """
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         if lead:
             st.html(markup.caption(lead), width=96)
@@ -129,7 +144,7 @@ def files(name: str, makers: Mapping[str, tuple[str, Callable[[], bytes]]], lead
             st.download_button(
                 label,
                 make,
-                f"{st.session_state['run']}-{name}{end}",
+                f"{origin or st.session_state['run']}-{name}{end}",
                 _TYPES.get(end[end.rindex(".") :], "text/plain"),
                 key=f"file-{name}{end}",
                 on_click="ignore",
@@ -169,21 +184,22 @@ def _downloads(part: Chart | TextTable, of: Section, name: str) -> None:
     if not menu.open:
         return
     chosen = (f"{key}={', '.join(st.query_params.get_all(key))}" for key in st.query_params)
-    about = paper.caption(of, {}, [f"From the view {'; '.join(chosen)}"])
+    origin = f"From the file {of.upload}" if of.upload else f"From the view {'; '.join(chosen)}"
+    about, row = paper.caption(of, {}, [origin]), partial(files, name, origin=Path(of.upload).stem)
     numbers = {"CSV": (".csv", partial(paper.csv, part))}
     with menu:
         if isinstance(part, TextTable):
-            files(name, {"LaTeX": (".tex", partial(paper.latex_table, part, about))} | numbers)
+            row({"LaTeX": (".tex", partial(paper.latex_table, part, about))} | numbers)
             return
         for width, inches in WIDTHS.items():
             pictures = {
                 end[1:].upper(): (f"-{width}{end}", partial(paper.picture, part, end, width))
                 for end in FORMATS
             }
-            files(name, pictures, f"{width.capitalize()}, {inches} in")
+            row(pictures, f"{width.capitalize()}, {inches} in")
         captions = {"Text": (".caption.txt", about.plain), "LaTeX": (".caption.tex", about.latex)}
-        files(name, captions, "Caption")
-        files(name, numbers, "Data")
+        row(captions, "Caption")
+        row(numbers, "Data")
 
 
 def _clickable(spec: dict[str, Any], pick: Pick) -> None:

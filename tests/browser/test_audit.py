@@ -147,6 +147,11 @@ def test_an_ambiguous_table_is_corrected_and_gives_the_commands_numbers(
     options = ["--score", "lie_score", "--higher", "false", "--columns", "log_probability="]
     assert_shows(visit, command("--scores", path, *options))
     assert visit.main.locator("img").count() == 0
+    visit.main.get_by_test_id("stPopoverButton").first.click()
+    caption = visit.download(visit.page.get_by_role("button", name="Text", exact=True))
+    assert "mine" in caption.suggested_filename
+    assert name in Path(caption.path()).read_text()
+    visit.page.keyboard.press("Escape")
 
     # Another visitor who follows the link finds nothing, and neither audit touches the other.
     other = stranger(link=visit.link("audit"))
