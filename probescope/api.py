@@ -312,6 +312,7 @@ def extract(
     texts: Iterable[Any],
     layers: Sequence[int],
     *,
+    pool: str | None = None,
     span: str = "reply",
     tokenizer: Any = None,
     revision: str | None = None,
@@ -325,11 +326,14 @@ def extract(
     Layer `l` is the output of block `l`, counted from 0, before the final norm. A BOS token that
     the tokenizer adds goes through the model, and is left out of the result. Of a
     conversation, the tokens are those of its `span`.
+
+    With `pool` as `last`, `mean` or `max`, the shape is (layers, hidden size), and nothing larger
+    is cached. The tokens are then those that a probe reads, without an attention sink.
     """
     import numpy as np
 
     from probescope.pipelines.backends.cache import DiskCache
-    from probescope.pipelines.backends.cached_model import CachedModel
+    from probescope.pipelines.backends.cached_model import POOLS, CachedModel
     from probescope.pipelines.core.backend import TokenRequest
     from probescope.pipelines.core.examples import Example
     from probescope.pipelines.core.progress import Progress
@@ -342,10 +346,14 @@ def extract(
         raise ProbescopeError("Give a list of texts, none of them empty.")
     if not len(layers):
         raise ProbescopeError("Give a list of one layer or more, counted from 0.")
+    if pool not in (None, *POOLS):
+        raise ProbescopeError(f"There is no pool '{pool}'. Use {', '.join(POOLS)}.")
     if not examples:
         return []
     opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
     cached = CachedModel(opener(), DiskCache(), Progress())
+    if pool:
+        return list(cached.pooled(examples, layers, pool, "Reading"))
     encoded = map(cached.encode if chats else cached.tokens.example, examples)
     requests = [TokenRequest(each.ids, each.bag if chats else each.own) for each in encoded]
     readings = cached.read(requests, layers, "Reading")

@@ -11,6 +11,7 @@ from tiny_models import make_tokenizer, save_tiny_model
 
 import probescope
 from probescope import ProbescopeError
+from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.nnsight import assembly
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.given_model import model_opener
@@ -206,3 +207,20 @@ def test_a_loaded_model_and_a_function_are_audited_as_a_name_and_a_vector_are(ti
     _edit_weights(model)
     with pytest.raises(ProbescopeError, match="weights"):
         probescope.audit(lie, run, model=model)
+
+
+@pytest.mark.parametrize(("pool", "plainly"), [("mean", np.mean), ("max", np.max), ("last", None)])
+def test_pooled_vectors_are_those_of_the_tokens_and_all_that_is_cached(
+    tiny_llama, tmp_path, monkeypatch, pool, plainly
+):
+    texts, layers = [*TEXTS, TEXTS[0]], [2, 0]
+    tokens = probescope.extract(tiny_llama[0], texts, layers)
+    monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path))
+    expected = [plainly(each, axis=1) if plainly else each[:, -1] for each in tokens]
+    found = probescope.extract(tiny_llama[0], texts, layers, pool=pool)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    cache = DiskCache()
+    (shard,) = cache
+    assert cache[shard]["pooled"].shape == (len(TEXTS), 2, tokens[0].shape[-1])
+    with pytest.raises(probescope.ProbescopeError, match="last, mean, max"):
+        probescope.extract(tiny_llama[0], texts, layers, pool="sum")

@@ -120,15 +120,9 @@ class ReadPlan:
         )
 
     def _cut(self, ordered: list[TokenRequest]) -> Iterator[Shard]:
-        start, tokens = 0, 0
-        shared = [0, *(_shared_length(a.ids, b.ids) for a, b in pairwise(ordered)), 0]
-        for end, reading in enumerate(ordered, 1):
-            tokens += _weight(reading, max(shared[end - 1 : end + 1]))
-            if tokens >= _SHARD_TOKENS or end == len(ordered):
-                members = ordered[start:end]
-                key = self._key("read", list(map(_described, members)))
-                yield Shard(key, members, self._absent_layers(key))
-                start, tokens = end, 0
+        for members in cut(ordered):
+            key = self._key("read", list(map(_described, members)))
+            yield Shard(key, members, self._absent_layers(key))
 
     def _absent_layers(self, key: str) -> list[int]:
         return [layer for layer in self._layers if f"{key}-{layer}" not in self._cache]
@@ -150,6 +144,17 @@ class ReadPlan:
                 for fingerprint, place in zip(held, _places(key, members["ends"]), strict=True):
                     if fingerprint in wanted:
                         self._places.setdefault(wanted.pop(fingerprint), place)
+
+
+def cut(ordered: list[TokenRequest]) -> Iterator[list[TokenRequest]]:
+    """Readings in the order of their ids, a shard at a time."""
+    start, tokens = 0, 0
+    shared = [0, *(_shared_length(a.ids, b.ids) for a, b in pairwise(ordered)), 0]
+    for end, reading in enumerate(ordered, 1):
+        tokens += _weight(reading, max(shared[end - 1 : end + 1]))
+        if tokens >= _SHARD_TOKENS or end == len(ordered):
+            yield ordered[start:end]
+            start, tokens = end, 0
 
 
 def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:

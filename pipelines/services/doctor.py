@@ -228,7 +228,14 @@ def check_batch_invariance(model: CachedModel) -> Check:
         f"{network.batch_error:.1g} of their length."
     )
     if network.batch_error < tolerance(network):
-        return Check("ok", f"{finding} That is rounding.", numbers)
+        finding += " That is rounding."
+        if network.rounding_error:
+            numbers |= {"rounding": network.rounding_error, "precise": network.precise_blocks}
+            finding += (
+                f" With its first {network.precise_blocks} of {network.n_layers} blocks precise, "
+                f"16-bit products move activations by a further {network.rounding_error:.2%}."
+            )
+        return Check("ok", finding, numbers)
     finding += " That is more than rounding: results would depend on the batch. Try dtype float32."
     return Check("problem", finding, numbers)
 

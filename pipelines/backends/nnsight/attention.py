@@ -2,7 +2,7 @@
 
 A node sees only its ancestors, so a group of neighbouring nodes sees few of a pass's keys. The
 groups become the rows of a batch, each with its own keys, which saves the scores that the mask
-would throw away.
+would throw away. In long texts the groups are larger, and each is a batch of its own.
 """
 
 import threading
@@ -20,7 +20,8 @@ from probescope.probes.arrays import Bools, Ints
 
 _GROUP = 16
 _LANES = 16  # keys past a multiple of this take the softmax's scalar path, at twice the total cost
-_LEAST_SAVING = 2  # below this factor, gathering the keys costs what it saves
+_LONG_GROUP, _MOST_LONG_GROUPS = 128, 8
+_GATHERING = 20  # to gather a key costs as much as to score it for this many queries
 
 # All but cuDNN's, which builds a plan for each new shape and has been reported to go wrong.
 _KERNELS = [
@@ -39,9 +40,9 @@ _LEAST_SPARE_POSITIONS = 64
 
 @dataclass(frozen=True)
 class _Groups:
-    queries: torch.Tensor  # (groups, _GROUP); the last query fills up the last group
+    queries: torch.Tensor  # (groups, size); the last query fills up the last group
     keys: torch.Tensor  # (groups, the most keys that a group sees)
-    mask: torch.Tensor  # (groups, _GROUP, keys of the group)
+    mask: torch.Tensor  # (groups, size, keys of the group)
 
 
 def choose_kernels(model: Any) -> None:
@@ -65,17 +66,31 @@ def tree_mask(sees: Bools, dtype: torch.dtype, device: torch.device) -> torch.Te
         return mask.masked_fill_(torch.as_tensor(~seen, device=device), torch.finfo(dtype).min)
 
     mask = additive(sees)[None, None]
-    queries = np.pad(np.arange(len(sees)), (0, -len(sees) % _GROUP), "edge").reshape(-1, _GROUP)
+    every = np.arange(len(sees))
+    short = [np.pad(every, (0, -len(sees) % _GROUP), "edge").reshape(-1, _GROUP)]
+    long = np.array_split(every[None], min(-(-len(sees) // _LONG_GROUP), _MOST_LONG_GROUPS), 1)
+    batches = min(([(q, _seen_keys(sees, q)) for q in way] for way in (short, long)), key=_cost)
+    if _cost(batches) < sees.size:
+        mask.groups = [  # type: ignore[attr-defined]
+            _Groups(
+                torch.as_tensor(queries, device=device),
+                torch.as_tensor(keys, device=device),
+                additive(sees[queries[:, :, None], keys[:, None, :]]),
+            )
+            for queries, keys in batches
+        ]
+    return mask
+
+
+def _seen_keys(sees: Bools, queries: Ints) -> Ints:
+    """For each group, the keys that it sees, and then others to fill up its row."""
     needed = sees[queries].any(axis=1)
     most = needed.sum(axis=1).max()
-    keys = np.argsort(~needed, axis=1, kind="stable")[:, : most + -most % _LANES]
-    if _LEAST_SAVING * queries.size * keys.shape[1] <= sees.size:
-        mask.groups = _Groups(  # type: ignore[attr-defined]
-            torch.as_tensor(queries, device=device),
-            torch.as_tensor(keys.copy(), device=device),
-            additive(sees[queries[:, :, None], keys[:, None, :]]),
-        )
-    return mask
+    return np.argsort(~needed, axis=1, kind="stable")[:, : most + -most % _LANES].copy()
+
+
+def _cost(batches: list[tuple[Ints, Ints]]) -> int:
+    return sum(keys.size * (queries.shape[1] + _GATHERING) for queries, keys in batches)
 
 
 def _attention(
@@ -91,9 +106,9 @@ def _attention(
 
     That includes a tree mask which the model has changed or moved, as a new tensor has no groups.
     """
-    groups: _Groups | None = getattr(attention_mask, "groups", None)
+    batches: list[_Groups] | None = getattr(attention_mask, "groups", None)
     if (
-        groups is None
+        batches is None
         or args
         or any(options.get(n) is not None for n in ("position_bias", "softcap"))
     ):
@@ -103,17 +118,22 @@ def _attention(
         rows = states[0].transpose(0, 1).index_select(0, positions.flatten())
         return torch.unflatten(rows, 0, positions.shape).transpose(1, 2)
 
-    count, heads, key_heads = len(groups.keys), query.shape[1], key.shape[1]
-    # Heads that share their keys are stacked as further queries.
-    output = torch.nn.functional.scaled_dot_product_attention(
-        gathered(query, groups.queries).reshape(count, key_heads, -1, query.shape[-1]),
-        gathered(key, groups.keys),
-        gathered(value, groups.keys),
-        attn_mask=groups.mask.repeat(1, heads // key_heads, 1)[:, None],
-        scale=options.get("scaling"),
-    )
-    by_query = torch.unflatten(output, 2, (-1, _GROUP)).permute(0, 3, 1, 2, 4)
-    return by_query.reshape(1, count * _GROUP, heads, -1)[:, : query.shape[2]], None
+    heads, key_heads = query.shape[1], key.shape[1]
+
+    def attended(groups: _Groups) -> torch.Tensor:
+        count, size = groups.queries.shape
+        # Heads that share their keys are stacked as further queries.
+        output = torch.nn.functional.scaled_dot_product_attention(
+            gathered(query, groups.queries).reshape(count, key_heads, -1, query.shape[-1]),
+            gathered(key, groups.keys),
+            gathered(value, groups.keys),
+            attn_mask=groups.mask.repeat(1, heads // key_heads, 1)[:, None],
+            scale=options.get("scaling"),
+        )
+        by_query = torch.unflatten(output, 2, (-1, size)).permute(0, 3, 1, 2, 4)
+        return by_query.reshape(1, count * size, heads, -1)
+
+    return torch.cat(list(map(attended, batches)), dim=1)[:, : query.shape[2]], None
 
 
 # Under the usual name, because some families build their masks by the name of their attention.

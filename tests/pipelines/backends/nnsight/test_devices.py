@@ -180,8 +180,19 @@ def test_a_branching_tree_is_attended_in_groups_and_a_single_text_is_not(llama, 
     ((groups, keys),) = shapes
     assert groups > 1
     assert keys < len(prefix_tree(TEXTS)) / 4
-    causal = np.tri(200, dtype=bool)
+    causal = np.tri(100, dtype=bool)
     assert not hasattr(tree_mask(causal, torch.float32, torch.device("cpu")), "groups")
+
+
+def test_long_texts_attend_in_groups_and_get_what_each_gets_alone(llama):
+    llama.config.max_position_embeddings = 1024
+    network, rng = Network(llama), np.random.default_rng(0)
+    texts = [(1, *rng.integers(3, 200, length).tolist()) for length in (500, 130, 410)]
+    found = read(network, [TokenRequest(ids, range(len(ids))) for ids in texts], [2])
+    alone = np.concatenate([network.plain_pass(ids)[0][2] for ids in texts])
+    np.testing.assert_allclose(found.activations[0][found.index], alone, atol=2e-4)
+    groups = tree_mask(np.tri(512, dtype=bool), torch.float32, torch.device("cpu")).groups
+    assert [each.keys.shape[1] for each in groups] == [128, 256, 384, 512]
 
 
 @pytest.mark.parametrize("operator", [None, "_reorder_linear_weight", "_linear_pointwise"])
