@@ -76,3 +76,12 @@ def test_coverage_is_that_of_a_known_normal_interval(load, margin, drawn, level)
     trials = trials.assign(kind="", sample="", case="", truth=0, drawn=drawn)
     (found,) = load("coverage").by_case(trials).itertuples()
     assert (found.coverage, found.ratio) == pytest.approx((level, margin / 1.96), abs=0.015)
+
+
+def test_a_second_call_agrees_with_its_passes_and_a_failed_command_has_no_time(load, models):
+    commands = load("commands")
+    assert "activations within" in commands.measure_second_call(models, repeats=1).markdown()
+    wait = next(commands.measure_waits(models, repeats=1))
+    assert 0 < wait.first_output <= wait.whole
+    with pytest.raises(SystemExit, match="No such command"):
+        commands._wait("", ["-m", "probescope", "absent"], models.folder)
