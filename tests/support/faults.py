@@ -19,7 +19,7 @@ import transformers.models.llama.modeling_llama  # noqa: F401
 from probescope import cli
 from probescope.pipelines import run
 from probescope.pipelines.backends import read_shards
-from probescope.pipelines.backends.nnsight import checkpoint, generation, reading, steering  # noqa: F401
+from probescope.pipelines.backends.nnsight import assembly, generation, reading, steering  # noqa: F401
 from probescope.probes import SawMIL
 
 _bags = np.random.default_rng(0).normal(size=(30, 4, 5)).astype(np.float32)

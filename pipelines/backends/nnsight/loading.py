@@ -81,7 +81,12 @@ def reload_tokenizer(source: ModelFiles, class_name: str) -> Any:
     with explaining_failures(source.name):
         if not _is_tokenizer(named := getattr(transformers, class_name, None)):
             raise TypeError(f"{class_name} is not a tokenizer")
-        return named.from_pretrained(source.name, revision=source.commit, trust_remote_code=False)
+        return named.from_pretrained(
+            source.name,
+            revision=source.commit,
+            trust_remote_code=False,
+            local_files_only=source.has_plain_tokenizer(),
+        )
 
 
 def load_end_ids(source: ModelFiles, config: Any) -> list[int]:

@@ -104,6 +104,15 @@ class ModelFiles:
             for filename in _VOCABULARIES:
                 self.file(filename)
 
+    def has_plain_tokenizer(self) -> bool:
+        """Whether `fetch_optional_files` leaves transformers nothing to ask the Hub about."""
+        listing, settings = self.listing or frozenset(), self.settings(TOKENIZER_CONFIG)
+        return (
+            _TOKENIZER in listing
+            and not any(name.startswith("additional_chat_templates/") for name in listing)
+            and not settings.keys() & {"fast_tokenizer_files", "fix_mistral_regex"}
+        )
+
     def settings(self, filename: str) -> dict[str, Any]:
         """A JSON file's object, which is empty if there is no such file."""
         path = self.file(filename)

@@ -199,6 +199,7 @@ def test_a_model_that_was_opened_before_costs_one_request_and_has_the_same_token
     for revision, requests in (None, 1), (commit, 0):
         hub.requests.clear()
         again = Checkpoint("lab/again", revision)
+        assert again.tokens.has_template
         assert len(hub.requests) == requests and "_config" not in vars(again)
     assert_whole(again, folder)
     plain = transformers.AutoTokenizer.from_pretrained(folder)
