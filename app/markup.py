@@ -46,6 +46,8 @@ STYLE = """<style>
 .ps-notice progress { display: block; width: 100%; height: .6rem; accent-color: #1A80C4 }
 .ps-finding b { font-size: 1.1rem; font-weight: 600 }
 .ps-finding p { font-size: .92rem; margin: .5rem 0 0 }
+.ps-answer p { margin: 0; font-size: .875rem; line-height: 1.3; max-width: 60rem }
+.ps-answer .ps-caption { font-size: .75rem; margin-top: .2rem }
 .ps-tiles { display: grid; gap: .75rem;
   grid-template-columns: repeat(auto-fit, minmax(11rem, 1fr)) }
 .ps-tile { border: 1px solid #868B9655; border-top: 3px solid var(--tone); border-radius: 6px;
@@ -130,6 +132,12 @@ def finding(question: str, answer: Iterable[str]) -> str:
     """A bold question above its sentences."""
     sentences = "".join(f"<p>{escape(sentence)}</p>" for sentence in answer)
     return f'<div class="ps-finding"><b>{escape(question)}</b>{sentences}</div>'
+
+
+def answer(verdict: str, text: str, note: str) -> str:
+    """A bold verdict that runs on into its evidence, above a faint note."""
+    said = f"<p><b>{escape(verdict)}</b> {escape(text)}</p>"
+    return f'<div class="ps-answer">{said}{note and caption(note)}</div>'
 
 
 def tiles(entries: Iterable[tuple[str, str, str, str]]) -> str:

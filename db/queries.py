@@ -230,7 +230,7 @@ def ranked_transcripts(
     """The worst mistakes first. `search` is a transcript's words, position, or # and own id."""
     return run.query_records(
         """
-        SELECT statement_id, call != label AS mistaken
+        SELECT statement_id, label, call != label AS mistaken
         FROM transcript_scores JOIN statements USING (dataset, statement_id)
         WHERE dataset = $1 AND probe = $2 AND (
             '#' || own_id = $4 OR lower(position) = lower($4)

@@ -1,7 +1,7 @@
 """Numbers and users' text as readers see them, in the terminal, on a page and in a report."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isnan
 
 NOT_ESTIMABLE = "not estimable"
@@ -53,6 +53,19 @@ def interval(
     bounds = span(low, high, digits, null=null)
     named = "" if level == 0.95 or bounds == NO_INTERVAL else f"{100 * level:g}%: "
     return f"{number(value, digits)} {bracketed(named + bounds)}"
+
+
+def percent(value: float, low: float, high: float) -> str:
+    """Such as "57% [48 to 66]", from shares. Nothing is rounded onto 0, 50 or 100."""
+    shares = [100 * share for share in (value, low, high)]
+    digits = _enough_digits(0, [(share, mark) for share in shares for mark in (0, 50, 100)])
+    middle, *bounds = (f"{share:.{digits}f}" for share in shares)
+    return f"{middle}% {bracketed(' to '.join(bounds) if high - low > _NOISE else NO_INTERVAL)}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def bracketed(bounds: str) -> str:

@@ -1,5 +1,7 @@
 """Whether a probe trained on one dataset works on another."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from probescope.app.names import METRICS, probe_name
@@ -29,17 +31,18 @@ def show(run: Run) -> None:
     probe = menus.choose("Probe", probes, probe_name, at=first, scope="transfer")
     metric = menus.choose("Metric", SIGNED + SHARES, METRICS.__getitem__, at=second)
     own = choices.pooling([row for row in every if row["metric"] == metric], probe, third)
-    draw.notice(
-        "The conformal guarantee holds only on the dataset that a probe was calibrated on. Across "
-        "datasets, coverage can be anything.",
-    )
     cells = {(row["dataset"], row["target"]): row for row in measured(own)}
     pick = menus.Pick("cell", {cell: transfer_name(row) for cell, row in cells.items()})
-    draw.section(generalisation.one_probe(own), pick)
+    draw.verdict(generalisation.carried_over(own))
+    draw.section(replace(generalisation.one_probe(own), title=""), pick)
     pick.menu("cell", f"{noun}s")
     if cell := cells.get(pick.value):
         alpha = None if metric in ("mcc", "auc_true_false") else stored_study(run).veracity.alpha
         tested = evidence.statements(run, cell, alpha)
         about = f"behind {transfer_name(cell)}. {METRICS[metric]}: {estimate(cell)}."
         rows.statements(run, tested, evidence.counted_by(metric, tested), about, cell, "cell")
-    draw.section(generalisation.every_probe(every, metric))
+    draw.folded(generalisation.every_probe(every, metric))
+    draw.caption(
+        "The conformal guarantee holds only on the dataset that a probe was calibrated on. Across "
+        "datasets, coverage can be anything.",
+    )

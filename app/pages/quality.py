@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from probescope.app.names import Row, probe_name
-from probescope.app.sections import abstention, evidence, glossary, quality
-from probescope.app.sections.section import Section, absent, estimate, measured
+from probescope.app.sections import abstention, evidence, glossary, quality, summary
+from probescope.app.sections.section import Section, absent, estimate, grouped, measured
 from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db import queries
 from probescope.db.reader import Run
@@ -18,42 +19,44 @@ _FIRST_SHOWN = ("sawmil", "mean_difference", "logistic", "mean_logistic", "atten
 def show(run: Run) -> None:
     """One dataset's probes by layer, at their chosen layers, and at any alpha."""
     draw.opening(
-        f"A probe reads the model's activations on a {queries.row_noun(run)} and calls it true, "
-        "false or neither (the model cannot know), or abstains. MCC is the correlation of its "
-        "calls with the labels, over all classes alike: 1 is perfect, and 0 is chance.",
+        f"A probe reads the model's activity on a {queries.row_noun(run)} and calls it true, false "
+        "or neither (the model cannot know). Its agreement with the labels is measured as MCC.",
         glossary.PROBES,
     )
-    datasets = [row["dataset"] for row in run.records("fitted_probes", ["dataset"])]
+    datasets = list(grouped(run.records("fitted_probes", ["dataset"]), "dataset"))
     if not datasets:
         draw.section(absent(run, "probes", "Run a study with --statements."))
         return
-    dataset = menus.choose("Dataset", datasets, at=st.columns([3, 2])[0])
+    left, right = st.columns([1, 3], gap="medium")
+    tested = (name for name in datasets if summary.tells_apart(run, name).sentences)
+    dataset = menus.choose("Dataset", datasets, at=left, default=next(tested, None))
+    _by_layer(run, dataset, right)
     draw.section(quality.ignored(run))
-    noun = queries.row_noun(run, dataset)
-    _by_layer(run, quality.held_out(run, dataset, metric="mcc", **quality.AS_TRAINED), noun)
     if not (chosen := quality.held_out(run, dataset, chosen=True)):
         return
     own = [row for row in chosen if quality.AS_TRAINED.items() <= row.items()]
     draw.section(quality.at_chosen_layers(own), fold="Why some are not estimable")
-    with st.expander("More metrics"):
-        draw.section(quality.metrics(own, quality.MORE_METRICS))
-    draw.section(quality.as_monitor(own), fold="Why some are not estimable")
-    left, right = st.columns(2, gap="medium")
-    with left:
-        draw.section(quality.by_pooling(chosen))
-    with right:
-        draw.section(quality.by_polarity(chosen))
-    draw.section(quality.selectivity(own))
+    draw.folded(quality.metrics(own, quality.MORE_METRICS), "More metrics")
+    draw.folded(quality.as_monitor(own), fold="Why some are not estimable")
+    for section in (
+        quality.by_pooling(chosen),
+        quality.by_polarity(chosen),
+        quality.selectivity(own),
+    ):
+        draw.folded(section)
     _abstention(run, chosen)
     if notes := run.records("notes", source=dataset):
         draw.section(Section("About this dataset", caption=" ".join(row["note"] for row in notes)))
 
 
-def _by_layer(run: Run, mcc: Sequence[Row], noun: str) -> None:
-    draw.heading("MCC by layer")
+def _by_layer(run: Run, dataset: str, menu: DeltaGenerator) -> None:
+    mcc = quality.held_out(run, dataset, metric="mcc", **quality.AS_TRAINED)
+    noun = queries.row_noun(run, dataset)
     if probes := quality.layered_probes(mcc):
         first = [probe for probe in probes if probe in _FIRST_SHOWN] or probes
-        probes = menus.several("Probes", probes, probe_name, default=first)
+        with menu:
+            probes = menus.several("Probes", probes, probe_name, default=first)
+    draw.verdict(summary.tells_apart(run, dataset))
     points = {(row["probe"], row["layer"]): row for row in measured(mcc) if row["probe"] in probes}
     pick = menus.Pick("point", {key: quality.probe_at_layer(row) for key, row in points.items()})
     draw.section(quality.by_layer(mcc, probes, noun), pick)
@@ -80,8 +83,8 @@ def _abstention(run: Run, chosen: Sequence[Row]) -> None:
         alpha = choices.alpha(run, third)
         draw.section(abstention.at_alpha(run, fit, alpha))
         _confusion(run, fit, alpha)
-        draw.section(abstention.over_alphas(run, fit, alpha))
-    draw.section(quality.reliability_curves(run, [fit]))
+        draw.folded(abstention.over_alphas(run, fit, alpha), "Coverage at every alpha")
+    draw.folded(quality.reliability_curves(run, [fit]))
 
 
 def _confusion(run: Run, fit: Row, alpha: float) -> None:

@@ -37,6 +37,8 @@ def show(run: Run) -> None:
         words = menus.search("Search", hint, scope="transcripts", parameter="search")
 
     found = queries.ranked_transcripts(run, dataset, fit["probe"], split, words.strip())
+    _, names = transcript_facts(run, dataset)
+    draw.section(transcripts.mistakes(found, names))
     mistakes = sum(row["mistaken"] for row in found)
     draw.paragraph(
         f"{probe_name(fit['probe'])} at layer {fit['layer']} calls the likeliest label, and is "
@@ -44,7 +46,6 @@ def show(run: Run) -> None:
         + " It was fitted on these, so they flatter it."
         * (split == "train")
     )
-    _, names = transcript_facts(run, dataset)
     if not run.records("transcript_tokens", ["statement_id"], dataset=dataset, statement_id=0):
         draw.caption("Spans are grey, since stored activations name no token's characters.")
     elif fit["scale"]:

@@ -23,6 +23,7 @@ from probescope.app.sections import (
     quadrants,
     quality,
     steering,
+    summary,
 )
 from probescope.app.sections.methods import methods
 from probescope.app.sections.section import Section, Sentence, grouped, measured
@@ -90,6 +91,13 @@ def _slug(title: str) -> str:
 
 def _findings(run: Run) -> Iterator[Entry]:
     alone = run.records("stages", ["stage"]) == [{"stage": "audit"}]  # then its picture leads
+    answers = [*summary.own_audits(run), *summary.answers(run)]
+    if answers and not alone:
+        opening = Section(sentences=[Sentence(overview.opening(run))])
+        yield _made("Summary", "summary-opening", opening)
+        yield from (_made("Summary", each.name, each, each.view) for each in answers)
+        left = summary.unanswered(run).caption
+        yield _made("Summary", "unanswered", Section(sentences=[Sentence(left)] * bool(left)))
     for section in () if alone else overview.findings(run):
         yield _made("Findings", section.name or _slug(section.title), section)
     missing = overview.missing_results(run)
@@ -221,7 +229,7 @@ def _transfer(run: Run) -> Iterator[Entry]:
 def _cosines(run: Run) -> Iterator[Entry]:
     entry, compared = partial(Entry, "Cosine directions"), queries.compared_directions(run)
     rules = [rule for rule in _rules(run) if any(row["rule"] == rule for row in compared)]
-    for at, (rule, vector) in enumerate(product(rules or [""], cosines.VECTORS)):
+    for at, (rule, vector) in enumerate(product(rules or [""], cosines.measures(run))):
         layers = {
             (row["source"], row["direction"], row["rule"]): row["layers"]
             for row in compared

@@ -9,19 +9,28 @@ import pandas as pd
 from probescope.app.charts.curves import curves
 from probescope.app.charts.matrix import matrix
 from probescope.app.charts.style import colour
-from probescope.app.names import Row, probe_name, probe_order, sourced_direction
-from probescope.app.sections.section import Chart, Notice, Section, TextTable
+from probescope.app.names import Row, probe_name, probe_order, sourced_direction, wrapped
+from probescope.app.sections.section import Chart, Notice, Section, Sentence, TextTable
+from probescope.db import queries
 from probescope.db.reader import Run
-from probescope.wording import number, span
+from probescope.wording import counted, number, span
 
 DirectionKey: TypeAlias = tuple[str, str, str | None]  # source, direction, rule
 
-VECTORS = {
-    "readout": "readout vectors (the weights that score activations)",
-    "steer": "steering vectors (what is added to activations)",
+SCORES = "scores"
+MEASURES = {
+    SCORES: "Correlation of scores on held-out rows",
+    "readout": "Cosine of readout vectors (the weights that score activations)",
+    "steer": "Cosine of steering vectors (what is added to activations)",
 }
 _KEY = ("source", "direction", "rule")
 _MOST_WRITTEN = 16
+
+
+def measures(run: Run) -> list[str]:
+    """The `MEASURES` that the run holds, the most telling first."""
+    scored = queries.has_rows(run, "score_correlations")  # A run of format 1 has only cosines.
+    return [name for name in MEASURES if scored or name != SCORES]
 
 
 def key_name(key: DirectionKey) -> str:
@@ -29,38 +38,63 @@ def key_name(key: DirectionKey) -> str:
     return sourced_direction(key[0], key[1], None)
 
 
-def at_layer(run: Run, keys: Sequence[DirectionKey], vector: str, layer: int) -> Section:
-    """A heatmap of each direction against each, for one of the `VECTORS`."""
-    pairs = {_pair(row): row for row in run.records("cosines", layer=layer, vector=vector)}
-    lacking = ", ".join(key_name(key) for key in keys if (key, key) not in pairs)
-    shown = [pairs[a, b] for a in keys for b in keys if (a, b) in pairs]
-    written = len(keys) <= _MOST_WRITTEN
-    height = 40 if written else 20
-    draw = partial(matrix, title="Cosine", signed=True, row_height=height, write_cells=written)
+def at_layer(run: Run, keys: Sequence[DirectionKey], measure: str, layer: int) -> Section:
+    """A heatmap of each direction against each, in one of the `MEASURES`."""
+    pairs = {_pair(row): row for row in _rows(run, measure, layer=layer)}
+    known = [key for key in keys if (key, key) in pairs]
+    notices = []
+    if lacking := ", ".join(key_name(key) for key in keys if key not in known):
+        why = "Not fitted, or with no score that varies," if measure == SCORES else "Not fitted"
+        notices.append(Notice(f"{why} at layer {layer}: {lacking}."))
+    if not known:
+        return Section(notices=notices)
+    shown = [pairs[a, b] for a in known for b in known if (a, b) in pairs]
+    table = pd.DataFrame(_cell(a, b, pairs.get((a, b))) for a in known for b in known)
+    written = len(known) <= _MOST_WRITTEN
+    draw = partial(
+        matrix,
+        title=_noun(measure),
+        signed=True,
+        row_height=30 if written else 20,
+        write_cells=written,
+    )
     return Section(
-        notices=[Notice(f"Not fitted at layer {layer}: {lacking}.")] if lacking else [],
-        charts=[Chart(pd.DataFrame(map(_cell, shown)), draw, shown)],
-        caption=f"Cosines between {VECTORS[vector]} at layer {layer}, in raw activation space. "
-        + ("A cosine in brackets lies within" if written else "Point at a cell for")
-        + " its null band: 95% of the cosines between the row and random directions of the "
-        "column's data.",
+        sentences=_beyond_chance(shown, layer),
+        notices=notices,
+        charts=[Chart(table, draw, shown)],
+        caption=f"{MEASURES[measure]}, at layer {layer}. "
+        + (
+            "Each column is scored on its own data, at the last token: a dataset's test rows, or a "
+            "domain's answers with its directions refitted without them. Rows that the other "
+            "direction was fitted on are left out, and a dash means that too few are left. "
+            if measure == SCORES
+            else "It is taken in raw activation space. "
+        )
+        + ("A number in brackets lies within" if written else "Point at a cell for")
+        + " its null band: 95% of what the row gives with random directions of the column's data.",
     )
 
 
-def over_layers(run: Run, a: DirectionKey, b: DirectionKey, vector: str) -> Section:
-    """The cosine of two directions at each layer that both have."""
+def over_layers(run: Run, a: DirectionKey, b: DirectionKey, measure: str) -> Section:
+    """One of the `MEASURES` for two directions, at each layer that both have."""
     columns = (f"{column}_{side}" for side in "ab" for column in _KEY)
-    rows = run.records("cosines", vector=vector, **dict(zip(columns, (*a, *b), strict=True)))
+    rows = _rows(run, measure, **dict(zip(columns, (*a, *b), strict=True)))
     if not rows:
-        return Section(notices=[Notice("These two directions were fitted at different layers.")])
+        text = "These two directions were fitted at different layers"
+        return Section(notices=[Notice(text + ", or on the same rows" * (measure == SCORES) + ".")])
     series = f"Against {key_name(b)}"
     table = pd.DataFrame(rows).assign(series=series)
-    table = table.rename(columns={"cosine": "value", "null_low": "low", "null_high": "high"})
-    draw = partial(curves, colours={series: colour(a[1])}, title="Cosine", null_band=True)
+    table = table.rename(
+        columns={_noun(measure).lower(): "value", "null_low": "low", "null_high": "high"}
+    )
+    draw = partial(
+        curves, colours={series: colour(a[1])}, title=_noun(measure), null_band=True, domain=(-1, 1)
+    )
+    on = f": {counted(rows[0]['n'], 'row')} of {b[0]}" if measure == SCORES else ""
     return Section(
         charts=[Chart(table, draw, rows)],
-        caption=f"Cosine between the two {VECTORS[vector]}. The grey null band is not an interval: "
-        f"it holds 95% of the cosines between {key_name(a)} and random directions of {b[0]}.",
+        caption=f"{MEASURES[measure]}{on}. The grey null band is not an interval: it holds 95% of "
+        f"what {key_name(a)} gives with random directions of {b[0]}.",
     )
 
 
@@ -92,15 +126,48 @@ def heads(run: Run) -> Section:
     )
 
 
-def _cell(row: Row) -> dict[str, object]:
-    a, b = _pair(row)
-    text = f"{row['cosine']:z.2f}".replace("-", "\N{MINUS SIGN}")
-    return {
-        "row": key_name(a),
-        "column": key_name(b),
-        "value": row["cosine"],
-        "text": f"({text})" if row["null_low"] <= row["cosine"] <= row["null_high"] else text,
-        "detail": f"null band {span(row['null_low'], row['null_high'])}",
+def _rows(run: Run, measure: str, **equals: object) -> list[Row]:
+    if measure == SCORES:
+        return run.records("score_correlations", **equals)
+    return run.records("cosines", vector=measure, **equals)
+
+
+def _noun(measure: str) -> str:
+    return "Correlation" if measure == SCORES else "Cosine"
+
+
+def _value(row: Row) -> float:
+    return float(row["correlation" if "correlation" in row else "cosine"])
+
+
+def _by_chance(row: Row) -> bool:
+    return bool(row["null_low"] <= _value(row) <= row["null_high"])
+
+
+def _beyond_chance(rows: Sequence[Row], layer: int) -> list[Sentence]:
+    others = [row for row in rows if len(set(_pair(row))) == 2]
+    text = (
+        f"At layer {layer}, {sum(not _by_chance(row) for row in others):,} of the "
+        f"{counted(len(others), 'cell')} between different directions are more alike, or more "
+        "opposed, than random directions; chance alone gives 1 in 20."
+    )
+    return [Sentence(text)] if others else []
+
+
+def _axis_name(key: DirectionKey) -> str:
+    return key_name(key).replace(" direction (", " (", 1)
+
+
+def _cell(a: DirectionKey, b: DirectionKey, row: Row | None) -> dict[str, object]:
+    names: dict[str, object] = {"row": wrapped(_axis_name(a), 26), "column": _axis_name(b)}
+    if row is None:
+        return names | {"value": None, "text": "\N{EN DASH}", "detail": "too few held-out rows"}
+    text = f"{_value(row):z.2f}".replace("-", "\N{MINUS SIGN}")
+    on = f", on {counted(row['n'], 'row')} of {b[0]}" if "n" in row else ""
+    return names | {
+        "value": _value(row),
+        "text": f"({text})" if _by_chance(row) else text,
+        "detail": f"null band {span(row['null_low'], row['null_high'])}{on}",
     }
 
 

@@ -2,13 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import pandas as pd
 
 from probescope.app.charts.matrix import matrix
 from probescope.app.names import METRICS, Row, probe_name, probe_order, spelt, wrapped
-from probescope.app.sections.section import Chart, Section, chance, crossed, measured, refusals
+from probescope.app.sections.section import (
+    Chart,
+    Section,
+    Sentence,
+    chance,
+    crossed,
+    estimate,
+    measured,
+    refusals,
+)
 from probescope.db.reader import Run
+from probescope.pipelines.core.estimate_rows import stored_estimate
 from probescope.wording import NOT_ESTIMABLE, counted, number, span
 
 SIGNED = ("mcc", "mcc_accepted", "weighted_mcc", "mcc_abstain_as_neither")
@@ -26,6 +37,23 @@ def transferred(run: Run) -> list[Row]:
 def transfer_name(row: Row) -> str:
     """The dataset that it was trained on, and the one that it was tested on."""
     return f"{row['dataset']} → {row['target']}"
+
+
+def carried_over(rows: Sequence[Row]) -> Section:
+    """A verdict and a sentence on the transfers among the `rows` of one probe and metric."""
+    moved = [row for row in measured(rows) if row["dataset"] != row["target"]]
+    if not moved or moved[0]["metric"] not in (*SIGNED, "auc_true_false"):
+        return Section()
+    above = sum(stored_estimate(row).side_of(chance(row)) > 0 for row in moved)
+    verdict = f"Above chance in {above} of {counted(len(moved), 'transfer')}."
+    moved.sort(key=itemgetter("value"))
+    ends = dict.fromkeys(f"{estimate(r)} ({transfer_name(r)})" for r in (moved[0], moved[-1]))
+    text = (
+        f"On data that it was not trained on, {probe_name(moved[0]['probe'])} scores "
+        f"{'from ' * (len(ends) > 1)}{' to '.join(ends)}, where {chance(moved[0]):g} is chance and "
+        "1 is perfect."
+    )
+    return Section("Does it work on other subjects?", sentences=[Sentence(verdict), Sentence(text)])
 
 
 def one_probe(rows: Sequence[Row]) -> Section:

@@ -15,7 +15,7 @@ SELF_JUDGEMENT = {
 }
 COMPONENTS = {
     "Direction": "A vector in the model's activations. An answer's score is how far along it lies.",
-    "W_meta": "The opinion direction: endorsed answers minus the others, with correctness "
+    "W_meta": "The judgement direction: endorsed answers minus the others, with correctness "
     "balanced.",
     "W_truth": "The correctness direction: correct answers minus incorrect ones, with SJ balanced.",
 }
@@ -55,6 +55,9 @@ COSINES = {
     **DIRECTIONS,
     "OC, SJ": "Objective correctness, and the model's self-judgement of its own answer.",
     "is-true, is-false": "The heads of a three-class probe: each tells one label from the rest.",
+    "Cosine": "Of the angle between two directions. It counts dimensions that hardly vary, too.",
+    "Correlation": "Of two directions' scores: whether they rank the same rows alike.",
+    "Held out": "Rows that neither direction was fitted on.",
     "Null band": "The range that holds 95% of what random directions give.",
 }
 STEERING = {
@@ -70,8 +73,9 @@ OVERVIEW = {
     **{term: DEFINED[term] for term in ("Probe", "sAwMIL", "MCC", "AUC", "Direction")},
     "Self-judgement": "Whether the model, asked afterwards, says that its answer is correct.",
     **_RULES,
-    "Opinion direction, W_meta": "Fitted to tell endorsed answers from the others.",
+    "Judgement direction, W_meta": "Fitted to tell endorsed answers from the others.",
     "Correctness direction, W_truth": "Fitted to tell correct answers from incorrect ones.",
+    "Ordinary truth direction, W_mix": "Fitted on the answers that the model judges rightly.",
     "Control": "The same estimate with one other explanation, such as length, taken away.",
     "Not clearly": "Under that control, the 95% interval no longer lies on that side of chance.",
     "Steering": "Adding a direction to the activations, then subtracting it, to see what moves.",

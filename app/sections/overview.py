@@ -1,6 +1,7 @@
 """What a run is and what it found. Which results are told does not depend on their values."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from operator import itemgetter
 
 from probescope.app.names import (
@@ -11,7 +12,7 @@ from probescope.app.names import (
     sourced_direction,
     stage_name,
 )
-from probescope.app.sections import conflict_findings
+from probescope.app.sections import conflict_findings, summary
 from probescope.app.sections.section import (
     MOST_TOLD,
     Notice,
@@ -55,6 +56,21 @@ _PARTS = {
 _KINDS = {"numeric": "numeric answers", "name": "names as answers", "choice": "forced choice"}
 
 
+def opening(run: Run) -> str:
+    """What a newcomer needs before the answers."""
+    model = run.info.model_name
+    subject = f"The run “{run.name}” {f'is on {model}' if model else 'has no model'}"
+    if run.info.arrays:
+        subject = f"The run “{run.name}” is on activations stored in {model}"
+    if run.path == EXAMPLE_RUN:
+        subject = f"This is the example run, on {model}"
+    return (
+        "A truth probe reads a language model's inner activity, along one direction, to tell true "
+        f"from false. {subject}{', computed by an earlier release' * bool(run.outdated_stages)}. "
+        "Brackets, lines and bands are 95% intervals."
+    )
+
+
 def about(run: Run) -> Section:
     """The run's name, model and date, and what to know before reading it."""
     notices = [Notice(_EXAMPLE)] if run.path == EXAMPLE_RUN else []
@@ -65,7 +81,12 @@ def about(run: Run) -> Section:
 
 
 def findings(run: Run) -> list[Section]:
-    """Each question that the run can answer, with a link from each sentence to its evidence."""
+    """The detail behind the `summary`, with a link from each sentence to its evidence."""
+    return _findings(run, run.version)
+
+
+@lru_cache(maxsize=64)
+def _findings(run: Run, _version: object) -> list[Section]:
     mcc = run.records("probe_metrics", metric="mcc", polarity="all", chosen=True, own_pooling=True)
     probes = sorted((r for r in mcc if not is_baseline(r)), key=lambda r: probe_order(r["probe"]))
     leading = [row for row in probes if row["probe"] == probes[0]["probe"]]
@@ -163,11 +184,14 @@ def notes(run: Run) -> Section:
 
 
 def _audited(run: Run) -> list[Sentence]:
-    """The verdicts of the run's first audit."""
-    if not (audits := stored_audits(run)):
+    """The verdicts of the first audit that the summary does not have."""
+    above = [section.view["audit"] for section in summary.own_audits(run)]
+    if not (audits := [each for each in stored_audits(run) if each.name not in above]):
         return []
     first, *rest = headline(audits[0])
-    told = shortened([Sentence(first, {"Audit": {}}), *map(Sentence, rest)], "Audit")
+    told = shortened(
+        [Sentence(first, {"Audit": {"audit": audits[0].name}}), *map(Sentence, rest)], "Audit"
+    )
     others = f"The run holds {counted(len(audits) - 1, 'other audit')}."
     return [*told, Sentence(others)] if len(audits) > 1 else told
 

@@ -9,27 +9,36 @@ import pandas as pd
 
 from probescope.app.charts.bars import bars
 from probescope.app.charts.style import DELTA, GREY
-from probescope.app.names import Row, quadrant_name, wrapped
-from probescope.app.sections.section import Chart, Section, crossed
+from probescope.app.names import SIDES, Row, quadrant_name, wrapped
+from probescope.app.sections.section import Chart, Section, crossed, grouped
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.self_judgement.samples import MIN_ROWS
 from probescope.pipelines.core.study import stored_study
 from probescope.wording import counted
 
 
-def rule_meaning(run: Run, rule: str) -> str:
-    """How a rule turns the model's Yes or No into self-judgement, with the run's own threshold."""
-    settings = stored_study(run).self_judgement
+def rule_meaning(run: Run, rule: str, threshold: float | None = None) -> str:
+    """How a rule sorts the model's Yes or No, by default at the run's own threshold."""
+    if threshold is None:
+        settings = stored_study(run).self_judgement
+        threshold = settings.tau if rule == "absolute" else settings.share
     if rule == "absolute":
         return (
-            f"Absolute rule: SJ = 1 when the model says Yes with probability {settings.tau:g} or "
-            f"more, and SJ = 0 at {1 - settings.tau:g} or less."
+            "Absolute rule: the model says right (SJ = 1) when its probability of Yes is "
+            f"{threshold:g} or more, and says wrong (SJ = 0) at {1 - threshold:g} or less."
         )
     return (
-        f"Relative rule: the {100 * settings.share:g}% of a domain's answers with the most Yes are "
+        f"Relative rule: the {100 * threshold:g}% of a domain's answers with the most Yes are "
         "more endorsed (SJ = 1), and as many with the least are less endorsed (SJ = 0). The model "
         "may have said Yes to both."
     )
+
+
+def first_domain(run: Run, domains: Sequence[str]) -> str:
+    """The first whose quadrants are full under the absolute rule, or else under the relative."""
+    cells = grouped(run.records("quadrant_counts"), "domain", "rule")
+    full = {key for key, own in cells.items() if not shortage(own)}
+    return min(domains, key=lambda name: [(name, rule) not in full for rule in SIDES])
 
 
 def shortage(cells: Sequence[Row]) -> str | None:
@@ -62,8 +71,8 @@ def sample(cells: Sequence[Row]) -> Section:
         text += f" They make {counted(total // 2, 'pair')}."
     if first["low_cut"] is not None and first["high_cut"] is not None:
         text += (
-            f" SJ = 0 up to a probability of Yes of {first['low_cut']:.3f}, "
-            f"and SJ = 1 from {first['high_cut']:.3f}."
+            f" The right column has a probability of Yes of up to {first['low_cut']:.3f}, "
+            f"and the left one from {first['high_cut']:.3f}."
         )
     if rule == "relative":
         text += " This rule fixes the column totals, so they say nothing about the model."

@@ -51,7 +51,7 @@ def by_layer(rows: Sequence[Row], probes: Collection[str], noun: str) -> Section
     draw = partial(
         curves,
         colours={probe_name(probe): colour(probe) for probe in probes},
-        title=METRICS["mcc"],
+        title="Agreement with the labels (MCC)",
         domain=(min(0.0, table["low"].min(), table["value"].min(), *baselines.values()), 1),
         references=baselines,
     )

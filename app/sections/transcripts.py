@@ -2,10 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import pandas as pd
 
 from probescope.app import markup
+from probescope.app.charts.bars import bars
 from probescope.app.charts.style import GREY, LABELS
-from probescope.app.names import Row
+from probescope.app.names import Row, wrapped
+from probescope.app.sections.section import Chart, Section, grouped
 from probescope.pipelines.core.examples import Example, Span
 from probescope.wording import number
 
@@ -52,6 +57,24 @@ def stored(row: Row, names: Mapping[str, str], scale: float) -> str:
     tokens = [Span(*token) for token in row["tokens"] or ()]
     said = conversation(example, tokens, row["token_scores"] or (), scale)
     return markup.notice(heading, "warning" if mistaken else "info") + said
+
+
+def mistakes(rows: Sequence[Row], names: Mapping[str, str]) -> Section:
+    """How many of each label the probe gets wrong, among rows of `queries.ranked_transcripts`."""
+    by_label = grouped(rows, "label")
+    table = pd.DataFrame(
+        {
+            "row": wrapped(f"Labelled {names.get(label, label)}"),
+            "value": wrong / len(by_label[label]),
+            "text": f"{wrong:,} of {len(by_label[label]):,}",
+            "colour": hue,
+        }
+        for label, hue in LABELS.items()
+        if label in by_label
+        for wrong in [sum(row["mistaken"] for row in by_label[label])]
+    )
+    draw = partial(bars, title="Share that the probe gets wrong", maximum=1)
+    return Section(charts=[Chart(table, draw)] if rows else [])
 
 
 def colours(names: Mapping[str, str], scale: float) -> str:

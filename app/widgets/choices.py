@@ -14,8 +14,13 @@ from probescope.pipelines.core.probe import Pooling
 from probescope.pipelines.core.study import stored_study
 
 
-def rule(run: Run, obstacle: str | None, scope: object, at: DeltaGenerator) -> str:
-    """Opens on the absolute rule, unless `obstacle` says why that is not estimable."""
+def rule(
+    run: Run, obstacle: str | None, scope: object, at: DeltaGenerator, *, explain: bool = True
+) -> str:
+    """Opens on the absolute rule, unless `obstacle` says why that is not estimable.
+
+    A page that can move the threshold has to `explain` the rule itself.
+    """
     default = "relative" if obstacle else "absolute"
     chosen = menus.choose(
         "Rule for self-judgement",
@@ -27,7 +32,8 @@ def rule(run: Run, obstacle: str | None, scope: object, at: DeltaGenerator) -> s
         scope=(scope, default),
         parameter="rule",
     )
-    draw.caption(quadrants.rule_meaning(run, chosen))
+    if explain:
+        draw.caption(quadrants.rule_meaning(run, chosen))
     if obstacle and chosen == "relative":
         draw.notice(
             f"This opens on the relative rule, since the absolute rule is not estimable. {obstacle}"

@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,11 +65,16 @@ def section(
             notice(text, "warning")
 
 
-def opening(text: str, terms: Mapping[str, str]) -> None:
+def opening(text: str, meanings: Mapping[str, str]) -> None:
     """What a page is about, and the meanings of its terms."""
     paragraph(text)
+    terms(meanings)
+
+
+def terms(meanings: Mapping[str, str]) -> None:
+    """Put away until they are asked for."""
     with st.expander("Terms on this page"):
-        st.html(markup.glossary(terms))
+        st.html(markup.glossary(meanings))
 
 
 def heading(text: str) -> None:
@@ -151,6 +157,35 @@ def files(
             )
 
 
+def evidence(sentence: Sentence) -> None:
+    """A link to each page that bears it out."""
+    for page, selection in sentence.evidence.items():
+        target = st.session_state["pages"][page]
+        st.page_link(target, label=f"{page} →", query_params=links.query(selection))
+
+
+def answer(shown: Section) -> None:
+    """A section of `summary` without its title and link: the picture, and then the verdict."""
+    for each in shown.charts:
+        chart(each, of=shown)
+    first, second = shown.sentences
+    st.html(markup.answer(first.text, second.text, shown.caption))
+
+
+def verdict(shown: Section) -> None:
+    """The question and sentences of a section of `summary`, for a page with its own picture."""
+    if shown.sentences:
+        first, *rest = (said.text for said in shown.sentences)
+        st.html(markup.finding(f"{shown.title} {first}".strip(), rest))
+
+
+def folded(shown: Section, title: str = "", *, fold: str = "") -> None:
+    """A section, put away under its title until it is asked for."""
+    if shown.charts or shown.table or shown.notices or shown.refusals:
+        with st.expander(title or shown.title):
+            section(replace(shown, title=""), fold=fold)
+
+
 def _sentence(sentence: Sentence) -> None:
     if not sentence.evidence:
         paragraph(sentence.text)
@@ -158,9 +193,7 @@ def _sentence(sentence: Sentence) -> None:
     left, right = st.columns([5, 1], gap="xsmall", vertical_alignment="center")
     left.html(markup.paragraph(sentence.text))
     with right, st.container(horizontal=True, gap="xsmall"):
-        for page, selection in sentence.evidence.items():
-            target = st.session_state["pages"][page]
-            st.page_link(target, label=f"{page} →", query_params=links.query(selection))
+        evidence(sentence)
 
 
 def _table(table: TextTable, of: Section) -> None:

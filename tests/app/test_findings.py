@@ -102,5 +102,6 @@ def test_a_model_that_always_says_yes_is_not_said_to_disagree(visit, full):
     assert "(relative rule)" in page.text
     assert "disagree (relative rule)" not in page.text
     assert "disagree (absolute rule)" in page.text
-    terms = page.app.expander[0].get("html")[0].proto.body
+    (folded,) = (each for each in page.app.expander if each.label.startswith("Terms"))
+    terms = folded.get("html")[0].proto.body
     assert all(f"<dt>{term}</dt>" in terms for term in ("Relative rule", "sAwMIL", "MCC", "Dose"))

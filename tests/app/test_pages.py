@@ -7,7 +7,7 @@ import time
 import pytest
 from dashboard_runs import MARKUP, altered_copy
 
-from probescope.app.names import quadrant_meaning
+from probescope.app.names import quadrant_name
 from probescope.app.sections import overview
 from probescope.app.sections.steering import verdict
 from probescope.db.reader import Run
@@ -61,7 +61,7 @@ def test_quadrants_open_on_the_absolute_rule_only_where_it_is_estimable(visit, f
     assert page.app.query_params["rule"] == "absolute"
     page.set("selectbox", "Domain", MARKUP)
     assert page.app.query_params["rule"] == "relative"
-    assert page.app.button("quadrant-C").label.endswith(quadrant_meaning("C", "relative"))
+    assert page.app.button("quadrant-C").label.endswith(quadrant_name("C", "relative"))
     assert "B has 0, D has 0" in page.text
 
 

@@ -36,8 +36,8 @@ def test_an_empty_folder_fills_in(visit, folder, publish):
         run = publish("coming")
     visit.sees(run.info.model, with_interval(sawmil_mcc(run)), "Steering: cities")
     expect(visit.main).not_to_contain_text("is running", timeout=60_000)
-    visit.press("Probe quality →")
-    visit.sees("MCC by layer")
+    visit.main.get_by_role("link", name="Probe quality →").first.click()
+    visit.sees("Every probe at its chosen layer")
 
 
 def test_a_corrupt_file_gives_one_line_beside_the_other_runs(visit, folder, run):
@@ -58,9 +58,10 @@ def test_quadrant_counts(visit, run):
 
     visit.open("Quadrant counts")
     visit.choose("Domain", domain)
-    visit.sees("absolute rule is not estimable", "right, and more endorsed")
+    visit.sees("absolute rule is not estimable", "Right, and more endorsed")
     expect_counts(main=True)
     visit.slide("End")
+    visit.press("Where the questions went")
     visit.marks("Pass the relative rule", "0.5")
     expect_counts(threshold=0.5)
 
@@ -104,9 +105,9 @@ def test_cosines(visit, run):
     pair |= {"source_b": "cities", "direction_b": "sawmil_false"}
     visit.open("Cosine directions")
     visit.slide("End")
-    for vector, option in (("readout", "Readout vectors"), ("steer", "Steering vectors")):
-        visit.choose("Vectors compared", option)
-        visit.sees(f"Cosines between {option.lower()}", "at layer 20")
+    for vector, option in (("readout", "readout vectors"), ("steer", "steering vectors")):
+        visit.choose("Measure", option)
+        visit.sees(f"Cosine of {option}", "at layer 20")
         (row,) = run.records("cosines", **pair, layer=20, vector=vector)
         visit.marks("sAwMIL is-true (cities)", "sAwMIL is-false (cities)", shown(row["cosine"]))
 
@@ -120,8 +121,9 @@ def test_steering_results(visit, run):
     visit.marks(f"Pooled, {steered.dataset.nunique()} configuration")
 
 
-def test_the_overview_leads_with_the_audits_verdict(visit, run):
+def test_the_overview_holds_the_audits_verdict(visit, run):
     visit.open("Overview")
+    visit.press("Findings, one by one, with their controls")
     visit.sees("What does the audited probe read?", *headline(stored_audits(run)[0]))
     visit.press("Audit →")
     visit.link("/audit?", "audit=")

@@ -37,6 +37,7 @@ def test_a_chart_a_table_and_the_methods_are_saved_as_the_page_shows_them(visit,
     visit.page.keyboard.press("Escape")
     visit.page.get_by_role("button", name="SVG").first.wait_for(state="hidden")
 
+    visit.press("Every probe")
     open_menu("table")
     assert f"{stored[0]:.2f}" in saved("LaTeX").path().read_text(encoding="utf-8")
     visit.page.keyboard.press("Escape")

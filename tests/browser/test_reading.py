@@ -80,7 +80,7 @@ def test_a_point_and_a_cell_of_a_probe_list_their_statements(visit, planted):
 
 def test_a_searched_quadrant_has_a_link_and_keeps_text_as_typed(visit, planted):
     visit.open("Quadrant counts")
-    button(visit, "B · conflict").click()
+    button(visit, "Right, but it says wrong").click()
     search = visit.main.get_by_role("searchbox", name="Search")
     search.fill("q1 <b>")
     search.press("Enter")
@@ -120,6 +120,7 @@ def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     assert (table.target.item(), table.value.item()) == (MARKUP, pytest.approx(point["value"]))
 
     visit.open("Quadrant counts")
+    visit.press("Where the questions went")
     visit.marks("Judged").wait_for()
     visit.main.get_by_test_id("stVegaLiteChart").scroll_into_view_if_needed()
     visit.main.get_by_test_id("stVegaLiteChart").hover()
@@ -132,6 +133,7 @@ def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
 def test_corrected_grades_go_back_by_the_command_shown(visit, folder, tmp_path):
     running.run_study(log_study(tmp_path), folder)
     visit.open("Quadrant counts")
+    visit.press("Found a wrong grade?")
     download = visit.download(button(visit, "Download the answers"))
     log = pd.read_csv(download.path(), dtype=str, keep_default_na=False)
     assert "'=1+1" in set(log.response)

@@ -151,9 +151,9 @@ def stored_audits(run: Run) -> list[AuditFacts]:
         )
         for setup in run.records("audits")
     ]
-    stages = {row["stage"] for row in run.records("stages", ["stage"])}
+    return sorted(audits, key=lambda each: (each.by_earlier_rule, is_the_studys(run, each.setup)))
 
-    def is_the_studys(setup: AuditSetup) -> bool:
-        return f"audit:{setup.probe}" in stages and not setup.has_own_name
 
-    return sorted(audits, key=lambda audit: (audit.by_earlier_rule, is_the_studys(audit.setup)))
+def is_the_studys(run: Run, setup: AuditSetup) -> bool:
+    """Whether a stage of the run made this audit, and no user asked for it apart."""
+    return not setup.has_own_name and bool(run.records("stages", stage=f"audit:{setup.probe}"))

@@ -1,0 +1,30 @@
+import shutil
+
+from playwright.sync_api import expect
+
+from probescope.pipelines import EXAMPLE_RUN
+
+
+def test_the_example_answers_four_questions_on_one_screen(visit, folder):
+    shutil.copy(EXAMPLE_RUN, folder / ".draft").replace(folder / EXAMPLE_RUN.name)
+    visit.page.set_viewport_size({"width": 1280, "height": 720})
+    visit.open("Overview")
+    answers = visit.main.locator(".st-key-answers")
+    expect(answers.locator("svg.marks")).to_have_count(4, timeout=60_000)
+    expect(answers.get_by_role("link")).to_have_count(4)
+    expect(answers).to_be_in_viewport(ratio=1)
+    counts = visit.marks("Wrong, but it says right").get_attribute("aria-label")
+    assert "1,219" in counts
+
+    # The run is of format 1.
+    visit.open("Cosine directions")
+    visit.sees("no correlations of scores", "Cosine of readout vectors")
+
+
+def test_the_rules_caption_follows_the_threshold(visit, planted):
+    visit.follow("quadrant-counts?run=full")
+    caption = visit.main.get_by_text("Absolute rule: ")
+    expect(caption).to_contain_text("0.7 or more", timeout=60_000)
+    visit.slide("End")
+    expect(caption).to_contain_text("0.99 or more", timeout=60_000)
+    expect(caption).to_contain_text("0.01 or less")
