@@ -5,6 +5,7 @@ python -m benchmarks.commands [--model NAME] [--rows N]
 
 import argparse
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -67,6 +68,7 @@ def measure_waits(models: Models, rows: int = 300, repeats: int = 3) -> Iterator
         "`inspect`": ["inspect", "rows.csv"],
         "`sql`": ["sql", EXAMPLE_RUN, "FROM probe_metrics LIMIT 5"],
         "`audit --scores`": ["audit", "--scores", _SCORES],
+        "`serve`": ["serve", "--example", "--port", _free_port()],
         "`report`": ["report", EXAMPLE_RUN],
         "`run` on stored activations": [*on_arrays.split(), "--replace"],
         "`export`": ["export", "results/arrays.duckdb", "--out=probe.safetensors", "--replace"],
@@ -115,6 +117,11 @@ def measure_second_call(models: Models, rows: int = 300, repeats: int = 3) -> Re
     )
 
 
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
 def _findable(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).is_dir() else model
 
@@ -145,6 +152,9 @@ def _wait(name: str, arguments: Sequence[object], folder: Path) -> Wait:
     ) as child:
         assert child.stdout is not None
         output, first_output = child.stdout.read(1), perf_counter() - began
+        if "serve" in arguments:
+            child.stdout.readline()
+            child.terminate()
         output += child.stdout.read()
     whole, after = perf_counter() - began, os.times()
     if child.returncode:

@@ -131,7 +131,7 @@ def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[str]:
 
 def _globals_read(function: FunctionType) -> list[Any]:
     """Those read as `module.name` too, but for numpy's, which its version stands for."""
-    codes, names = [function.__code__], []
+    codes, names = [function.__code__], list[str]()
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
         names += code.co_names
