@@ -17,6 +17,7 @@ DOTS_PER_INCH = 600
 _POINT = 0.68  # what a pixel of the layout measures in print, so that 11 pixels are 7.5 points
 _LETTER = 5.9  # the mean width of a letter, in those pixels
 _LINE = 12
+_TURNED_NUMBER = 38  # the height of a cell whose number is turned upright
 _NARROWEST = 80
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"  # vl-convert brings the first
 _TALLEST = {"column": 190, "full": 250}
@@ -121,13 +122,19 @@ def _fix_legends(spec: dict[str, Any], pixels: float) -> None:
 def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
     """A long title or name takes more lines, and not the room of the plot."""
     room, lanes, lines = 0.5 * pixels, 1, 1
+    named = any(c == "y" and "labelExpr" in (f.get("axis") or {}) for c, f in _fields(plot))
+    share = 0.6 if named else 0.85
     for channel, field in _fields(plot):
         axis, names = field.get("axis") or {}, (field.get("scale") or {}).get("domain", ())
         if channel in ("x", "y") and isinstance(field.get("title"), str):
-            length = max(0.6 * pixels / panels, 120) if channel == "x" else 215
+            length = max(share * pixels / panels, 120) if channel == "x" else 215
             field["title"] = textwrap.wrap(field["title"], int(length / _LETTER))
         if isinstance(axis.get("labelAngle"), dict):
             axis["labelAngle"] = -90  # Slanted names would take their room from the cells.
+            plot["height"] = {"step": max(plot["height"]["step"], _TURNED_NUMBER)}
+        for guide in (axis, field.get("legend") or {}):
+            if guide.get("labelLimit"):  # On paper, no tooltip has the rest of a name.
+                guide.update(labelExpr=_lines(guide["labelLimit"]), labelLimit=0)
         if channel == "yOffset":
             lanes = len(names)
         if not axis.get("labelExpr", "").startswith("split("):

@@ -145,8 +145,8 @@ def _verdicts(verdicts: Sequence[StatementVerdict], stored: StoredProbes) -> Non
     columns = st.columns(2, gap="medium")
     for column, verdict in zip(columns, verdicts, strict=False):
         with column:
-            draw.paragraph(live_probe.summary(verdict, stored))
-            draw.chart(live_probe.probabilities(verdict, stored))
+            draw.paragraph(said := live_probe.summary(verdict, stored))
+            draw.chart(live_probe.probabilities(verdict, stored), of=Section(caption=said))
         with column if len(verdicts) == 2 else columns[1]:
             draw.section(live_probe.call(verdict, stored))
     draw.caption(

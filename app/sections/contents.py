@@ -257,10 +257,11 @@ def _steering(run: Run) -> Iterator[Entry]:
         explained = Section(sentences=[Sentence(steering.EXPLANATION)])
         yield _made("Steering results", "steering-explained", explained)
     for dataset, rows in steered.items():
-        yield entry("steering", partial(steering.specificity, rows), {"dataset": dataset}, dataset)
-        for dose, own in grouped(rows, "dose").items():
+        for dose, own in sorted(grouped(rows, "dose").items(), reverse=True):
             view = {"dataset": dataset, "dose": f"{dose:g}"}
             yield entry("steering", partial(steering.specificity, own), view, reported=False)
+        view = {"dataset": dataset, "dose": "all"}
+        yield entry("steering", partial(steering.specificity, rows), view, dataset)
         for own in grouped(measured(rows), "source", "direction", "rule").values():
             view = {n: own[0][n] for n in ("dataset", "direction", "source", "rule") if own[0][n]}
             yield entry("steering-by-layer", partial(steering.by_layer, own), view, reported=False)

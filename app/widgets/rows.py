@@ -15,7 +15,7 @@ from probescope.app.charts.scores import distributions, plane
 from probescope.app.charts.style import LABELS, QUADRANTS
 from probescope.app.names import Row, quadrant_name
 from probescope.app.sections.evidence import SCORES
-from probescope.app.sections.section import Chart
+from probescope.app.sections.section import Chart, Section
 from probescope.app.widgets import browser, draw, links, menus, row_links
 from probescope.db import queries
 from probescope.db.reader import Run
@@ -59,18 +59,19 @@ def statements(
         with right:
             table = drawn[["series", "listed"]].assign(value=drawn["probability_true"])
             title = f"The probe's {scores['probability_true']}"
-            draw.chart(
-                Chart(table, partial(distributions, colours=hues, title=title, domain=(0, 1)))
-            )
             projected = drawn[["x", "y", "series", "text", "listed"]].dropna()
-            if len(projected):
-                axes = "First component", "Second component"
-                draw.chart(Chart(projected, partial(plane, colours=hues, titles=axes)))
-            draw.caption(
-                f"All {counted(len(rows), f'test {noun}')} by label; those not listed are faint."
+            said = Section(
+                caption=f"All {counted(len(rows), f'test {noun}')} by label; those not listed are "
+                "faint."
                 + f" The projection is of last tokens at layer {estimate['layer']}, on the "
                 "principal components of their dataset's training rows." * bool(len(projected))
             )
+            spread = partial(distributions, colours=hues, title=title, domain=(0, 1))
+            draw.chart(Chart(table, spread), of=said)
+            if len(projected):
+                axes = "First component", "Second component"
+                draw.chart(Chart(projected, partial(plane, colours=hues, titles=axes)), of=said)
+            draw.caption(said.caption)
 
 
 def answers(
@@ -104,11 +105,17 @@ def answers(
         names = {letter: quadrant_name(letter, place["rule"]) for letter in QUADRANTS}
         hues = {names[letter]: hue for letter, hue in QUADRANTS.items()}
         drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
+        said = Section(
+            caption=f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; "
+            f"those not listed are faint. p_judge is the model's probability of Yes, against No. "
+            + scored
+            + " Their unit is arbitrary: only their order counts." * bool(scored)
+        )
         with right:
             for column in spread:
                 table = drawn[["series", "listed"]].assign(value=drawn[column])
                 title = f"Score along {SCORES[column]}" if column in SCORES else "p_judge"
-                draw.chart(Chart(table, partial(distributions, colours=hues, title=title)))
+                draw.chart(Chart(table, partial(distributions, colours=hues, title=title)), of=said)
             if {"w_meta", "w_truth"} <= set(scores):
                 points = drawn.assign(
                     x=drawn["w_meta"], y=drawn["w_truth"], series=rows["quadrant"]
@@ -116,13 +123,8 @@ def answers(
                 points["text"] = points["question"] + " → " + points["response"]
                 points = points[["x", "y", "series", "text", "listed"]].dropna()
                 axes = "Along W_meta", "Along W_truth"
-                draw.chart(Chart(points, partial(plane, colours=QUADRANTS, titles=axes)))
-        draw.caption(
-            f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; those not "
-            f"listed are faint. p_judge is the model's probability of Yes, against No. {scored}"
-            + " Their unit is arbitrary: only their order counts."
-            * bool(scored)
-        )
+                draw.chart(Chart(points, partial(plane, colours=QUADRANTS, titles=axes)), of=said)
+        draw.caption(said.caption)
 
 
 @contextmanager
