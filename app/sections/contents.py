@@ -259,9 +259,8 @@ def _steering(run: Run) -> Iterator[Entry]:
     for dataset, rows in steered.items():
         for dose, own in sorted(grouped(rows, "dose").items(), reverse=True):
             view = {"dataset": dataset, "dose": f"{dose:g}"}
-            yield entry("steering", partial(steering.specificity, own), view, reported=False)
-        view = {"dataset": dataset, "dose": "all"}
-        yield entry("steering", partial(steering.specificity, rows), view, dataset)
+            label = f"{dataset}, dose {dose:g}"
+            yield entry("steering", partial(steering.specificity, own), view, label)
         for own in grouped(measured(rows), "source", "direction", "rule").values():
             view = {n: own[0][n] for n in ("dataset", "direction", "source", "rule") if own[0][n]}
             yield entry("steering-by-layer", partial(steering.by_layer, own), view, reported=False)

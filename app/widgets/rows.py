@@ -107,7 +107,7 @@ def answers(
         drawn = rows.assign(series=rows["quadrant"].map(names), listed=rows.index.isin(found))
         said = Section(
             caption=f"The charts hold all {counted(len(rows), 'answer')} in the four quadrants; "
-            f"those not listed are faint. p_judge is the model's probability of Yes, against No. "
+            "those not listed are faint. p_judge is the model's probability of Yes, against No. "
             + scored
             + " Their unit is arbitrary: only their order counts." * bool(scored)
         )
