@@ -53,10 +53,11 @@ def beside_published(
         )
     # A dashed line for chance would pass for one of the paper's models.
     lines = alt.Chart(pd.DataFrame(references.items(), columns=["name", "value"]))
-    chance = lines.mark_rule(color=GREY, opacity=0.3, strokeWidth=5).encode(y="value:Q")
-    named = lines.mark_text(align="right", dy=-8, color=GREY).encode(
-        x=alt.value("width"), y="value:Q", text="name:N"
-    )
-    drawn: Drawing = alt.layer(chance, named, marks, alt.layer(*own.layer, data=own.data))
-    height = own.height + 20 * len(names)
+    named = series_legend(references)
+    named.symbolType, named.symbolSize, named.clipHeight = "stroke", 700, 14
+    named.symbolStrokeColor, named.symbolStrokeWidth, named.symbolOpacity = GREY, 5, 0.3
+    faint = alt.Opacity("name:N", scale=alt.Scale(range=[0.3, 0.3]), legend=named)
+    chance = lines.mark_rule(color=GREY, strokeWidth=5).encode(y="value:Q", opacity=faint)
+    drawn: Drawing = alt.layer(chance, marks, alt.layer(*own.layer, data=own.data))
+    height = own.height + 20 * (len(names) + 1)
     return drawn.resolve_scale(shape="independent", color="independent").properties(height=height)

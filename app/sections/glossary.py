@@ -21,15 +21,14 @@ COMPONENTS = {
 }
 DIRECTIONS = {
     **COMPONENTS,
-    "W_mix": "An ordinary truth direction: A minus D, where correctness and opinion agree.",
+    "W_mix": "An ordinary truth direction: A minus D, where correctness and SJ agree.",
     "W_oc": "Correct answers minus incorrect ones, with no regard to SJ.",
 }
 CONFLICTS = {
     **SELF_JUDGEMENT,
     **DIRECTIONS,
     "AUC": "How often a positive row scores above a negative one: 1 is always, and 0.5 is chance.",
-    "ΔCB": "W_meta's AUC for SJ minus W_truth's AUC for OC. Above 0, opinion is the easier to "
-    "read.",
+    "ΔCB": "W_meta's AUC for SJ minus W_truth's AUC for OC. Above 0, SJ is the easier to read.",
     "Window": "The layers from 40% to 80% of the model's depth, over which results are averaged.",
     "Held out": "Fitted and scored in one domain, on different questions.",
     "Transfer": "Fitted in one domain, and scored in another.",

@@ -98,7 +98,7 @@ def _findings(run: Run, _version: object) -> list[Section]:
             _quality(run, leading, mcc), "Probe quality"
         ),
         "Does it work on other subjects?": shortened(_transfer(run, leading), "Generalisation"),
-        "Correctness, or the model's own opinion?": conflict_findings.conflicts(run),
+        "Correctness, or the model's own judgement?": conflict_findings.conflicts(run),
         "Does the model misjudge its answers?": (
             [] if _has_conflicts(run) else conflict_findings.counts(run)
         ),

@@ -1,4 +1,4 @@
-"""How often the model's opinion of its answers agrees with their correctness."""
+"""How often the model's judgement of its answers agrees with their correctness."""
 
 import shlex
 from collections.abc import Sequence
