@@ -27,7 +27,7 @@ from probescope.app.sections.remedies import (
     reworded,
 )
 from probescope.app.serving import serving
-from probescope.app.widgets import draw, live_work
+from probescope.app.widgets import browser, draw, live_work
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines import EXAMPLE_SCORES
@@ -130,8 +130,9 @@ def _several(label: str, options: Sequence[str], now: Sequence[str], empty: str)
 
 
 def _table(held: _Held, draw_result: DrawResult) -> None:
-    choices, top = held.table_choices, st.container()
-    if held.table is None or held.table[0] != choices:
+    choices, top = held.table_choices, st.container(key="audited")
+    corrected = held.table is not None and held.table[0] != choices
+    if held.table is None or corrected:
         try:
             with top, st.spinner("Auditing"):
                 held.table = choices, uploads.audit_uploaded_table(held.upload, choices)
@@ -155,6 +156,8 @@ def _table(held: _Held, draw_result: DrawResult) -> None:
             st.html(markup.table(found.first_rows))
     with st.expander("Correct the reading", expanded=found.audit is None):
         chosen = _table_form(found, choices)
+    if corrected:
+        browser.reveal_list("audited")
     if chosen and chosen != choices:
         held.table_choices = chosen
         st.rerun()
@@ -243,7 +246,13 @@ def _probe(held: _Held, run: Run | None, draw_result: DrawResult) -> None:
     if held.probe is None or held.probe[0] != asked:
         if not run.info.arrays:
             live_work.say_which_model(run, "Visitors take turns at it.")
-        if not st.button("Audit this probe", type="primary"):
+        with st.form(_key("probe"), border=False):
+            pressed = (
+                st.form_submit_button("Audit this probe", type="primary")
+                if run.info.arrays
+                else live_work.submit(run, "Audit this probe", _key("submit"))
+            )
+        if not pressed:
             return
         try:
             held.probe = asked, _audited(run, probe.probe, choices)

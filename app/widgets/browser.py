@@ -46,7 +46,7 @@ if (!window.probescope) {
 _STYLE = """<style>
 [data-testid=stElementContainer]:has(> [data-testid=stHtml] > script) { display: none }
 [data-testid=stMain] h3 { scroll-margin-top: 4rem }
-[class*=st-key-listed] > :first-child { scroll-margin: 5rem 0 45vh }
+:is([class*=st-key-listed], .st-key-audited) > :first-child { scroll-margin: 5rem 0 45vh }
 </style>"""
 
 

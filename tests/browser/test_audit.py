@@ -144,6 +144,7 @@ def test_an_ambiguous_table_is_corrected_and_gives_the_commands_numbers(
     visit.choose("A higher score means", "false")
     visit.choose("The model's confidence", "No column")
     visit.press("Audit again")
+    expect(visit.main.locator(".ps-tile")).to_be_in_viewport(timeout=PATIENCE_MS)
     options = ["--score", "lie_score", "--higher", "false", "--columns", "log_probability="]
     assert_shows(visit, command("--scores", path, *options))
     assert visit.main.locator("img").count() == 0
