@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ from audit_runs import logged_answers
 from dashboard_runs import MARKUP
 from dockerfile import as_user, shared_python
 from pandas.testing import assert_frame_equal
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 from ports import free_port
 from tiny_runs import tiny_study, write_statements
@@ -36,6 +37,7 @@ from probescope.pipelines import EXAMPLE_RUN, EXAMPLE_SCORES
 from probescope.pipelines.analyses.audit import wording
 from probescope.pipelines.analyses.audit.findings import findings
 from probescope.pipelines.analyses.audit.results import stored_audits
+from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.run import run_study
 
 NOBODY = 65534
@@ -118,6 +120,17 @@ def drop(visit, name, data):
     visit.page.locator("input[type=file]").set_input_files(file)
 
 
+def pick(visit, label, option):
+    """Scrolling closes an open menu, and may still be under way when one is clicked."""
+    for _ in range(20):
+        visit.page.get_by_role("combobox", name=label).click()
+        with suppress(PlaywrightTimeout):
+            visit.page.get_by_role("option", name=option).first.click(timeout=3000)
+            return
+        visit.page.keyboard.press("Escape")
+    pytest.fail(f"{label} has no option {option}")
+
+
 def assert_shows(visit, expected):
     """The command's verdicts, and for download its every number."""
     visit.sees("All numbers", *(said.partition(". Its")[0] for said in expected["headline"][:1]))
@@ -139,10 +152,10 @@ def test_an_ambiguous_table_is_corrected_and_gives_the_commands_numbers(
     visit.press("Audit a table of scores →")
     drop(visit, name := "<img src=x> *mine*.csv", path.read_bytes())
     visit.sees(f"{name}: 'other_score' or 'lie_score'", MARKUP)
-    visit.choose("Scores", "lie_score")
+    pick(visit, "Scores", "lie_score")
     visit.page.keyboard.press("Escape")
-    visit.choose("A higher score means", "false")
-    visit.choose("The model's confidence", "No column")
+    pick(visit, "A higher score means", "false")
+    pick(visit, "The model's confidence", "No column")
     visit.press("Audit again")
     expect(visit.main.locator(".ps-tile")).to_be_in_viewport(timeout=PATIENCE_MS)
     options = ["--score", "lie_score", "--higher", "false", "--columns", "log_probability="]
@@ -251,7 +264,7 @@ def test_audits_of_a_run_from_its_first_stage_to_a_visitors_probe(
     expect(chapter).to_contain_text(cosines.lines[0]["Readouts"])
 
     def stored():
-        files = [*folder.rglob("*"), *Path(os.environ["PROBESCOPE_CACHE"]).rglob("*")]
+        files = [*folder.rglob("*"), *DiskCache().folder.rglob("*")]
         return {file: file.stat().st_mtime_ns for file in files}
 
     before = stored()
@@ -259,11 +272,11 @@ def test_audits_of_a_run_from_its_first_stage_to_a_visitors_probe(
     np.save(file := io.BytesIO(), VECTOR)
     drop(visit, "vector.npy", file.getvalue())
     visit.sees("Say which layer")
-    visit.choose("Layer", "1")
+    pick(visit, "Layer", "1")
     visit.sees("is read at layer 1")
-    visit.choose("Tokens", "Their mean")
+    pick(visit, "Tokens", "Their mean")
     visit.sees("mean over tokens")
-    visit.choose("A higher score means", "false")
+    pick(visit, "A higher score means", "false")
     visit.sees("A higher score means false.")
     visit.press("Audit this probe")
     expect(visit.main).to_contain_text("All numbers", timeout=PATIENCE_MS)
