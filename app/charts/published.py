@@ -58,6 +58,7 @@ def beside_published(
     named.symbolStrokeColor, named.symbolStrokeWidth, named.symbolOpacity = GREY, 5, 0.3
     faint = alt.Opacity("name:N", scale=alt.Scale(range=[0.3, 0.3]), legend=named)
     chance = lines.mark_rule(color=GREY, strokeWidth=5).encode(y="value:Q", opacity=faint)
-    drawn: Drawing = alt.layer(chance, marks, alt.layer(*own.layer, data=own.data))
+    drawn = alt.layer(chance, marks, alt.layer(*own.layer, data=own.data))
     height = own.height + 20 * (len(names) + 1)
-    return drawn.resolve_scale(shape="independent", color="independent").properties(height=height)
+    apart: Drawing = drawn.resolve_scale(shape="independent", color="independent")
+    return apart.properties(height=height)
