@@ -88,6 +88,7 @@ def diagnose(
     study = read_study(None, {"name": "doctor"} | settings | data)
     prepared = prepare(study, Path(study.name), progress, trust_remote_code=trust_remote_code)
     checkpoint = local_model(prepared.model).checkpoint
+    checkpoint.remembers_trials = False  # Trying the model now is the doctor's purpose.
     with progress.task("Loading the model", 1) as advance:
         _ = checkpoint.network
         advance(1)

@@ -35,6 +35,7 @@ class Checkpoint:
     """`name` and `revision` are enough to open the very same weights again."""
 
     difference: str | None = None  # why a loaded model does not count as the one in its files
+    remembers_trials = True
 
     def __init__(
         self,
@@ -175,7 +176,8 @@ class Checkpoint:
         tokens, placement = self.tokens, (self.dtype, self.device, self._asked_devices[1])
         model = placed_model(self._base, self._adapter, self._config, self.own_code, *placement)
         self._require_unchanged()
-        return tried_network(model, tokens, self.own_code, (self.identity, placement, software()))
+        key = (self.identity, placement, software()) if self.remembers_trials else None
+        return tried_network(model, tokens, self.own_code, key)
 
     def _require_unchanged(self) -> None:
         """A folder may have been written to since it was opened, or while it was being read."""
