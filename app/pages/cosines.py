@@ -10,6 +10,7 @@ from probescope.app.names import Row, plain_direction
 from probescope.app.sections import cosines, glossary, quadrants
 from probescope.app.sections.cosines import MEASURES, SCORES, DirectionKey, key_name
 from probescope.app.sections.section import Section, absent, refusals
+from probescope.app.serving import for_owner
 from probescope.app.widgets import choices, draw, menus
 from probescope.db import queries
 from probescope.db.reader import Run
@@ -41,7 +42,7 @@ def _compare(run: Run, compared: Sequence[Row]) -> None:
     if SCORES not in measures:
         draw.notice(
             "This run has no correlations of scores, which say more than raw cosines."
-            + " An earlier release made it: repeat its command with --replace."
+            + for_owner(" An earlier release made it: repeat its command with --replace.")
             * bool(run.outdated_stages)
         )
     if any(row["rule"] for row in compared):

@@ -33,6 +33,7 @@ COMPONENTS = ("meta_sj", "truth_oc", "delta_cb")
 ORDINARY = ("mix_c_over_b", "oc_c_over_b")
 _LABEL = 22  # characters to a line of an axis label, which leaves a phone room for the chart
 _BRIEF = {"meta_sj": "Judgement (W_meta → SJ)", "truth_oc": "Correctness (W_truth → OC)"}
+ORDINARY_TITLE = "What does an ordinary truth direction follow?"
 _PAIR = "Fitted on → scored in"
 _EXPERIMENTS = ("held out", "transfer", "forced choice")
 _NULLS = ("shuffled_labels", "random_directions")
@@ -102,7 +103,7 @@ def components(rows: Sequence[Row], rule: str) -> Section:
 def ordinary(rows: Sequence[Row], rule: str) -> Section:
     """The directions that were fitted with no regard to conflicts, by layer."""
     shown = _by_layer(
-        "What does an ordinary truth direction follow?",
+        ORDINARY_TITLE,
         _of(rows, ORDINARY),
         {"AUC for C over B": ORDINARY},
         f"Above 0.5, a direction favours answers that are {_cell('C', rule)} over those that are "

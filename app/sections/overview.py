@@ -1,6 +1,7 @@
-"""What a run is and what it found. Which results are told does not depend on their values."""
+"""What a run is, and the detail behind the `summary` of what it found."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter
 
@@ -23,12 +24,13 @@ from probescope.app.sections.section import (
     grouped,
     shortened,
 )
-from probescope.app.sections.steering import verdict
+from probescope.app.sections.steering import JUDGEMENTS, verdict
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.analyses.audit.results import stored_audits
 from probescope.pipelines.analyses.audit.wording import headline
+from probescope.probes.estimate import SPECIFIC_P
 from probescope.wording import NOT_ESTIMABLE, counted, duration
 
 HOW_TO_READ = (
@@ -104,6 +106,7 @@ def _findings(run: Run, _version: object) -> list[Section]:
         ),
         "Does the model use the direction?": [
             *shortened(map(_steering, steered), "Steering results"),
+            *_largest_specific(steered),
             *shortened(map(_judgement_steering, judged), "Robustness"),
         ],
     }
@@ -266,6 +269,17 @@ def _steering(row: Row) -> Sentence:
     )
 
 
+def _largest_specific(rows: list[Row]) -> list[Sentence]:
+    """The one result that is told for its value, and says so."""
+    specific = [row for row in rows if row["null_p_value"] <= SPECIFIC_P]
+    largest = max(specific, key=lambda row: abs(row["beta3"]), default=None)
+    if largest is None or largest in rows[:MOST_TOLD]:
+        return []
+    said = _steering(largest)
+    lead = f"Of those {len(rows):,}, this is the largest that beats random directions."
+    return [replace(said, text=f"{lead} {said.text}")]
+
+
 def _judgement_steering(row: Row) -> Sentence:
     source, rule, nulls = row["source"], row["rule"], row["null_effects"]
     return Sentence(
@@ -277,5 +291,5 @@ def _judgement_steering(row: Row) -> Sentence:
             if nulls
             else f"What random directions do is {NOT_ESTIMABLE}."
         ),
-        {"Robustness": {"comparison": (source, source), "rule": rule}},
+        {"Robustness": {"comparison": (source, source), "rule": rule, "show": JUDGEMENTS}},
     )

@@ -22,7 +22,7 @@ from probescope.app.names import (
     quadrant_name,
 )
 from probescope.app.sections import audit
-from probescope.app.sections.conflicts import forced_choice
+from probescope.app.sections.conflicts import ORDINARY_TITLE, forced_choice
 from probescope.app.sections.section import (
     MOST_TOLD,
     Chart,
@@ -32,6 +32,7 @@ from probescope.app.sections.section import (
     grouped,
     measured,
 )
+from probescope.app.sections.steering import JUDGEMENTS
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.analyses import opinion
@@ -249,7 +250,7 @@ def _follows(run: Run) -> Section:
     doubted = {name: {k.domain: 1 for k in known if k.verdict == name} for name in _DOUBTS}
     if doubts := [f"on {_some(list(on))} {_DOUBTS[name]}" for name, on in doubted.items() if on]:
         notes.append(f"That Yes is not shown to be an opinion: {'; '.join(doubts)}.")
-    link = {"comparison": key(rows[0])[:2], "rule": rows[0]["rule"]}
+    link = {"comparison": key(rows[0])[:2], "rule": rows[0]["rule"], "show": ORDINARY_TITLE}
     return Section(
         FOLLOWS,
         name="summary-followed",
@@ -332,7 +333,9 @@ def _steers(run: Run) -> Section:
             f"tests do, where chance gives {number(SPECIFIC_P * len(decided), 1)}."
         )
     source, rule = rows[0]["source"], rows[0]["rule"]
-    link: dict[str, Row] = {"Robustness": {"comparison": (source, source), "rule": rule}}
+    link: dict[str, Row] = {
+        "Robustness": {"comparison": (source, source), "rule": rule, "show": JUDGEMENTS}
+    }
     if on_statements:
         view = {"dataset": rows[0]["dataset"], "direction": (source, direction, rule)}
         link = {"Steering results": view}

@@ -48,6 +48,7 @@ def test_each_findings_link_opens_on_its_numbers(visit, full):
         link = {name: spelt(value) for name, value in selection.items()}
         page = visit(full.path, title, run="full", **link)
         assert "link" not in page.text
+        assert link.pop("show", None) in (None, *page.headings)
         assert link.items() <= page.app.query_params.items()
         bounds = sentence.partition("[")[2].partition("]")[0] if MARKUP not in sentence else ""
         assert " ".join(bounds.replace("\N{MINUS SIGN}", "-").split()) in page.text

@@ -8,6 +8,7 @@ from run_files import write_run
 from statsmodels.stats.proportion import proportion_confint
 
 import probescope
+from probescope.app.names import spelt
 from probescope.app.sections import cosines, overview, summary
 from probescope.app.sections.contents import contents
 from probescope.db.reader import Run
@@ -177,3 +178,19 @@ def test_cosines_open_on_the_stored_correlations(visit, full):
     pair = {"direction_a": "W_meta", "direction_b": "W_meta", "rule_a": "relative", "layer": 1}
     stored = full.table("score_correlations", **pair, rule_b="relative")
     assert sorted(chart.table.value.dropna()) == sorted(stored.correlation)
+
+
+@pytest.mark.slow
+def test_each_answers_link_opens_a_view_that_exists(visit, full):
+    for answer in summary.answers(full):
+        ((title, view),) = answer.sentences[1].evidence.items()
+        link = {name: spelt(value) for name, value in view.items()}
+        page = visit(full.path, title, run="full", **link)
+        assert link.pop("show", None) in (None, *page.headings)
+        assert link.items() <= page.app.query_params.items()
+
+
+def test_the_detail_does_not_omit_the_largest_specific_effect(tmp_path):
+    rows = [steered(f"probe_{n}", effect) for n, effect in enumerate([0.1, 0.3, 0, 0, -0.9, 0.5])]
+    (finding,) = overview.findings(Run(write_run(tmp_path / "run.duckdb", steering_estimates=rows)))
+    assert finding.sentences[-1].evidence["Steering results"]["direction"][1] == "probe_4"
