@@ -23,6 +23,8 @@ _STYLE = """<style>
 }
 .st-key-answers [data-testid=stColumn] { padding: .55rem .85rem }
 .st-key-answers [class*=st-key-under-chart] { margin: -1.5rem 0 -.35rem }
+/* A chart's toolbar would cover its card's link. */
+.st-key-answers [data-testid=stElementToolbar] { display: none }
 .st-key-answers .ps-finding b { font-size: 1rem }
 .st-key-answers [data-testid=stPageLink] a { padding: 0; margin: 0 }
 .st-key-answers [data-testid=stPageLink] p { font-size: .8rem; line-height: 1.5rem }
@@ -71,11 +73,12 @@ def _card(shown: Section, *, wide: bool = False) -> None:
 def _details(run: Run) -> None:
     draw.heading("In detail")
     if findings := overview.findings(run):
-        with st.expander("Findings, one by one, with their controls"):
-            draw.caption(overview.HOW_TO_READ)
-            for finding in findings:
+        folded = draw.on_demand("Findings, one by one, with their controls", "findings")
+        with folded:
+            for finding in findings if folded.open else ():
                 st.html(markup.finding(finding.title, []))
                 draw.section(replace(finding, title=""))
+            draw.caption(overview.HOW_TO_READ)
     draw.folded(overview.missing_results(run))
     draw.terms(glossary.OVERVIEW)
     draw.section(overview.about(run))

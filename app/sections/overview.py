@@ -25,6 +25,7 @@ from probescope.app.sections.section import (
     shortened,
 )
 from probescope.app.sections.steering import JUDGEMENTS, verdict
+from probescope.app.serving import for_owner
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines import EXAMPLE_RUN
@@ -45,9 +46,9 @@ _EXAMPLE = (
 _EARLIER_RELEASE = (
     "An earlier release computed all or part of this run. Several kinds of interval, some "
     "estimates and the audit's rule have changed since, so its numbers and verdicts may differ "
-    "from today's. The changelog lists each change. To compute it anew, repeat its command with "
-    "--replace."
+    "from today's. The changelog lists each change."
 )
+_RECOMPUTE = " To compute it anew, repeat its command with --replace."
 _PARTS = {
     "probes": "MCC",
     "conflicts": "conflict AUC",
@@ -76,7 +77,9 @@ def opening(run: Run) -> str:
 def about(run: Run) -> Section:
     """The run's name, model and date, and what to know before reading it."""
     notices = [Notice(_EXAMPLE)] if run.path == EXAMPLE_RUN else []
-    notices += [Notice(_EARLIER_RELEASE, "warning")] if run.outdated_stages else []
+    notices += (
+        [Notice(_EARLIER_RELEASE + for_owner(_RECOMPUTE), "warning")] if run.outdated_stages else []
+    )
     model = run.info.model_name or "a table of answers, with no model"
     caption = f"Run {run.name}, on {model}. Begun {run.info.created_at:%d %B %Y, %H:%M} UTC."
     return Section(notices=notices, caption=caption)

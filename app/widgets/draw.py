@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import streamlit as st
@@ -20,6 +20,9 @@ from probescope.app.sections import paper
 from probescope.app.sections.section import Chart, Rows, Section, Sentence, TextTable
 from probescope.app.widgets import links
 from probescope.app.widgets.menus import Pick, key
+
+if TYPE_CHECKING:
+    from streamlit.elements.lib.mutable_expander_container import ExpanderContainer
 
 _TYPES = FORMATS | {".csv": "text/csv", ".tex": "text/x-tex", ".bib": "text/x-bibtex"}
 _INK = json.dumps({"expr": INK_EXPRESSION})
@@ -181,9 +184,18 @@ def verdict(shown: Section) -> None:
 
 def folded(shown: Section, title: str = "", *, fold: str = "") -> None:
     """A section, put away under its title until it is asked for."""
-    if shown.charts or shown.table or shown.notices or shown.refusals:
-        with st.expander(title or shown.title):
+    if not (shown.charts or shown.table or shown.notices or shown.refusals):
+        return
+    title = title or shown.title
+    place = on_demand(title, title) if shown.charts else st.expander(title)
+    if place.open or not shown.charts:
+        with place:
             section(replace(shown, title=""), fold=fold)
+
+
+def on_demand(title: str, name: str) -> "ExpanderContainer":
+    """An expander for what is costly to draw. Fill it only if it is `open`."""
+    return st.expander(title, key=f"fold-{name}", on_change="rerun")
 
 
 def _sentence(sentence: Sentence) -> None:

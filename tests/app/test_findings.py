@@ -97,6 +97,8 @@ def test_the_overview_tells_of_judgement_steering(full):
 
 def test_a_model_that_always_says_yes_is_not_said_to_disagree(visit, full):
     page = visit(full.path, "Overview")
+    page.app.session_state["fold-findings"] = True
+    page.run()
     yes = full.table("judgements").p_judge > 0.5
     assert f"{yes.sum():,} of {len(yes):,} answers in {MARKUP}" in page.text
     assert "(relative rule)" in page.text

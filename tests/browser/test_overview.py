@@ -2,6 +2,7 @@ import shutil
 
 from playwright.sync_api import expect
 
+from probescope.app.sections.conflicts import ORDINARY_TITLE
 from probescope.pipelines import EXAMPLE_RUN
 
 
@@ -15,6 +16,9 @@ def test_the_example_answers_four_questions_on_one_screen(visit, folder):
     expect(answers).to_be_in_viewport(ratio=1)
     counts = visit.marks("Wrong, but it says right").get_attribute("aria-label")
     assert "1,219" in counts
+
+    answers.get_by_role("link", name="Conflict AUC").click()
+    expect(visit.main.locator("h3", has_text=ORDINARY_TITLE)).to_be_in_viewport(timeout=60_000)
 
     # The run is of format 1.
     visit.open("Cosine directions")

@@ -16,6 +16,7 @@ from sklearn.metrics import matthews_corrcoef, roc_auc_score
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
 from probescope.pipelines import run as running
+from probescope.pipelines.analyses.self_judgement import stages as self_judgement
 from probescope.pipelines.core.context import Stage
 from probescope.pipelines.study import read_study
 
@@ -162,7 +163,7 @@ def test_runs_compare_and_a_link_to_one_that_has_gone_says_so(visit, folder, pla
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_half_finished_run_shows_what_it_has(visit, folder, tmp_path, monkeypatch, fails):
-    reached, released, stages = threading.Event(), threading.Event(), running.self_judgement.stages
+    reached, released, stages = threading.Event(), threading.Event(), self_judgement.stages
 
     def last():
         reached.set()
@@ -172,13 +173,17 @@ def test_a_half_finished_run_shows_what_it_has(visit, folder, tmp_path, monkeypa
         return {"notes": pd.DataFrame([{"source": "log", "note": "The last word."}])}
 
     later = Stage("last", "Last things", last)
-    monkeypatch.setattr(running.self_judgement, "stages", lambda c: [*stages(c), later])
+    monkeypatch.setattr(self_judgement, "stages", lambda c: [*stages(c), later])
     with ThreadPoolExecutor() as pool:
         pool.submit(running.run_study, log_study(tmp_path), folder)
         try:
             assert reached.wait(120)
             visit.open("Overview")
-            visit.sees("logged is running", "Still to come in logged: Last things", "3 are correct")
+            visit.sees(
+                "logged is running",
+                "Still to come in logged: Last things",
+                "of the 5 right answers",
+            )
         finally:
             released.set()
     if fails:
