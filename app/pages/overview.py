@@ -85,7 +85,9 @@ def _details(run: Run) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         draw.section(overview.data(run))
-        draw.section(overview.model(run))
     with right:
-        draw.section(overview.stages(run))
+        draw.section(overview.model(run))
     draw.section(overview.notes(run))
+    if (stages := draw.on_demand("Stages", "stages")).open:
+        with stages:
+            draw.section(replace(overview.stages(run), title=""))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -109,7 +110,10 @@ def chart(shown: Chart, pick: Pick | None = None, *, of: Section | None = None) 
     if of and of.upload:
         spec = _spec(shown.draw(table))
     else:
-        spec = _remembered(name, table, shown.draw.keywords, shown.draw)
+        # Streamlit hashes bytes many times faster than it hashes a table.
+        spec = _remembered(
+            name, pickle.dumps(table), shown.draw.keywords, partial(shown.draw, table)
+        )
     # Streamlit changes the specification that it is given.
     spec = {
         name: part if name == "datasets" else copy.deepcopy(part) for name, part in spec.items()
@@ -262,9 +266,9 @@ def _clickable(spec: dict[str, Any], pick: Pick) -> None:
 
 @st.cache_resource(max_entries=512, show_spinner=False)
 def _remembered(
-    name: str, table: pd.DataFrame, keywords: object, _draw: Callable[[pd.DataFrame], Drawing]
+    name: str, table: bytes, keywords: object, _draw: Callable[[], Drawing]
 ) -> dict[str, Any]:
-    return _spec(_draw(table))
+    return _spec(_draw())
 
 
 def _spec(drawing: Drawing) -> dict[str, Any]:
