@@ -9,7 +9,7 @@ import pandas as pd
 from probescope.app.charts.curves import curves
 from probescope.app.charts.matrix import matrix
 from probescope.app.charts.style import colour
-from probescope.app.names import Row, probe_name, probe_order, sourced_direction, wrapped
+from probescope.app.names import Row, probe_name, probe_order, sourced_direction
 from probescope.app.sections.section import Chart, Notice, Section, Sentence, TextTable
 from probescope.db import queries
 from probescope.db.reader import Run
@@ -50,7 +50,8 @@ def at_layer(run: Run, keys: Sequence[DirectionKey], measure: str, layer: int) -
         return Section(notices=notices)
     shown = [pairs[a, b] for a in known for b in known if (a, b) in pairs]
     table = pd.DataFrame(_cell(a, b, pairs.get((a, b))) for a in known for b in known)
-    written = len(known) <= _MOST_WRITTEN
+    if written := len(known) <= _MOST_WRITTEN:  # Its rows then have room for two lines.
+        table["row"] = table["row"].str.replace(", ", ",\n", n=1)
     draw = partial(
         matrix,
         title=_noun(measure),
@@ -159,7 +160,7 @@ def _axis_name(key: DirectionKey) -> str:
 
 
 def _cell(a: DirectionKey, b: DirectionKey, row: Row | None) -> dict[str, object]:
-    names: dict[str, object] = {"row": wrapped(_axis_name(a), 26), "column": _axis_name(b)}
+    names: dict[str, object] = {"row": _axis_name(a), "column": _axis_name(b)}
     if row is None:
         return names | {"value": None, "text": "\N{EN DASH}", "detail": "too few held-out rows"}
     text = f"{_value(row):z.2f}".replace("-", "\N{MINUS SIGN}")

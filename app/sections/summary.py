@@ -306,7 +306,7 @@ def _steers(run: Run) -> Section:
     first = min(tests, key=lambda r: ("dataset" not in r, *_direction_order(r), -r["dose"]))
     on_statements, direction = "dataset" in first, first["direction"]
     alike = [
-        row | {"place": _place(row["source"], row.get("dataset", row["source"]))}
+        row | {"place": _place(row["source"], row.get("dataset") or row["source"])}
         for row in tests
         if ("dataset" in row, row["direction"], row["dose"])
         == (on_statements, direction, first["dose"])

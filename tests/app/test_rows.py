@@ -4,6 +4,7 @@ import shutil
 from collections import defaultdict
 from html import unescape
 from re import findall
+from unittest.mock import MagicMock
 from urllib.parse import parse_qs
 
 import duckdb
@@ -173,10 +174,17 @@ def test_search_order_and_pages_lose_no_row(visit, full):
 def test_every_chart_is_valid_vega_lite(visit, full, monkeypatch):
     drawn, spec = [], draw._spec
     monkeypatch.setattr(draw, "_spec", lambda one: drawn.append(one.to_dict()) or spec(one))
+    monkeypatch.setattr(draw, "on_demand", lambda title, name: MagicMock(open=True))
     draw._remembered.clear()
     visit(full.path, "Quadrant counts", quadrant="C")
     visit(full.path, "Conflict AUC", point="delta_cb~1")
     visit(full.path, "Probe quality", point="logistic~1", cell="true~abstain")
-    for title in ("Robustness", "Generalisation", "Cosine directions", "Steering results"):
+    for title in (
+        "Overview",
+        "Robustness",
+        "Generalisation",
+        "Cosine directions",
+        "Steering results",
+    ):
         visit(full.path, title)
     assert len(drawn) > 25
