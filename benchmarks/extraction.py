@@ -1,158 +1,161 @@
-"""Every token of the statements at every layer, against three baselines and the CPU's peak.
-
-All the activations would take 12 GB a side, so each vector is compared by 16 random projections.
-"""
+"""`probescope.extract` of statements and of long texts, beside the fastest plain way."""
 
 import json
-import subprocess
-import sys
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 
-from benchmarks.models import Models, batches, block_outputs, blocks, by_length
-from benchmarks.results import Result, timed, within
-from probescope.pipelines.backends.nnsight.onednn import use_onednn
+import probescope
+from benchmarks import plain
+from benchmarks.models import ROOT, Models
+from benchmarks.results import Result, timed, timed_python
+from probescope.pipelines.backends.nnsight.devices import product_rates
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenRequest
+from probescope.pipelines.data.named_sets import fetch
 from probescope.probes.arrays import Floats
 
-LMPROBE = "0.10.3"
-_HERE = Path(__file__).parent
+_CHECKED_TOKENS = 1000
+_PROCESS = """
+import json, pathlib, sys, numpy
+folder = pathlib.Path(sys.argv[1])
+globals().update(json.loads((folder / "job.json").read_text()))
+{}
+numpy.save(folder / "checked.npy", numpy.concatenate([arrays[n] for n in checked], axis=1))
+"""
+_OURS = """
+import probescope
+arrays = probescope.extract(name, texts, layers, device="cpu", dtype=our_dtype)
+"""
+_THEIRS = """
+from benchmarks import plain
+ids = plain.load_tokenizer(name)(texts).input_ids
+arrays = plain.extract(plain.load(name, dtype), ids, layers, size, first)
+"""
 
 
-class Extraction:
-    def __init__(self, models: Models, share: float) -> None:
-        self._models, self._all = models, [each.text for each in models.statements()]
-        self._texts = [each.text for each in models.statements(round(share * len(self._all)))]
-        self._ids = self._encode(self._texts)
-        self._work = f"All-token extraction, {len(self._texts):,} statements"
-        shape = (models.checkpoint.hidden_size, 16)
-        self._probes = np.random.default_rng(0).standard_normal(shape, np.float32)
+def statements(models: Models, count: int) -> Iterator[Result]:
+    """A sample that shared more prefixes than the whole set would flatter us, and is passed by."""
 
-    def sizes(self) -> str:
-        """Shows whether the sample packs better than the whole set, which would flatter us."""
-        lines = [
-            "| | Statements | Positions | Tokens | Padded | Tokens/positions | Padded/positions |",
-            "|---|---:|---:|---:|---:|---:|---:|",
-        ]
-        for name, ids in ("Sample", self._ids), ("Whole set", self._encode(self._all)):
-            lengths, positions = list(map(len, ids)), len(prefix_tree(ids))
-            tokens, padded = sum(lengths), sum(len(each) * max(each) for each in batches(lengths))
-            lines.append(
-                f"| {name} | {len(ids):,} | {positions:,} | {tokens:,} | {padded:,} "
-                f"| {tokens / positions:.2f} | {padded / positions:.2f} |"
+    def packing(texts: list[str]) -> float:
+        ids = [tokens.statement(text).ids for text in texts]
+        return sum(map(len, ids)) / len(prefix_tree(ids))
+
+    tokens, whole = models.checkpoint.tokens, [each.text for each in models.statements()]
+    most = packing(whole)
+    samples = ([each.text for each in models.statements(count, seed)] for seed in range(20))
+    texts = next((sample for sample in samples if packing(sample) <= most), whole)
+    work = (
+        f"{len(texts):,} statements, all layers ({packing(texts):.2f} tokens for each distinct "
+        f"prefix; the whole set has {most:.2f})"
+    )
+    sides = _Sides(models, texts, (16, 32, 64, 128))
+    yield sides.call(work, 2.2, 3)
+    yield sides.process(2.2, 3)
+
+
+def long(models: Models, texts: list[str]) -> Iterator[Result]:
+    sides = _Sides(models, texts, (1, 2, 4))
+    work = f"{len(texts)} long texts of {sum(map(len, sides.ids)):,} tokens in all, all layers"
+    yield (call := sides.call(work, 1))
+    operations = _operations(models, sides.ids)
+    rate = max(max(product_rates(rows, 2048, 5).values()) for rows in (256, 512, 1024, 2048))
+    yield Result(
+        f"The same, as useful arithmetic: {operations / call.seconds / 1e9:.0f} GFLOP/s",
+        f"the best matrix product, {rate / 1e9:.0f} GFLOP/s",
+        operations / rate,
+        call.seconds,
+        None,
+        "",
+        goal=0.85,
+    )
+    yield sides.process(1)
+
+
+def pooled(models: Models, texts: list[str]) -> Iterator[Result]:
+    layer = round(0.6 * models.checkpoint.n_layers) - 1
+    sides = _Sides(models, texts, (1, 2, 4), pooled_layer=layer)
+    yield sides.call(f"{len(texts)} long texts, the mean at layer {layer}", 1.7, 2.5)
+
+
+def long_texts(models: Models, count: int) -> list[str]:
+    """GSM8K's problems with their solutions, joined and cut to 300 to 900 tokens."""
+    tokenizer = plain.load_tokenizer(models.name)
+    rows = map(json.loads, fetch("gsm8k/train.jsonl").read_text(encoding="utf-8").splitlines())
+    texts = []
+    for length in np.random.default_rng(0).permutation(np.linspace(300, 900, count, dtype=int)):
+        ids: list[int] = []
+        while len(ids) < length:
+            problem = "{question}\n{answer}\n\n".format_map(next(rows))
+            ids += tokenizer.encode(problem, add_special_tokens=False)
+        texts.append(tokenizer.decode(ids[:length]).strip())
+    return texts
+
+
+class _Sides:
+    def __init__(
+        self,
+        models: Models,
+        texts: list[str],
+        sizes: Sequence[int],
+        pooled_layer: int | None = None,
+    ) -> None:
+        self._models, self._texts, self._pool = models, texts, pooled_layer is not None
+        self._layers = [pooled_layer] if self._pool else list(range(models.checkpoint.n_layers))
+        self._tokenizer = plain.load_tokenizer(models.name)
+        self.ids = self._tokenizer(texts).input_ids
+        encoded = models.checkpoint.tokens.statement(texts[0])
+        self._first = (encoded.bag if self._pool else encoded.own)[0]
+        self._way = models.fastest(self.ids, sizes)
+        step = max(sum(map(len, self.ids)) // _CHECKED_TOKENS, 1)
+        self._checked = list(range(0, len(texts), step))
+        part = [texts[number] for number in self._checked]
+        self._reference = np.concatenate(self._theirs(part, "float32"), axis=1)
+
+    def call(self, work: str, floor: float, goal: float | None = None) -> Result:
+        models = self._models
+        options = {"pool": "mean" if self._pool else None, "device": "cpu", "dtype": models.dtype}
+        with models.cold():
+            arrays, seconds = timed(
+                lambda: probescope.extract(models.name, self._texts, self._layers, **options)
             )
-        return "\n".join(lines)
+        ours = self._part(arrays)
+        del arrays
+        arrays, baseline_seconds = timed(lambda: self._theirs(self._texts, self._way.dtype))
+        agreement = self._agreement(ours, self._part(arrays))
+        return Result(work, str(self._way), baseline_seconds, seconds, floor, agreement, goal)
 
-    def padded(self) -> Result:
-        sketch, seconds = self._transformers(batches(range(len(self._ids))), head=True)
-        return self._result("batched, padded transformers", sketch, seconds, 3.3)
+    def process(self, floor: float, goal: float | None = None) -> Result:
+        (ours, seconds), (theirs, baseline_seconds) = map(self._fresh, (_OURS, _THEIRS))
+        work, agreement = "The same, as a fresh process", self._agreement(ours, theirs)
+        return Result(work, str(self._way), baseline_seconds, seconds, floor, agreement, goal)
 
-    def sorted(self) -> Result:
-        sketch, seconds = self._transformers(by_length(self._ids), head=False)
-        return self._result("length-sorted batches, no LM head", sketch, seconds, 2.2)
+    def _theirs(self, texts: list[str], dtype: str) -> list[Floats]:
+        model, ids = self._models.plain(dtype), self._tokenizer(texts).input_ids
+        return plain.extract(model, ids, self._layers, self._way.size, self._first, self._pool)
 
-    def lmprobe(self) -> Result:
-        python = _lmprobe_environment(self._models.folder / f"lmprobe-{LMPROBE}")
-        job = {
-            "model": self._models.name,
-            "threads": torch.get_num_threads(),
-            "batches": [[self._texts[n] for n in each] for each in batches(range(len(self._ids)))],
-        }
-        with TemporaryDirectory() as name:
-            (Path(name) / "job.json").write_text(json.dumps(job))
-            np.save(Path(name) / "probes.npy", self._probes)
-            subprocess.run([python, "-I", _HERE / "lmprobe_side.py", name], check=True)
-            with np.load(Path(name) / "done.npz") as done:
-                sketch, seconds = done["sketch"], float(done["seconds"])
-        return self._result(f"lmprobe {LMPROBE}", sketch, seconds, 3.3)
+    def _fresh(self, code: str) -> tuple[Floats, float]:
+        models = self._models
+        job = {"name": models.name, "our_dtype": models.dtype, "texts": self._texts}
+        job |= {"layers": self._layers, "first": self._first, "checked": self._checked}
+        with models.empty_cache(), TemporaryDirectory(dir=models.folder) as folder:
+            Path(folder, "job.json").write_text(json.dumps(job | vars(self._way)))
+            _, seconds = timed_python("-c", _PROCESS.format(code), folder, tree=ROOT)
+            return np.load(Path(folder, "checked.npy")), seconds
 
-    def flops(self) -> list[Result]:
-        """Counts the blocks' products, once for each distinct prefix and each key that it sees."""
-        plain, tree = self._models.plain, prefix_tree(self._ids)
-        matrices = [weights for weights in blocks(plain).parameters() if weights.ndim == 2]
-        operations = 2 * len(tree) * sum(weights.numel() for weights in matrices)
-        operations += 4 * (tree.depth + 1).sum() * len(self._probes) * len(blocks(plain))
-        rates = _product_rates(max(matrices, key=torch.numel).detach())
-        names = "torch's matrix product", "oneDNN's, with pre-packed weights"
-        seconds = self._ours[1]
-        work = f"The same, as useful arithmetic: {operations / seconds / 1e9:.0f} GFLOP/s"
-        return [
-            Result(work, f"{name}, {rate / 1e9:.0f} GFLOP/s", operations / rate, seconds, 0.85, "")
-            for name, rate in zip(names, rates, strict=True)
-        ]
+    def _part(self, arrays: list[Floats]) -> Floats:
+        return np.concatenate([arrays[number] for number in self._checked], axis=1)
 
-    @cached_property
-    def _ours(self) -> tuple[Floats, float]:
-        with self._models.cold() as model:
-            layers = range(model.n_layers)
-
-            def extract():
-                ids = (model.tokens.statement(text).ids for text in self._texts)
-                return model.read(
-                    [TokenRequest(each, range(len(each))) for each in ids], layers, ""
-                )
-
-            readings, seconds = timed(extract)
-            sketches = [(b.tokens @ self._probes)[b.index] for b in map(readings.bags, layers)]
-        return np.stack(sketches, axis=1), seconds
-
-    def _transformers(self, order: list[Sequence[int]], *, head: bool) -> tuple[Floats, float]:
-        plain, tokenizer = self._models.plain, self._models.tokenizer
-
-        def extract(texts: list[str]) -> list[torch.Tensor]:
-            inputs = tokenizer(texts, padding=True, return_tensors="pt")
-            return block_outputs(plain, inputs, head=head)
-
-        total, sketches = 0.0, {}
-        for batch in order:
-            outputs, seconds = timed(partial(extract, [self._texts[number] for number in batch]))
-            total += seconds
-            sketch = torch.stack([out @ torch.from_numpy(self._probes) for out in outputs], dim=2)
-            for number, rows in zip(batch, sketch.numpy(), strict=True):
-                sketches[number] = rows[: len(self._ids[number])]
-        return np.concatenate([sketches[number] for number in range(len(sketches))]), total
-
-    def _result(self, baseline: str, sketch: Floats, seconds: float, target: float) -> Result:
-        ours, our_seconds = self._ours
-        errors = np.linalg.norm(ours - sketch, axis=-1) / np.linalg.norm(sketch, axis=-1)
-        agreement = within(1e-3, errors.max(), "all vectors")
-        return Result(self._work, baseline, seconds, our_seconds, target, agreement)
-
-    def _encode(self, texts: list[str]) -> list[tuple[int, ...]]:
-        return [tuple(ids) for ids in self._models.tokenizer(texts)["input_ids"]]
+    def _agreement(self, ours: Floats, theirs: Floats) -> str:
+        width = self._models.checkpoint.hidden_size
+        vectors = (each.reshape(-1, width) for each in (ours, theirs, self._reference))
+        return self._models.activations_agree(*vectors)
 
 
-@torch.inference_mode()
-def _product_rates(weights: torch.Tensor) -> list[float]:
-    """Operations a second: by default and through oneDNN, each at its best number of rows."""
-    default = partial(torch.nn.functional.linear, weight=weights)
-    packed = torch.nn.Sequential(torch.nn.Linear(*weights.shape[::-1], bias=False))
-    use_onednn(packed)
-
-    def rate(product, rows: int) -> float:
-        inputs, count = torch.ones(rows, weights.shape[1]).normal_(), 8192 // rows
-
-        def repeatedly() -> None:
-            for _ in range(count):
-                product(inputs)
-
-        return 2 * count * rows * weights.numel() / timed(repeatedly, repeats=3)[1]
-
-    return [max(rate(product, rows) for rows in (256, 512, 2048)) for product in (default, packed)]
-
-
-def _lmprobe_environment(folder: Path) -> Path:
-    """With our versions of torch and transformers, so that only the two tools differ."""
-    python, installed = folder / "bin" / "python", folder / "installed"
-    if not installed.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        pins = ["--constraint", _HERE.parent / "constraints.txt", f"lmprobe=={LMPROBE}"]
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *pins], check=True)
-        installed.touch()
-    return python
+def _operations(models: Models, ids: list[list[int]]) -> float:
+    """The blocks' products, once for each distinct prefix and for each key that it sees."""
+    blocks, tree = plain.blocks(models.plain()), prefix_tree(list(map(tuple, ids)))
+    weights = sum(each.numel() for each in blocks.parameters() if each.ndim == 2)
+    keys = int((tree.depth + 1).sum())
+    return 2 * len(tree) * weights + 4 * keys * models.checkpoint.hidden_size * len(blocks)

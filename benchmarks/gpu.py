@@ -17,7 +17,8 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from benchmarks.models import block_outputs, by_length, padded
+from benchmarks.models import block_outputs, padded
+from benchmarks.plain import by_length
 from benchmarks.results import DisagreementError, timed
 from benchmarks.steering import full_passes
 from probescope.pipelines.backends.nnsight import arithmetic

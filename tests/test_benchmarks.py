@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 import torch
 
+from probescope.pipelines.backends.nnsight.onednn import use_onednn
+
 pytestmark = pytest.mark.slow
 
 
@@ -30,39 +32,72 @@ def models(load, tiny_llama, tmp_path):
 
 
 def model_rows(load, models):
-    extraction = load("extraction").Extraction(models, share=0.5)
-    assert "| Sample | 20 |" in extraction.sizes()
+    """The first line of each, which starts no process."""
+    extraction, texts = load("extraction"), ["Lima is in Peru. " * 3, "Riga is not in Peru."]
     return [
-        extraction.padded,
-        extraction.sorted,
+        lambda: next(extraction.statements(models, 20)),
+        lambda: next(extraction.pooled(models, texts)),
         lambda: load("answers").measure(models, questions=1),
-        lambda: load("steering").measure(models, statements=2),
+        lambda: load("steering").measure(models, statements=3),
     ]
 
 
-def test_every_row_agrees_with_its_baseline(load, models):
+def test_the_model_rows_agree_with_float32(load, models):
     results = [measure() for measure in model_rows(load, models)]
-    results += [
-        *load("extraction").Extraction(models, share=0.1).flops(),
+    assert [result.floor for result in results] == [2.2, 1.7, 5, 15]
+
+
+def test_the_other_rows_agree_and_fill_the_table(load, models):
+    results = [
+        *load("extraction").long(models, ["Lima is in Peru. " * 3, "Riga is not in Peru."]),
         load("solvers").measure(models, statements=40, width=48),
         load("joint_bootstrap").measure(layers=1, hidden=8),
+        load("demo").measure(models.folder, commit="0" * 40),
     ]
     columns = load("results").HEADER.splitlines()[0].count("|")
-    assert [result.markdown().count("|") for result in results] == [columns] * len(results)
+    assert [result.markdown().count("|") for result in results] == [columns] * 6
+    assert isinstance(results[-1], load("results").Unmeasured)
 
 
-def test_a_baseline_with_other_weights_is_noticed(load, models):
+def test_a_reference_with_other_weights_is_noticed(load, models):
     with torch.no_grad():
-        models.plain.model.layers[2].mlp.down_proj.weight *= 1.05
+        for block in models.plain().model.layers:
+            block.mlp.down_proj.weight *= 1.2
     for measure in model_rows(load, models):
         with pytest.raises(load("results").DisagreementError):
             measure()
 
 
-def test_a_missed_target_is_marked(load):
-    result = load("results").Result
-    assert "| 2 times | 3 times, **missed** |" in result("", "", 4, 2, 3, "").markdown()
-    assert "| 90% | 85% |" in result("", "", 9, 10, 0.85, "").markdown()
+def test_answers_drawn_by_other_numbers_are_noticed(load, models, monkeypatch):
+    monkeypatch.setattr(load("answers"), "_uniforms", lambda _, __, count: np.full(count, 0.5))
+    with pytest.raises(load("results").DisagreementError, match="draws"):
+        load("answers").measure(models, questions=1)
+
+
+@pytest.mark.parametrize(("lengths", "size"), [([5] * 8, 4), ([1] * 7 + [90], 1)])
+def test_the_baseline_is_the_fastest_way_with_its_padding(load, models, monkeypatch, lengths, size):
+    def seconds(model, texts):
+        return (1 + len(texts) * len(texts[-1])) * (3 if model.dtype == torch.float32 else 1)
+
+    monkeypatch.setattr(load("models"), "timed", lambda work, repeats: (None, work()))
+    way = models.fastest([[0] * length for length in lengths], (1, 2, 4), seconds)
+    assert (way.dtype, way.size) == ("bfloat16", size)
+
+
+def test_held_weights_count_tied_ones_once_and_packed_ones_too(load):
+    model = torch.nn.Sequential(*(torch.nn.Linear(16, 16, bias=False) for _ in range(3)))
+    model[:2].bfloat16()
+    model[1].weight = torch.nn.Parameter(model[0].weight.data)
+    assert load("memory").held_bytes(model) == 16 * 16 * (2 + 4)
+    use_onednn(wide := model[2:].requires_grad_(False))
+    assert load("memory").held_bytes(wide) == 16 * 16 * 4
+
+
+def test_floors_and_goals_are_marked(load):
+    result, limit = load("results").Result, load("results").Limit
+    assert "| 2 times, met | 3 times, **missed** |" in result("", "", 4, 2, 2, "", 3).markdown()
+    assert "| 90% |  | 85%, met |" in result("", "", 9, 10, None, "", 0.85).markdown()
+    assert "| 1 s | 1.5 s, met | 0.5 s, **missed** |" in limit("", 1, "s", 1.5, 0.5).markdown()
 
 
 def test_the_gpu_benchmark_agrees_on_a_tiny_shape(load):
