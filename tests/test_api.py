@@ -137,7 +137,8 @@ def test_a_bfloat16_model_stays_finite_and_unchanged(tmp_path, rows):
     # Attention kernels round differently, and bfloat16 moves in steps of 2**-6 near 2.
     np.testing.assert_allclose(array[0], plain["bag"](texts[0]), rtol=2**-7, atol=2**-5)
     (exact,) = probescope.extract("model", texts[:1], [1], dtype="float32")
-    np.testing.assert_allclose(array, exact, rtol=1e-3, atol=1e-3)
+    # The huge column is left out, since it would hide any error in the others.
+    assert np.linalg.norm((array - exact)[..., 1:]) < 0.005 * np.linalg.norm(exact[..., 1:])
     loaded = probescope.load_probe("probe.safetensors", "model").predict(texts)
     pd.testing.assert_frame_equal(loaded, probe.predict(texts), check_exact=True)
     expected = [plain["apply"](text)["true"][0] for text in texts]

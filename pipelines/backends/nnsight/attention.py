@@ -6,6 +6,7 @@ would throw away. In long texts the groups are larger, and each is a batch of it
 """
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -69,7 +70,8 @@ def tree_mask(sees: Bools, dtype: torch.dtype, device: torch.device) -> torch.Te
     every = np.arange(len(sees))
     short = [np.pad(every, (0, -len(sees) % _GROUP), "edge").reshape(-1, _GROUP)]
     long = np.array_split(every[None], min(-(-len(sees) // _LONG_GROUP), _MOST_LONG_GROUPS), 1)
-    batches = min(([(q, _seen_keys(sees, q)) for q in way] for way in (short, long)), key=_cost)
+    ways = [[(queries, _seen_keys(sees, queries)) for queries in way] for way in (short, long)]
+    batches = min(ways, key=_cost)
     if _cost(batches) < sees.size:
         mask.groups = [  # type: ignore[attr-defined]
             _Groups(
@@ -89,7 +91,7 @@ def _seen_keys(sees: Bools, queries: Ints) -> Ints:
     return np.argsort(~needed, axis=1, kind="stable")[:, : most + -most % _LANES].copy()
 
 
-def _cost(batches: list[tuple[Ints, Ints]]) -> int:
+def _cost(batches: Sequence[tuple[Ints, Ints]]) -> int:
     return sum(keys.size * (queries.shape[1] + _GATHERING) for queries, keys in batches)
 
 
