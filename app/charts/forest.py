@@ -106,7 +106,8 @@ def _headed(table: pd.DataFrame, colours: dict[str, str], title: str) -> list[al
 
     def words(field: str, dy: int, **look: Any) -> alt.Chart:
         text = base.mark_text(align="left", dy=dy, color=INK, limit={"expr": "width"}, **look)
-        return text.encode(x=alt.value(0), text=field, tooltip=tips)
+        placed: alt.Chart = text.encode(x=alt.value(0), text=field, tooltip=tips)
+        return placed
 
     zero = base.mark_tick(color=INK, thickness=1, size=24, yOffset=_LOWERED, aria=False)
     point = base.mark_point(filled=True, size=110, opacity=1, yOffset=_LOWERED)

@@ -24,6 +24,7 @@ from probescope.app.sections.section import (
     measured,
     refusals,
 )
+from probescope.app.serving import for_owner
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.opinion import noun, standings
 from probescope.pipelines.core.study import stored_study
@@ -187,7 +188,7 @@ def _having(runs: Sequence[Run], rows: Sequence[Row], what: str) -> tuple[list[R
     notices += [
         Notice(
             f"The depth of the model behind {run.name} is unknown, so its last stored layer is "
-            "drawn as 100% deep. Run it again with --depth.",
+            "drawn as 100% deep." + for_owner(" Run it again with --depth."),
             "warning",
         )
         for run in runs

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from probescope.app.names import Row
+from probescope.app.serving import for_owner
 from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
@@ -64,8 +65,8 @@ def in_quadrants(run: Run, cells: list[Row]) -> pd.DataFrame:
         rows["quadrant"] = quadrant_letters(rows["correct"].to_numpy(bool), sides)
     if any((rows["quadrant"] == cell["quadrant"]).sum() != cell["n"] for cell in cells):
         raise ProbescopeError(
-            "The run's answers do not add up to these counts, so they are not listed. Make the run "
-            "again with `probescope run --replace`."
+            "The run's answers do not add up to these counts, so they are not listed."
+            + for_owner(" Make the run again with `probescope run --replace`.")
         )
     return rows[rows["quadrant"] != ""]
 

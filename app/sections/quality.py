@@ -11,6 +11,7 @@ from probescope.app.charts.forest import forest
 from probescope.app.charts.style import CONTRAST, RUNS, colour
 from probescope.app.names import METRICS, POOLINGS, Row, is_baseline, probe_name, probe_order, spelt
 from probescope.app.sections.section import Chart, Notice, Section, crossed, measured, refusals
+from probescope.app.serving import for_owner
 from probescope.db.reader import Run
 from probescope.pipelines.core.study import stored_study
 from probescope.wording import counted, number
@@ -104,7 +105,8 @@ def ignored(run: Run) -> Section:
 def as_monitor(rows: Sequence[Row]) -> Section:
     """Recall and the Brier score. `rows` are as for `at_chosen_layers`."""
     if not any(row["metric"] == "brier" for row in rows):
-        text = "An earlier release made this run. Run it again with --replace for these figures."
+        text = "An earlier release made this run, without these figures."
+        text += for_owner(" Run it again with --replace.")
         return Section("As a monitor", notices=[Notice(text)])
     return replace(
         metrics(rows, ("auc_true_false", "recall", "brier")),

@@ -132,7 +132,7 @@ def family_name(direction: str, domain: str, dose: float) -> str:
 
 def pooled_family(configurations: pd.DataFrame, family: Row) -> Section:
     """One row of a `Pooled` summary, under the configurations that it pools."""
-    rows = [
+    rows: list[Row] = [
         row | {"row": _configuration(row), "series": "One model and dataset"}
         for row in cast(list[Row], configurations.to_dict("records"))
         if family_of(row) == family_of(family)

@@ -84,7 +84,11 @@ def _size(name: str, commit: str) -> int | None:
 def _listing(name: str, commit: str) -> dict[str, int]:
     """Empty if the Hub does not answer. The client's own listing would wait for it without end."""
     from huggingface_hub import constants, get_session
-    from huggingface_hub.utils import build_hf_headers, httpx, validate_repo_id
+    from huggingface_hub.utils import (  # type: ignore[attr-defined]  # It exports them lazily.
+        build_hf_headers,
+        httpx,
+        validate_repo_id,
+    )
 
     with suppress(httpx.HTTPError, OSError, ValueError, KeyError, TypeError):
         validate_repo_id(name)
