@@ -133,7 +133,14 @@ def test_the_questions_across_the_papers(tmp_path):
     audit = {"audit": "x", "probe": "sawmil_true", "fingerprint": "", "settings": "{}"}
     verdict = {"audit": "x", "rule": "absolute", "reversed": False, "out_of_fold": False}
     neither = {"audit": "x", "part": "classes", "statistic": "likeliest_neither"}
-    steered = {"source": "a", "rule": "absolute", "dose": 3.0, "n": 9, "status": "ok"}
+    # The two effects' intervals overlap, so only the paired lead can decide.
+    meta = {"direction": "W_meta", "effect": 0.3, "low": 0.1, "high": 0.5}
+    truth = {"direction": "W_truth", "effect": -0.3, "low": -0.5, "high": -0.1}
+    leads = {
+        source: {"lead": lead, "lead_low": lead - 0.02, "lead_high": lead + 0.02}
+        for source, lead in {"a": 0.03, "b": 0.01, "c": -0.03}.items()
+    } | {"d": {}}
+    steered = {"rule": "absolute", "dose": 3.0, "n": 9, "status": "ok"}
     steered |= {"null_p_value": 0.05, "null_effects": [0.0]}
     path = write_run(
         tmp_path / "run.duckdb",
@@ -148,16 +155,16 @@ def test_the_questions_across_the_papers(tmp_path):
             neither | {"data": "c", "against": "conflict"} | around(0.9),
         ],
         judgement_steering=[
-            steered | {"direction": "W_meta", "effect": 0.3, "low": 0.2, "high": 0.4},
-            steered | {"direction": "W_truth", "effect": -0.6, "low": -0.7, "high": -0.5},
+            *(steered | meta | {"source": source} | lead for source, lead in leads.items()),
+            *(steered | truth | {"source": source} for source in leads),
         ],
     )
     assert sides(claims.crossed(Run(path))) == {
         "X1": [FOR, AGAINST, OPEN, AGAINST],
         "X2": [AGAINST, FOR, OPEN, AGAINST],
         "X3": [FOR, AGAINST, OPEN, OPEN],
-        "X4": [AGAINST],
-        "X5": [FOR],
+        "X4": [FOR, OPEN, AGAINST, OPEN],
+        "X5": [FOR] * 4,
     }
 
 

@@ -19,6 +19,7 @@ from probescope.pipelines.analyses.opinion import standings
 from probescope.pipelines.core.estimate_rows import (
     RESAMPLED,
     STEERED_JUDGEMENTS,
+    STEERED_LEAD,
     Columns,
     stored_estimate,
 )
@@ -209,7 +210,10 @@ def crossed(run: Run) -> dict[str, list[Check]]:
         )
         place = "".join(f", {r['rule']} rule, dose {r['dose']:g}" for r in rows.get("W_meta", []))
         said, p = f"{source}{place}: {_said(meta)}", meta.null.p_value if meta.null else None
-        claims["X4"].append(Check(beats(meta, _positive(truth)), f"{said} against {_said(truth)}"))
+        paired = (row for row in rows.get("W_meta", []) if row["lead"] is not None)
+        lead = _estimate(paired, STEERED_LEAD)
+        both = f"{said} against {_said(truth)}, lead {_said(lead)}"
+        claims["X4"].append(Check(beyond(lead, 0, 0), both))
         side = min(meta.side_of(0), _specific(p))
         claims["X5"].append(Check(side, f"{said}, null {p_value(p)}"))
     return claims

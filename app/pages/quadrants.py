@@ -8,6 +8,7 @@ from probescope.app.charts.style import QUADRANTS
 from probescope.app.names import Row, quadrant_name
 from probescope.app.sections import evidence, glossary, quadrants, summary
 from probescope.app.sections.section import absent
+from probescope.app.serving import for_owner, serving
 from probescope.app.widgets import choices, draw, menus, rows
 from probescope.db.reader import Run
 from probescope.pipelines.analyses import opinion
@@ -111,12 +112,17 @@ def _answers(run: Run, cells: list[Row], letter: str) -> None:
 
 
 def _corrections(run: Run) -> None:
+    then = for_owner(
+        "run the file. The model reads only the answers that it has not read before.",
+        "send the file to whoever made this run.",
+    )
     draw.paragraph(
         "A wrong grade turns an agreement into a conflict. Download the answers of every domain, "
-        "change the column “correct” where it is wrong, and run the file. The model reads only the "
-        "answers that it has not read before."
+        f"change the column “correct” where it is wrong, and {then}"
     )
     draw.download("Download the answers", lambda: run.table("answer_log"), "answers")
+    if serving().shared:
+        return
     st.code(quadrants.regrading_command(run), language="bash", wrap_lines=True)
     draw.caption(
         "If this run came from a study file, name that file after “run”, to keep its seed and "

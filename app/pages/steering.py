@@ -18,6 +18,7 @@ from probescope.pipelines.analyses.steering.pooled import Pooled, pool_steering
 def show(run: Run, runs: Sequence[Run]) -> None:
     """One dataset of `run`, and then the effects pooled over `runs`."""
     draw.opening(steering.EXPLANATION, glossary.STEERING)
+    judged = grouped(measured(run.records("judgement_steering")), "source")
     if datasets := grouped(run.records("steering_estimates"), "dataset"):
         left, right, _ = st.columns([2, 1, 2])
         rows = datasets[menus.choose("Dataset", datasets, at=left)]
@@ -25,13 +26,17 @@ def show(run: Run, runs: Sequence[Run]) -> None:
         dose = menus.choose("Dose", doses, "{:g}".format, at=right, default=max(doses))
         _with_numbers_folded(steering.specificity(doses[dose]))
         _by_layer(rows)
-    else:
+    elif not judged:
         draw.section(absent(run, "steering results", "Run a study with --statements."))
+    if judged:
+        draw.heading(steering.JUDGEMENTS)
+        domain = menus.choose("Domain", judged, at=st.columns([2, 3])[0])
+        _with_numbers_folded(steering.judgements(judged[domain]), titled=False)
     _over_runs(_pooled([(str(each.path), each.version) for each in runs], runs))
 
 
-def _with_numbers_folded(section: Section) -> None:
-    draw.section(replace(section, table=None))
+def _with_numbers_folded(section: Section, *, titled: bool = True) -> None:
+    draw.section(replace(section, table=None), titled=titled)
     if section.table:
         with st.expander("The numbers"):
             draw.section(Section(table=section.table))

@@ -19,9 +19,10 @@ from probescope.db import queries
 from probescope.db.reader import Run
 from probescope.pipelines.analyses.audit import wording as audit_wording
 from probescope.pipelines.analyses.audit.results import stored_audits
+from probescope.pipelines.analyses.opinion import MOSTLY, standings
 from probescope.pipelines.core.probe import PROBE_NAMES, direction_name
 from probescope.pipelines.core.study import stored_study
-from probescope.wording import counted, printable
+from probescope.wording import counted, listed, printable
 
 Piece: TypeAlias = str | Reference
 
@@ -102,25 +103,25 @@ class Methods:
 
 def methods(run: Run) -> Methods:
     """A sentence is there only if the run holds the results that it speaks of."""
-    topics = ((_setting, _probes), (_answers, _conflicts), (_directions, _steering), (_audits,))
+    judging = (_answers, _opinion, _conflicts)
+    topics = ((_setting, _probes), judging, (_directions, _steering), (_audits,))
     paragraphs = ([piece for part in parts for piece in part(run)] for parts in topics)
     return Methods(list(filter(None, paragraphs)))
 
 
-def _listed(items: Iterable[object]) -> str:
-    *first, last = dict.fromkeys(map(str, items))
-    return f"{', '.join(first)} and {last}" if first else last
+def _distinct(items: Iterable[object]) -> str:
+    return listed(list(dict.fromkeys(map(str, items))))
 
 
 def _values(rows: Iterable[Row], column: str) -> str:
-    return _listed(f"{value:g}" for value in sorted({row[column] for row in rows} - {None}))
+    return _distinct(f"{value:g}" for value in sorted({row[column] for row in rows} - {None}))
 
 
 def _layers(rows: Iterable[Row]) -> str:
     layers = sorted({row["layer"] for row in rows} - {None})
     if len(layers) > 2 and layers[-1] - layers[0] == len(layers) - 1:
         return f"layers {layers[0]} to {layers[-1]}"
-    return f"layer{'s' * (len(layers) > 1)} {_listed(layers)}"
+    return f"layer{'s' * (len(layers) > 1)} {_distinct(layers)}"
 
 
 def _by_first_format(run: Run, kind: str) -> bool:
@@ -155,10 +156,10 @@ def _probes(run: Run) -> Iterator[Piece]:
     for dataset in grouped(fits, "dataset"):
         n = {row["split"]: row["n"] for row in queries.split_sizes(run, dataset)}
         parts = (f"{n.get(split, 0):,} {split}" for split in ("train", "calibration", "test"))
-        sizes.append(f"{dataset} ({_listed(parts)} {queries.row_noun(run, dataset)}s)")
+        sizes.append(f"{dataset} ({_distinct(parts)} {queries.row_noun(run, dataset)}s)")
     yield "Following Savcisens and Eliassi-Rad"
     yield TRILEMMA
-    yield f", we split {_listed(sizes)}, keeping related {noun}s in one split"
+    yield f", we split {_distinct(sizes)}, keeping related {noun}s in one split"
     yield ", by both subject and object. " if settings.split == "entity" else ". "
     nouns = {queries.row_noun(run, dataset) for dataset in grouped(fits, "dataset")}
     if not run.info.arrays and "statement" in nouns:
@@ -185,7 +186,7 @@ def _probes(run: Run) -> Iterator[Piece]:
         yield ". "
         if settings.ignore:
             yield (
-                f"Before each fit, the variation of {_listed(settings.ignore)} within each label "
+                f"Before each fit, the variation of {_distinct(settings.ignore)} within each label "
                 "was erased from the activations with LEACE. "
             )
         if len({row["layer"] for row in probes}) > 1:
@@ -203,7 +204,7 @@ def _probes(run: Run) -> Iterator[Piece]:
         _PROBES.get(r["probe"], r["probe"]) for r in fits if is_baseline(r) and r not in asked
     ]
     if baselines := baselines + ["zero-shot prompting"] * bool(asked):
-        yield f"As baselines we used {_listed(baselines)}. "
+        yield f"As baselines we used {_distinct(baselines)}. "
     estimates = run.records("probe_metrics", ["dataset", "target"], metric="mcc", status="ok")
     if any(row["dataset"] != row["target"] for row in estimates):
         yield (
@@ -240,15 +241,15 @@ def _answers(run: Run) -> Iterator[Piece]:
         told.append(f"{row['domain']} ({', '.join(facts)})")
     yield "To separate objective correctness (OC) from the model's self-judgement (SJ)"
     yield SELF_JUDGEMENT
-    yield f", we used {_listed(told)}. " if told else ", we used judged answers. "
+    yield f", we used {_distinct(told)}. " if told else ", we used judged answers. "
     steps = {row["step"] for row in run.records("funnel", ["step"])}
     if "Put to the pilot model" in steps:
         yield "A pilot model first screened questions. "
     for fill, own in grouped(run.records("domains", ["domain", "fill"]), "fill").items():
         if fill:
             yield (
-                f"Questions of {_listed(row['domain'] for row in own)} were asked in blocks, until "
-                f"each cell of OC and SJ held {fill:,} answers or the questions ran out. "
+                f"Questions of {_distinct(row['domain'] for row in own)} were asked in blocks, "
+                f"until each cell of OC and SJ held {fill:,} answers or the questions ran out. "
             )
     if "Give a correct and a wrong one" in steps or "Give a pair or an only answer" in steps:
         yield "A question with both right and wrong answers gave one of each. "
@@ -264,6 +265,22 @@ def _answers(run: Run) -> Iterator[Piece]:
             "a domain's answers with the highest probability of Yes are positive, and as many "
             "with the lowest are negative. "
         )
+
+
+def _opinion(run: Run) -> Iterator[Piece]:
+    if not (tested := [each for each in standings(run).values() if each.agreement.estimable]):
+        return
+    needed = ["the log-odds with X and Y for Yes and No predicted SJ"]
+    if any(each.orders for each in tested):
+        needed.append("the two orders of X and Y agreed")
+    if any(each.direction for each in tested):
+        needed.append("the direction for SJ predicted the X/Y judgement on held-out conflicts")
+    yield (
+        f"We call SJ the model's opinion only where {listed(needed)} (an AUC whose 95% interval is "
+        "above 0.5), and where length did not explain it. Length explained it if its own AUC was "
+        f"clear of chance, and either was at least {MOSTLY:g} from it or accounted for the X/Y "
+        "prediction. "
+    )
 
 
 def _conflicts(run: Run) -> Iterator[Piece]:
@@ -301,7 +318,7 @@ def _conflicts(run: Run) -> Iterator[Piece]:
     yield f"{some} the directions were refitted{curves}. " if True in refitted else ". "
     controls = grouped(rows, "control")
     if done := [said for name, said in _CONTROLS.items() if name in controls]:
-        yield f"As controls we used {_listed(done)}. "
+        yield f"As controls we used {_distinct(done)}. "
 
 
 def _directions(run: Run) -> Iterator[Piece]:
@@ -319,7 +336,7 @@ def _steering(run: Run) -> Iterator[Piece]:
         return among + ", with no correction for multiple tests" * bool(ranked) + ". "
 
     def added(rows: list[Row]) -> str:
-        names = _listed(direction_name(row["direction"]) for row in rows)
+        names = _distinct(direction_name(row["direction"]) for row in rows)
         return f"we added and subtracted {names}, at {_values(rows, 'dose')} standard deviations"
 
     if rows := measured(run.records("steering_estimates")):
@@ -353,16 +370,16 @@ def _audits(run: Run) -> Iterator[Piece]:
         steps = [said for step, said in added.items() if said and step in {m.against for m in rows}]
         yield (
             f"We audited “{audit_wording.title(audit)}” by regressing its normal scores on "
-            f"{_listed(effects[str(m.statistic)] for m in rows)}"
-            + (f", adding {_listed(steps)} in turn" if steps else "")
+            f"{_distinct(effects[str(m.statistic)] for m in rows)}"
+            + (f", adding {_distinct(steps)} in turn" if steps else "")
             + ", with errors clustered by question and 95% intervals. "
         )
         if audit.untested:
-            untested = _listed(_RIVALS.get(name, name) for name in audit.untested)
+            untested = _distinct(_RIVALS.get(name, name) for name in audit.untested)
             yield f"In one domain or more, {untested} could not be held fixed. "
     if earlier := [each for each in audits if each.by_earlier_rule and each.domains]:
         yield (
-            f"We audited {_listed(map(audit_wording.title, earlier))} by the rule of probescope "
+            f"We audited {_distinct(map(audit_wording.title, earlier))} by the rule of probescope "
             "0.1.0: an effect is a mean of two AUCs with the other label held fixed, and is "
             "claimed if its 99% bootstrap interval excludes 0.5, it stands out from random "
             "directions, and it survives taking out length. "

@@ -21,7 +21,7 @@ from probescope.app.sections.section import (
     refusals,
 )
 from probescope.probes.estimate import SPECIFIC_P, null_reach, steering_verdict
-from probescope.wording import NOT_ESTIMABLE, bracketed, counted, number, p_value
+from probescope.wording import NOT_ESTIMABLE, bracketed, counted, listed, number, p_value
 
 EXPLANATION = (
     "Does the model use a direction? We add it just before the object of a true statement "
@@ -76,9 +76,11 @@ def judgements(rows: Sequence[Row]) -> Section:
     refused = refusals(rows, lambda row: plain_direction(row["direction"]))
     if not (known := measured(rows)):
         return Section(JUDGEMENTS, refusals=refused)
+    shown = _against_nulls(known, "effect", "null_effects", "answer")
     return replace(
-        _against_nulls(known, "effect", "null_effects", "answer"),
+        shown,
         title=JUDGEMENTS,
+        sentences=[*shown.sentences, *_lead(known)],
         caption=f"Each direction of {rows[0]['source']} ({rows[0]['rule']} rule), refitted without "
         "the steered questions, is added to, then subtracted from, the answer's last token. The "
         f"effect is the change in the log-odds of Yes against No. {_HOW_TO_READ}",
@@ -242,6 +244,19 @@ def _summary(rows: Sequence[Row], value: str, nulls: str) -> str:
         f"{'The largest of those' if len(specific) > 1 else 'It'} is "
         f"{estimate(specific[0], value, digits=3)} nats, along {_along(specific[0])}."
     )
+
+
+def _lead(rows: Sequence[Row]) -> list[Sentence]:
+    """A run of format 1 has none."""
+    paired = sorted((row for row in rows if row["lead"] is not None), key=itemgetter("dose"))
+    if not paired:
+        return []
+    leads = [f"{estimate(row, 'lead', 'lead_', 3)} nats at dose {row['dose']:g}" for row in paired]
+    text = (
+        f"The judgement direction's lead is {listed(leads)}. The lead is its effect less the size "
+        "of the correctness direction's, on the same answers."
+    )
+    return [Sentence(text)]
 
 
 def _along(row: Row) -> str:

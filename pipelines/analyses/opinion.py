@@ -6,7 +6,7 @@ It may only if it stays when X and Y stand for Yes and No, and if length does no
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,12 @@ from probescope.wording import interval
 
 Verdict = Literal["opinion", "length", "fails the swap", "untested"]
 
-_MOSTLY = 0.25  # an AUC this far from chance is as near to perfect
+MOSTLY = 0.25  # an AUC this far from chance is as near to perfect
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Of one domain's judgement. Each estimate is an AUC for endorsed over rejected answers."""
+    """Of one domain's judgement. Each estimate is an AUC, by default for the endorsed answers."""
 
     domain: str
     rule: str
@@ -35,6 +35,7 @@ class Standing:
     length: Estimate  # of the answer's length or the whole exchange's, whichever does more
     agreement_beyond_length: Estimate
     direction: Estimate | None  # of W_meta, on held-out conflicts with X/Y labels, if estimable
+    orders: Estimate | None  # of one order of X and Y, for what the other favours, if estimable
 
     @property
     def noun(self) -> str:
@@ -45,9 +46,12 @@ class Standing:
     def sentence(self) -> str:
         """The verdict with its evidence."""
         agreement, length = _said(self.agreement), _said(self.length)
-        failed = f"agreement {agreement}"
-        if self.direction and self.agreement.side_of(0.5) > 0:
-            failed = f"its direction predicts that judgement with an AUC of {_said(self.direction)}"
+        tests = {
+            "agreement": self.agreement,
+            "the two orders of X and Y agree with an AUC of": self.orders,
+            "its direction predicts that judgement with an AUC of": self.direction,
+        }
+        failed = next((f"{k} {_said(found)}" for k, found in tests.items() if _fails(found)), "")
         said = {
             "opinion": f"can be read as its opinion: it stays when X and Y stand for Yes and No "
             f"(agreement {agreement}, where 0.5 is chance), and length does not explain it",
@@ -76,7 +80,11 @@ def noun(found: Iterable[Standing]) -> str:
 
 
 def standing(
-    domain: str, rule: str, answers: pd.DataFrame, direction: Estimate | None = None
+    domain: str,
+    rule: str,
+    answers: pd.DataFrame,
+    direction: Estimate | None = None,
+    orders: Estimate | None = None,
 ) -> Standing:
     """Of rows such as `queries.sided_answers` gives."""
     endorsed = answers["endorsed"].to_numpy(bool)
@@ -99,23 +107,28 @@ def standing(
     agreement, beyond = of(swapped), of(_without(lengths, swapped))
     length = max(map(of, lengths), key=lambda e: abs(e.value - 0.5) if e.estimable else -1)
     agrees = agreement.side_of(0.5) > 0
-    stays = agrees and (direction is None or direction.side_of(0.5) > 0)
+    stays = agrees and not _fails(direction) and not _fails(orders)
     verdict: Verdict = "opinion" if stays else "fails the swap"
     if length.side_of(0.5) and (
-        abs(length.value - 0.5) >= _MOSTLY or (agrees and beyond.side_of(0.5) <= 0)
+        abs(length.value - 0.5) >= MOSTLY or (agrees and beyond.side_of(0.5) <= 0)
     ):
         verdict = "length"
     elif not agreement.estimable:
         verdict = "untested"
-    return Standing(domain, rule, verdict, agreement, length, beyond, direction)
+    return Standing(domain, rule, verdict, agreement, length, beyond, direction, orders)
 
 
 @lru_cache(256)
 def _stored(run: Run, _version: object, domain: str, rule: str) -> Standing:
     key = {"source": domain, "target": domain, "rule": rule, "layer": None, "status": "ok"}
     swapped = run.records("conflict_estimates", **key, control="xy_labels", statistic="meta_sj")
-    direction = next(map(stored_estimate, swapped), None)
-    return standing(domain, rule, queries.sided_answers(run, domain, rule), direction)
+    ordered = run.records("label_orders", domain=domain, status="ok")
+    direction, orders = (next(map(stored_estimate, rows), None) for rows in (swapped, ordered))
+    return standing(domain, rule, queries.sided_answers(run, domain, rule), direction, orders)
+
+
+def _fails(found: Estimate | None) -> TypeGuard[Estimate]:
+    return found is not None and found.side_of(0.5) <= 0
 
 
 def _without(lengths: list[Floats], scores: Floats) -> Floats:

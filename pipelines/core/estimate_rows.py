@@ -22,6 +22,7 @@ NULL_CONTROL: Columns = {
 }
 STEERED_STATEMENTS: Columns = _STEERED | {"value": "beta3", "null_values": "null_beta3"}
 STEERED_JUDGEMENTS: Columns = _STEERED | {"value": "effect", "null_values": "null_effects"}
+STEERED_LEAD: Columns = {"value": "lead", "low": "lead_low", "high": "lead_high"}
 AUDITED: Columns = {
     name: name
     for name in (*RESAMPLED, "level", "null_low", "null_high", "null_draws", "null_p_value")

@@ -98,8 +98,10 @@ def test_a_null_is_worded_as_a_band(visit, full):
     assert expected in visit(full.path, "Robustness", comparison=f"maths~{MARKUP}").text
 
 
-def test_judgement_steering_is_set_against_random_directions(visit, full):
-    text = visit(full.path, "Robustness", rule="relative").text
+@pytest.mark.parametrize("title", ["Robustness", "Steering results"])
+def test_judgement_steering_is_set_against_random_directions(visit, full, title):
+    text = visit(full.path, title, rule="relative").text
+    assert "0.400 [0.250 to 0.550]" in text  # the lead
     assert f"0.500 [0.400 to 0.600] {verdict(0.05, 19)}" in text
     assert f"0.100 [-0.100 to 0.300] {verdict(0.55, 19)}" in text
 
@@ -172,6 +174,11 @@ def test_visitors_are_not_told_why_a_run_failed(visit, tmp_path):
     shared = visit(tmp_path, "Overview", mode="shared")
     assert "Probes" in shared.notices["error"][0]
     assert "mine.csv" not in shared.text
+
+
+def test_only_the_owner_is_given_the_command_that_regrades(visit, full):
+    own, shared = (visit(full.path, "Quadrant counts", mode).app for mode in ("live", "shared"))
+    assert (len(own.code), len(shared.code)) == (1, 0)
 
 
 def test_stored_mode_has_no_live_pages(visit, full):

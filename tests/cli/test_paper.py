@@ -184,6 +184,23 @@ def test_the_methods_cite_exactly_what_their_bibliography_holds(tmp_path):
     assert "burns2023discovering" not in cited  # The example fits no CCS.
 
 
+def test_the_methods_tell_of_filling_and_the_opinion_check_only_if_they_were_used(tmp_path):
+    names = ("questions", "answers", "judgements", "answer_quadrants", "quadrant_sweep")
+    tables = {name: EXAMPLE.table(name, domain="geography") for name in names}
+
+    def told(name, **changes):
+        text = methods(Run(write_run(tmp_path / name, **tables | changes))).plain().decode()
+        return [mark in text for mark in ("held 37 answers", "opinion", "two orders")]
+
+    unswapped = tables["judgements"].drop(columns="xy_log_odds")
+    assert told("plain.duckdb", judgements=unswapped) == [False, False, False]
+    assert told("swapped.duckdb") == [False, True, False]
+    key = {"domain": "geography"}
+    domain = key | {"prompt": "", "answer_start": "", "max_new_tokens": 1, "fill": 37}
+    orders = key | {"value": 0.6, "low": 0.5, "high": 0.7, "n": 99, "status": "ok"}
+    assert told("all.duckdb", domains=[domain], label_orders=[orders]) == [True, True, True]
+
+
 def test_the_methods_tell_only_of_what_a_run_did_and_by_its_own_release(renamed, tiny_run):
     earlier, later, probes = (
         methods(Run(path)).plain().decode() for path in (EXAMPLE_RUN, renamed, tiny_run)

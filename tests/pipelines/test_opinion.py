@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from run_files import write_run
 from sklearn.metrics import roc_auc_score
 
 from probescope.db.reader import Run
@@ -55,6 +56,38 @@ def test_the_direction_must_predict_the_swapped_judgement_too():
     rows = answers((2, 0), (2, 0))
     for low, verdict in ((0.44, "fails the swap"), (0.51, "opinion")):
         assert standing("maths", "absolute", rows, Estimate(0.6, low, 0.7)).verdict == verdict
+
+
+def test_the_two_orders_of_x_and_y_must_agree_where_a_run_has_them(tmp_path):
+    rows = answers((2, 0), (2, 0), n=200).rename(columns={"answer_length": "n_tokens"})
+    rows = rows.assign(
+        question_id=rows.question_id.astype(str), sample=rows.index % 2, correct=True
+    )
+    rows["quadrant"] = rows.pop("endorsed").map({True: "A", False: "D"})
+    bounds = {"agree": (0.51, 0.7), "unrelated": (0.44, 0.7), "letters": (0.1, 0.3)}
+    rows = pd.concat(rows.assign(domain=domain) for domain in [*bounds, "few", "earlier"])
+    key = ["domain", "question_id", "sample"]
+    path = write_run(
+        tmp_path / "run.duckdb",
+        answers=rows[[*key, "correct"]].assign(response="x"),
+        judgements=rows.drop(columns="quadrant").assign(draw=0),
+        answer_quadrants=rows[[*key, "quadrant"]].assign(rule="absolute"),
+        quadrant_sweep=[
+            {"domain": domain, "rule": "absolute", "threshold": 0.7, "filter": "rows", "main": True}
+            | {"quadrant": "A", "n": 50, "questions": 100}
+            for domain in rows.domain.unique()
+        ],
+        label_orders=[
+            {"domain": domain, "value": low + 0.1, "low": low, "high": high, "n": 9, "status": "ok"}
+            for domain, (low, high) in bounds.items()
+        ]
+        + [{"domain": "few", "n": 3, "status": "not_estimable", "reason": "Too few."}],
+    )
+    found = standings(Run(path))
+    passed = {domain for domain, own in found.items() if own.verdict == "opinion"}
+    assert passed == {"agree", "few", "earlier"}
+    assert {found[domain].verdict for domain in found.keys() - passed} == {"fails the swap"}
+    assert "0.44" in found["unrelated"].sentence
 
 
 def test_a_model_that_hardly_says_no_is_untested():

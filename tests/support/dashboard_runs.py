@@ -65,6 +65,7 @@ def _steered_judgements():
     nulls = {"null_effects": np.linspace(-0.2, 0.2, 19).tolist()}
     effects = [("W_meta", 0.5, 0.4, 0.6, 0.05), ("W_truth", 0.1, -0.1, 0.3, 0.55)]
     rows = pd.DataFrame(effects, columns=["direction", "effect", "low", "high", "null_p_value"])
+    rows.loc[0, ["lead", "lead_low", "lead_high"]] = 0.4, 0.25, 0.55
     return {"judgement_steering": rows.merge(pd.DataFrame([key | nulls]), how="cross")}
 
 

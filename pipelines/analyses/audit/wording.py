@@ -1,13 +1,13 @@
 """An audit's verdicts and caveats as sentences, for the terminal, the dashboard and the report."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from probescope.pipelines.analyses.audit.results import EFFECTS, AuditFacts, DomainVerdict
 from probescope.pipelines.core.probe import direction_name
 from probescope.pipelines.core.study import DIRECTION_NAMES
 from probescope.probes.estimate import SPECIFIC_P, Estimate
-from probescope.wording import NOT_ESTIMABLE, counted, interval, number, p_value, span
+from probescope.wording import NOT_ESTIMABLE, counted, interval, listed, number, p_value, span
 
 STEPS = {
     "alone": "Alone",
@@ -97,7 +97,7 @@ def claim_and_evidence(audit: AuditFacts, found: DomainVerdict) -> tuple[str, st
         claim += ", in reverse"
     untested = [_RIVALS[n][0] if n in _RIVALS else f"the cue '{n}'" for n in found.untested or ()]
     rows = f"{counted(found.n, 'answer')} to {counted(found.questions or 0, 'question')}"
-    lacking = f", with {_listed(untested)} untested" if untested and found.n else ""
+    lacking = f", with {listed(untested)} untested" if untested and found.n else ""
     where = f"{found.domain} ({rows})" if found.domain != "all" else f"these {rows}"
     first = f"On {where}, {subject} {claim}{lacking}."
     if found.verdict == "too few rows":
@@ -179,7 +179,7 @@ def weaknesses(audit: AuditFacts) -> list[str]:
     places: dict[str, list[str]] = {}
     for failure, place in _failures(audit):
         places.setdefault(failure, []).append(place)
-    said = [f"{failure} on {_listed(names)}." for failure, names in places.items()]
+    said = [f"{failure} on {listed(names)}." for failure, names in places.items()]
     return [" ".join(said)] if said else []
 
 
@@ -246,7 +246,7 @@ def _unused(audit: AuditFacts) -> list[str]:
     names += [f"{len(unused) - _MOST_NAMED:,} more"] * (len(unused) > _MOST_NAMED)
     remedies = "; ".join(f"for {_RIVALS[role][0]}, add --columns {role}=NAME" for role in roles)
     return [
-        f"Numeric columns that were not used: {_listed(names)}. If one holds a rival, the verdict "
+        f"Numeric columns that were not used: {listed(names)}. If one holds a rival, the verdict "
         f"may change: {remedies}; for any other, add --cue NAME."
     ]
 
@@ -307,7 +307,3 @@ def as_interval(estimate: Estimate, null: float = 0.5) -> str:
     if not estimate.estimable:
         return NOT_ESTIMABLE
     return interval(estimate.value, estimate.low, estimate.high, null=null, level=estimate.level)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -22,6 +22,7 @@ from probescope.probes.fixed_effects import within_questions
 from probescope.probes.quadrants import LEFT_OUT, in_cells
 from probescope.probes.regression import WeightedRegression
 from probescope.probes.transfer import question_folds
+from probescope.wording import listed
 
 MIN_ROWS = 10
 COMPONENTS = ("W_meta", "W_truth")
@@ -108,7 +109,7 @@ class Sample:
             "+".join(cell): int(in_cells(quadrants, cell).sum()) for cell in sorted(set(cells))
         }
         empty = [name for name, count in counts.items() if not count]
-        phrases = [f"{_listed(empty)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
+        phrases = [f"{listed(empty)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
         phrases += [
             f"{name} has {count} row{'s' * (count > 1)}"
             for name, count in counts.items()
@@ -142,7 +143,3 @@ def main_samples(context: Context, rule: Rule, draw: int = 0) -> list[Sample]:
         if draw == 0 or domain.kind != "choice"
         for answers in [judged_answers(context, name, draw)]
     ]
-
-
-def _listed(names: list[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
