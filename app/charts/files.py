@@ -62,8 +62,7 @@ def _laid_out(drawing: Drawing, width: str) -> tuple[float, float, str]:
     pixels = round(72 * WIDTHS[width] / _POINT)
     spec = _spec(drawing)
     spec.update(background="white", config=_style("black", 11), padding=3)
-    # Vega-Lite builds each mark's description as code, which a backslash in a title breaks.
-    spec["config"]["aria"] = False
+    spec["config"]["aria"] = False  # Print has no use for each mark's description.
     plot, panels = spec, 1
     if "facet" in spec:
         plot, panels = spec["spec"], min(_PANELS[width], len(spec["facet"]["sort"]))
@@ -126,9 +125,10 @@ def _wrap_names(plot: dict[str, Any], pixels: int, panels: int) -> None:
     share = 0.6 if named else 0.85
     for channel, field in _fields(plot):
         axis, names = field.get("axis") or {}, (field.get("scale") or {}).get("domain", ())
-        if channel in ("x", "y") and isinstance(field.get("title"), str):
+        titled = axis if "title" in axis else field
+        if channel in ("x", "y") and isinstance(titled.get("title"), str):
             length = max(share * pixels / panels, 120) if channel == "x" else 215
-            field["title"] = textwrap.wrap(field["title"], int(length / _LETTER))
+            titled["title"] = textwrap.wrap(titled["title"], int(length / _LETTER))
         if isinstance(axis.get("labelAngle"), dict):
             axis["labelAngle"] = -90  # Slanted names would take their room from the cells.
             plot["height"] = {"step": max(plot["height"]["step"], _TURNED_NUMBER)}

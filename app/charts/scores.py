@@ -39,9 +39,9 @@ def distributions(
     bars = alt.Chart(pd.concat(bins)).encode(
         x=alt.X(
             "from:Q",
-            title=title,
             scale=alt.Scale(domain=[edges[0], edges[-1]], nice=False, zero=False),
-            axis=alt.Axis(grid=False, tickCount=5),
+            # It may hold a user's label, and Vega-Lite would write a field's own title into code.
+            axis=alt.Axis(title=title, grid=False, tickCount=5),
         ),
         x2="to:Q",
         y2="base:Q",
