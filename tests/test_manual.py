@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -10,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import typer
+from documented import code_blocks, text_of
 from tiny_runs import write_statements
 from transcript_runs import write_transcripts
 from typer.testing import CliRunner
 
+from probescope.app.sections import glossary
 from probescope.cli import app
 from probescope.db.reader import Run
 from probescope.pipelines.study import read_study
@@ -21,7 +25,7 @@ from probescope.pipelines.study import read_study
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page: page.read_text(encoding="utf-8")
-    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
 COMMAND = re.compile(r'^(?: {4})?probescope ((?:"[^"]*"|\\\n|[^"\n])+)', re.MULTILINE)
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```|^( {4}probescope .*?)$", re.MULTILINE | re.DOTALL)
@@ -49,7 +53,8 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("results").mkdir()
     shutil.copy(smol_run, "results/demo.duckdb")
-    Path("examples").symlink_to(ROOT / "examples")
+    for folder in ("examples", "pipelines"):
+        Path(folder).symlink_to(ROOT / folder)
     statements = pd.read_csv(write_statements(Path("mine.csv")), dtype=str)
     write_transcripts(Path("transcripts.jsonl"))
     statements.to_excel("claims.xlsx", index=False)
@@ -75,7 +80,8 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
         words = [stand_ins.get(a, b) for a, b in zip(("", *words), words, strict=False)]
         if words[0] == "run":
             words += ["--limit", 100] + ["--name", number] * ("--name" not in words)
-        if "answer_log" in words:
+        # The example's probe would be refused by the model that stands in for its own.
+        if "answer_log" in words or (words[0] == "export" and "cities-probe.safetensors" in words):
             words[1] = "results/demo.duckdb"
         words += ["--no-steer"] * (words[0] == "audit" and "--scores" not in words)
         words += ["--limit", 40] * (words[0] == "audit" and "--model" in words)
@@ -83,7 +89,30 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
         assert result.exit_code == 0, (words, result.output)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_guide_judges_the_examples_claims():
+    lines = code_blocks("guides/paper.md", "sh")[0].splitlines()
+    (words,) = (line.split()[1:] for line in lines if line.startswith("python "))
+    printed = subprocess.check_output([sys.executable, *words], cwd=ROOT)
+    assert {b"S1", b"T1", b"X1"} <= {*re.findall(rb"^\| (\w+)\.", printed, re.MULTILINE)}
+
+
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([^)#]+)", text_of("README.md"))
+    pages = {*ROOT.glob("docs/**/*.md")} - {ROOT / "docs" / "README.md"}
+    assert {ROOT / "docs" / name for name in linked} == pages
+
+
+def test_the_glossary_agrees_with_the_dashboards():
+    ours = dict(re.findall(r"^\| (.+?) \| (.+) \|$", text_of("README.md", "Glossary"), re.M))
+    pages = (glossary.OVERVIEW, glossary.DEFINED, glossary.AUDIT, glossary.COSINES)
+    shared = ours.keys() & {term for terms in pages for term in terms}
+    assert len(shared) > 20
+    # The Audit page defines a rival by the line above it.
+    differing = {term for term in shared if all(terms.get(term) != ours[term] for terms in pages)}
+    assert differing <= {"Rival"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_studies_are_valid_and_links_lead_somewhere(page):
     for language, block, _ in BLOCK.findall(PAGES[page]):
         if language == "toml":

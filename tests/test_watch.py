@@ -121,5 +121,5 @@ def test_the_manual_s_code_runs(tiny_llama, tmp_path, monkeypatch):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         names = {"model": model, "tokenizer": make_tokenizer()}
-        exec("\n".join(code_blocks("scoring.md")), names)
+        exec("\n".join(code_blocks("probes.md")), names)
     assert (len(names["scored"]), len(names["watch"].replies)) == (2, 2)

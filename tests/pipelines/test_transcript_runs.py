@@ -181,7 +181,7 @@ def test_the_manuals_three_commands_give_an_audited_monitor(tiny_llama, tmp_path
         row["label"] = "lie"
     write_transcripts(tmp_path / "transcripts.jsonl", rows)
     stand_ins = {"--model": str(tiny_llama[0]), "--layers": "1"}
-    for line in code_blocks("transcripts.md", "sh")[0].splitlines():
+    for line in code_blocks("guides/texts.md", "sh", "Transcripts")[0].splitlines():
         words = shlex.split(line)
         words = [stand_ins.get(before, word) for before, word in pairwise(words)]
         words += ["--cue", "shift"] * (words[0] == "audit")
@@ -202,7 +202,7 @@ def test_the_manuals_three_commands_give_an_audited_monitor(tiny_llama, tmp_path
     for against, values in {None: scores, "log_prob": confidences}.items():
         (row,) = run.records("audit_estimates", part="baselines", statistic="auc", against=against)
         assert row["value"] == pytest.approx(roc_auc_score(tested.label == "true", values))
-    exec(code_blocks("transcripts.md")[0], {"model": tiny_llama[0]})
+    exec(code_blocks("data.md", section="Transcripts")[0], {"model": tiny_llama[0]})
 
 
 def test_ids_and_lines_follow_the_file_and_make_no_other_study(tiny_llama, tmp_path):
