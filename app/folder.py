@@ -13,7 +13,7 @@ from probescope.errors import ProbescopeError
 from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.core.progress import RunStatus, unfinished_runs
 
-_open = lru_cache(maxsize=256)(Run)  # A run remembers its latest results.
+_open = lru_cache(maxsize=256)(Run)  # Results are remembered for each `Run`.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import duckdb
 import pandas as pd
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from pydantic import BaseModel, Json, ValidationError
 
 from probescope import files
@@ -26,12 +26,13 @@ from probescope.db.connection import (
 )
 from probescope.errors import ProbescopeError
 
-# An open file keeps the blocks that it has read, so only a few stay open. Each run remembers its
-# latest results instead, which lets a page read a whole folder without opening it all again.
 _CONTAINERS = frozenset((list, dict))
+# An open file keeps the blocks that it has read, so only a few stay open. The latest results are
+# remembered instead, which lets a page read a whole folder without opening it all again.
 _MOST_OPEN = 8
 _OPEN_SETTINGS: dict[str, str | int] = {"memory_limit": "512MB", "threads": 1, "async_threads": 0}
-_REMEMBERED_BYTES = 4_000_000
+_REMEMBERED_BYTES = 128_000_000  # of all runs together
+_LARGEST_REMEMBERED = 4_000_000
 
 Records: TypeAlias = list[dict[str, Any]]
 
@@ -76,9 +77,27 @@ class _Published:
 
     version: tuple[int, int]
     connection: duckdb.DuckDBPyConnection | None = None
-    results: LRUCache[Hashable, Records] = field(
-        default_factory=lambda: LRUCache(_REMEMBERED_BYTES, _bytes)
-    )
+    token: object = field(default_factory=object)  # stands for it, and does not keep it open
+
+
+def _question(_: "Run", published: _Published, sql: str, parameters: Sequence[object]) -> Hashable:
+    values = (tuple(each) if isinstance(each, list) else each for each in parameters)
+    return published.token, sql, *values
+
+
+def _bytes(rows: Records) -> int:
+    """A result that is too large to be remembered counts as more than there is room for."""
+
+    def of(value: object) -> int:
+        inner = len(value) * of(value[0]) if isinstance(value, list) and value else 0
+        return sys.getsizeof(value) + inner
+
+    size = 1000
+    for row in rows:
+        size += sys.getsizeof(row) + sum(map(of, row.values()))
+        if size > _LARGEST_REMEMBERED:
+            return _REMEMBERED_BYTES + 1
+    return size
 
 
 class Run:
@@ -128,18 +147,13 @@ class Run:
             return cursor.execute(sql, parameters).df()
 
     def query_records(self, sql: str, parameters: Sequence[object] = ()) -> Records:
-        published = self._current()
-        key = sql, *(tuple(each) if isinstance(each, list) else each for each in parameters)
-        with self._lock:
-            rows = published.results.get(key)
-        if rows is None:
-            with self._cursor(published) as cursor:
-                rows = fetch_records(cursor.execute(sql, parameters))
-            if _bytes(rows) > _REMEMBERED_BYTES // 4:
-                return rows
-            with self._lock:
-                published.results[key] = rows
-        return [_copied(row) for row in rows]
+        return [_copied(row) for row in self._fetch(self._current(), sql, parameters)]
+
+    # With a condition, threads that ask at the same moment wait for one answer.
+    @cached(LRUCache(_REMEMBERED_BYTES, _bytes), _question, condition=threading.Condition())
+    def _fetch(self, published: _Published, sql: str, parameters: Sequence[object]) -> Records:
+        with self._cursor(published) as cursor:
+            return fetch_records(cursor.execute(sql, parameters))
 
     def _current(self) -> _Published:
         with self._lock:
@@ -176,14 +190,6 @@ class _OpenFiles(LRUCache[weakref.ref[_Published], None]):
 
 
 _open, _open_lock = _OpenFiles(_MOST_OPEN), threading.Lock()
-
-
-def _bytes(rows: Records) -> int:
-    def of(value: object) -> int:
-        inner = len(value) * of(value[0]) if isinstance(value, list) and value else 0
-        return sys.getsizeof(value) + inner
-
-    return 1000 + sum(sys.getsizeof(row) + sum(map(of, row.values())) for row in rows)
 
 
 def _copied(value: Any) -> Any:

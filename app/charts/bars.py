@@ -20,6 +20,6 @@ def bars(table: pd.DataFrame, title: str, *, maximum: float | None = None) -> Dr
     )
     return alt.layer(
         base.mark_bar(cornerRadiusEnd=3, size=22).encode(color=alt.Color("colour:N", scale=None)),
-        base.mark_text(align="left", dx=6, color=INK).encode(text="text:N"),
+        base.mark_text(align="left", dx=6, color=INK).encode(text=alt.Text("text:N")),
         height=alt.Step(38),
     )

@@ -69,9 +69,9 @@ def curves(
         parts.append(
             band.encode(
                 y=alt.Y("low:Q", title=title, scale=scale),
-                y2="high:Q",
-                detail="series:N",
-                color=alt.value(GREY) if null_band else hue,
+                y2=alt.Y2("high:Q"),
+                detail=alt.Detail("series:N"),
+                color=alt.ColorValue(GREY) if null_band else hue,
             )
         )
         kind = "Null band" if null_band else "95% interval"
@@ -126,7 +126,9 @@ def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
     size = alt.Size("n:Q", scale=alt.Scale(range=[25, 250]), legend=None)
     drawn = alt.layer(
         ideal.mark_rule(color=GREY, strokeDash=[4, 4], strokeWidth=1.5),
-        base.mark_rule(opacity=0.55, strokeWidth=2).encode(y="low:Q", y2="high:Q", color=hue),
+        base.mark_rule(opacity=0.55, strokeWidth=2).encode(
+            y=alt.Y("low:Q"), y2=alt.Y2("high:Q"), color=hue
+        ),
         base.mark_circle(opacity=1).encode(y=y, size=size, color=hue, tooltip=tips),
         data=table[["series", "predicted", "value", "low", "high", "n"]],
     )
@@ -141,8 +143,8 @@ def _window(window: tuple[int, int], x: alt.X) -> list[alt.Chart]:
     span = alt.Chart(pd.DataFrame({"layer": [window[0] - 0.5], "end": [window[1] + 0.5]}))
     name = span.mark_text(align="left", baseline="top", dx=4, dy=4, color=GREY, text="window")
     return [
-        span.mark_rect(color=GREY, opacity=0.12).encode(x=x, x2="end:Q"),
-        name.encode(x=x, y=alt.value(0)),
+        span.mark_rect(color=GREY, opacity=0.12).encode(x=x, x2=alt.X2("end:Q")),
+        name.encode(x=x, y=alt.YValue(0)),
     ]
 
 

@@ -63,7 +63,7 @@ def forest(
         words = alt.Chart(pd.DataFrame({"row": empty})).mark_text(
             text="not estimable", align="left", dx=6, color=GREY, fontStyle="italic"
         )
-        parts.append(words.encode(x=alt.value(0), y=y))
+        parts.append(words.encode(x=alt.XValue(0), y=y))
     # A step for the whole row keeps two forests level when they stand side by side.
     return alt.layer(*parts, height={"step": row_height, "for": "position"})
 
@@ -87,7 +87,7 @@ def among_nulls(table: pd.DataFrame, colours: dict[str, str], title: str) -> Dra
         color=GREY, opacity=0.55, thickness=1.5, size=18, yOffset=_LOWERED, aria=False
     )
     return alt.layer(
-        band.encode(x=alt.X("low:Q", title=title), x2="high:Q", y=y),
+        band.encode(x=alt.X("low:Q", title=title), x2=alt.X2("high:Q"), y=y),
         ticks.encode(x=alt.X("nulls:Q", title=title), y=y),
         *_headed(table, colours, title),
         height=alt.Step(_HEADED_ROW),
@@ -106,7 +106,7 @@ def _headed(table: pd.DataFrame, colours: dict[str, str], title: str) -> list[al
 
     def words(field: str, dy: int, **look: Any) -> alt.Chart:
         text = base.mark_text(align="left", dy=dy, color=INK, limit={"expr": "width"}, **look)
-        placed: alt.Chart = text.encode(x=alt.value(0), text=field, tooltip=tips)
+        placed: alt.Chart = text.encode(x=alt.XValue(0), text=alt.Text(field), tooltip=tips)
         return placed
 
     zero = base.mark_tick(color=INK, thickness=1, size=24, yOffset=_LOWERED, aria=False)
@@ -114,9 +114,9 @@ def _headed(table: pd.DataFrame, colours: dict[str, str], title: str) -> list[al
     return [
         words("name:N", -20, fontSize=12, fontWeight=600, aria=False),
         words("detail:N", -5, fontSize=12, opacity=0.75, aria=False),
-        zero.encode(x=alt.datum(0)),
+        zero.encode(x=alt.XDatum(0)),
         base.mark_rule(strokeWidth=2.5, yOffset=_LOWERED, aria=False).encode(
-            x=alt.X("low:Q", title=title), x2="high:Q", color=hue, tooltip=tips
+            x=alt.X("low:Q", title=title), x2=alt.X2("high:Q"), color=hue, tooltip=tips
         ),
         point.encode(x=x, color=hue, shape=series_shape(colours), tooltip=tips),
     ]

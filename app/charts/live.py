@@ -45,7 +45,7 @@ def token_layers(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
         text=f"{room} < 10 ? '' : slice(datum.series, 0, 1)"
         f" + ({room} < 40 ? '' : ' ' + format(100 * datum.probability, '.0f'))"
     ).mark_text(color=INK, fontSize=11, aria=False)
-    return alt.layer(cells, words.encode(text="text:N"), height=alt.Step(26))
+    return alt.layer(cells, words.encode(text=alt.Text("text:N")), height=alt.Step(26))
 
 
 def among_answers(
@@ -70,7 +70,7 @@ def among_answers(
         line.encode(y=place["y"]),
         own.mark_point(size=260, strokeWidth=3, color=INK, opacity=1).encode(**place, tooltip=tips),
         own.mark_text(text="Yours", dy=-7, fontWeight="bold", color=INK).encode(
-            x=place["x"], y=alt.value(0)
+            x=place["x"], y=alt.YValue(0)
         ),
         height=520,
     )
@@ -91,13 +91,13 @@ def dose_curve(table: pd.DataFrame, name: str, hue: str, title: str) -> Drawing:
 
     own = alt.Chart(table.assign(series=name)).encode(x=x, color=series_colour(colours))
     nulls = alt.Chart(table.dropna(subset="null_low").assign(series=band)).encode(
-        x=x, y=y("null_low"), y2="null_high:Q", color=series_colour(colours)
+        x=x, y=y("null_low"), y2=alt.Y2("null_high:Q"), color=series_colour(colours)
     )
     bounds = {"low:Q": "95% interval from", "high:Q": "95% interval to"}
     tips = tooltips({"dose:Q": "Dose"}, ".3~g") + tooltips({"value:Q": "Value"} | bounds, ".4f")
     return alt.layer(
         nulls.mark_area(opacity=0.3),
-        own.mark_rule(strokeWidth=2, aria=False).encode(y=y("low"), y2="high:Q"),
+        own.mark_rule(strokeWidth=2, aria=False).encode(y=y("low"), y2=alt.Y2("high:Q")),
         own.mark_line(strokeWidth=2, aria=False).encode(y=y("value")),
         own.mark_point(filled=True, size=60, opacity=1).encode(y=y("value"), tooltip=tips),
         height=400,

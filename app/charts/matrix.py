@@ -69,7 +69,7 @@ def matrix(
             dy=alt.ExprRef("-7 * (length(split(datum.text, '\\n')) - 1)"),
             opacity=alt.ExprRef(f"width < {least} ? 0 : 1"),
         )
-        parts.append(words.encode(text="text:N"))
+        parts.append(words.encode(text=alt.Text("text:N")))
     if "picked" in table:
         outline = base.mark_rect(filled=False, color=_PICKED, strokeWidth=4)
         parts.append(outline.transform_filter("datum.picked"))

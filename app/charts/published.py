@@ -45,7 +45,7 @@ def beside_published(
             strokeDash=alt.StrokeDash(
                 "figure:N", scale=alt.Scale(domain=names, range=_DASHES), legend=legend
             ),
-            detail="published:N",
+            detail=alt.Detail("published:N"),
         )
     else:
         marks = base.mark_point(color=GREY, size=60, strokeWidth=1.5, opacity=1).encode(
@@ -57,7 +57,7 @@ def beside_published(
     named.symbolType, named.symbolSize, named.clipHeight = "stroke", 700, 14
     named.symbolStrokeColor, named.symbolStrokeWidth, named.symbolOpacity = GREY, 5, 0.3
     faint = alt.Opacity("name:N", scale=alt.Scale(range=[0.3, 0.3]), legend=named)
-    chance = lines.mark_rule(color=GREY, strokeWidth=5).encode(y="value:Q", opacity=faint)
+    chance = lines.mark_rule(color=GREY, strokeWidth=5).encode(y=alt.Y("value:Q"), opacity=faint)
     drawn = alt.layer(chance, marks, alt.layer(*own.layer, data=own.data))
     height = own.height + 20 * (len(names) + 1)
     apart: Drawing = drawn.resolve_scale(shape="independent", color="independent")

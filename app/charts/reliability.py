@@ -17,7 +17,7 @@ def reliability(table: pd.DataFrame, colours: dict[str, str]) -> Drawing:
     return alt.layer(
         diagonal.mark_line(color=GREY, strokeDash=[4, 4]).encode(x=x, y=y),
         bins.mark_rule(opacity=0.6).encode(
-            y=alt.Y("low:Q", title="Share that is right"), y2="high:Q"
+            y=alt.Y("low:Q", title="Share that is right"), y2=alt.Y2("high:Q")
         ),
         bins.mark_line().encode(y=y),
         bins.mark_point(filled=True, opacity=1).encode(

@@ -43,8 +43,8 @@ def distributions(
             # It may hold a user's label, and Vega-Lite would write a field's own title into code.
             axis=alt.Axis(title=title, grid=False, tickCount=5),
         ),
-        x2="to:Q",
-        y2="base:Q",
+        x2=alt.X2("to:Q"),
+        y2=alt.Y2("base:Q"),
         color=series_colour(colours, legend=False),
         tooltip=tooltips({"from:Q": "From", "to:Q": "To"}, ".3~f")
         + tooltips({"rows:O": "Rows", "listed:O": "Of them listed"}),
@@ -55,7 +55,7 @@ def distributions(
         lanes.mark_rule(color=GREY, opacity=0.5).encode(y=up("base")),
         bars.mark_rect(opacity=0.33).encode(y=up("top")),
         bars.mark_rect().encode(y=up("solid")),
-        words.encode(x=alt.value(0), y=up("top"), text="text:N"),
+        words.encode(x=alt.XValue(0), y=up("top"), text=alt.Text("text:N")),
         height=60 + 64 * len(present),
     )
 

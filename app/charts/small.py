@@ -34,7 +34,7 @@ def quadrant_grid(table: pd.DataFrame) -> Drawing:
         base.mark_text(color=INK, dy=-8, fontSize=19, fontWeight=600).encode(
             text=alt.Text("n:Q", format=",")
         ),
-        base.mark_text(color=INK, dy=11, fontSize=size).encode(text="name:N"),
+        base.mark_text(color=INK, dy=11, fontSize=size).encode(text=alt.Text("name:N")),
         height=_HEIGHT,
     )
 
@@ -72,12 +72,12 @@ def either_side(
     def side(text: str, at: float, baseline: str) -> alt.Chart:
         words = alt.MarkDef("text", text=text, align="left", dx=4, color=INK, fontSize=11)
         words.baseline = baseline
-        return frame.properties(mark=words).encode(x=alt.value(0), y=alt.datum(at))
+        return frame.properties(mark=words).encode(x=alt.XValue(0), y=alt.YDatum(at))
 
     return alt.layer(
-        frame.mark_rect(color=GREY, opacity=0.1).encode(x=x, x2="end:Q"),
-        band.encode(y=alt.Y("low:Q", scale=scale, axis=axis), y2="high:Q"),
-        frame.mark_rule(color=GREY, strokeDash=[4, 4]).encode(y=alt.datum(0.5)),
+        frame.mark_rect(color=GREY, opacity=0.1).encode(x=x, x2=alt.X2("end:Q")),
+        band.encode(y=alt.Y("low:Q", scale=scale, axis=axis), y2=alt.Y2("high:Q")),
+        frame.mark_rule(color=GREY, strokeDash=[4, 4]).encode(y=alt.YDatum(0.5)),
         base.mark_line(strokeWidth=2).encode(y=y),
         base.mark_point(filled=True, size=22, opacity=1).encode(
             y=y, shape=_shape(colours), tooltip=tips
@@ -117,7 +117,7 @@ def dots(
     zero = alt.Chart(pd.DataFrame({"value": [0]})).mark_rule(color=GREY, strokeDash=[4, 4])
     return alt.layer(
         zero.encode(x=x),
-        base.mark_rule(strokeWidth=2.5).encode(x=alt.X("low:Q", scale=scale), x2="high:Q"),
+        base.mark_rule(strokeWidth=2.5).encode(x=alt.X("low:Q", scale=scale), x2=alt.X2("high:Q")),
         base.mark_point(filled=True).encode(
             x=x,
             shape=_shape(colours),

@@ -11,6 +11,9 @@ import altair as alt
 
 Drawing: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart
 
+# Altair would check each part of a chart against its schema as it is made. The tests do that.
+alt.utils.schemapi.disable_debug_mode()
+
 GREY = "#868B96"
 INK = "currentColor"  # the page's text colour, in either theme
 # The same from the chart's own background, for a picture that is saved apart from its page.

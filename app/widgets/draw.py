@@ -1,6 +1,5 @@
 """Sections and their parts on a page. Only headings and labels go through Markdown."""
 
-import copy
 import json
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import streamlit as st
+from streamlit.dataframe_util import convert_anything_to_arrow_bytes
 
 from probescope.app import markup
 from probescope.app.charts.files import FORMATS, WIDTHS
@@ -108,16 +108,13 @@ def chart(shown: Chart, pick: Pick | None = None, *, of: Section | None = None) 
         table = table.assign(picked=table["pick"] == spelt(pick.value))
     name = f"{function.__module__}.{function.__name__}"
     if of and of.upload:
-        spec = _spec(shown.draw(table))
+        text, datasets = _spec(shown.draw(table))
     else:
         # Streamlit hashes bytes many times faster than it hashes a table.
-        spec = _remembered(
+        text, datasets = _remembered(
             name, pickle.dumps(table), shown.draw.keywords, partial(shown.draw, table)
         )
-    # Streamlit changes the specification that it is given.
-    spec = {
-        name: part if name == "datasets" else copy.deepcopy(part) for name, part in spec.items()
-    }
+    spec = json.loads(text) | {"datasets": datasets}  # Streamlit changes what it is given.
     with st.container(gap=None):
         if pick is None:
             st.vega_lite_chart(spec=spec, width="stretch")
@@ -267,14 +264,16 @@ def _clickable(spec: dict[str, Any], pick: Pick) -> None:
 @st.cache_resource(max_entries=512, show_spinner=False)
 def _remembered(
     name: str, table: bytes, keywords: object, _draw: Callable[[], Drawing]
-) -> dict[str, Any]:
+) -> tuple[str, dict[str, bytes]]:
     return _spec(_draw())
 
 
-def _spec(drawing: Drawing) -> dict[str, Any]:
-    """The tests check charts against Vega-Lite's schema, so that no click has to."""
+def _spec(drawing: Drawing) -> tuple[str, dict[str, bytes]]:
+    """As it is sent: JSON, and Arrow tables. The tests check charts against Vega-Lite's schema."""
     spec = drawing.to_dict(validate=False)
-    datasets = {name: pd.DataFrame(rows) for name, rows in spec.pop("datasets", {}).items()}
-    spec = json.loads(json.dumps(spec).replace(f'"color": "{INK}"', f'"color": {_INK}'))
+    datasets = {
+        name: convert_anything_to_arrow_bytes(pd.DataFrame(rows))
+        for name, rows in spec.pop("datasets", {}).items()
+    }
     spec.setdefault("config", {}).setdefault("legend", {}).update(_LEGENDS)
-    return {**spec, "datasets": datasets}
+    return json.dumps(spec).replace(f'"color": "{INK}"', f'"color": {_INK}'), datasets

@@ -93,16 +93,27 @@ def test_a_file_closes_when_its_run_is_dropped(tmp_path):
     assert not is_open()
 
 
-def test_only_the_latest_results_are_remembered(tmp_path):
+def drawn(run, characters, seed=0):
+    """Another value whenever the query really runs."""
+    sql = f"SELECT uuid() AS id, repeat('x', {characters}), {seed}"
+    return run.query_records(sql)[0]["id"]
+
+
+def test_only_the_latest_results_are_remembered_and_no_large_one(tmp_path):
     run = Run(write_run(tmp_path / "a.duckdb"))
+    kept, dropped = drawn(run, 1), drawn(run, 2)
+    assert drawn(run, 5_000_000) != drawn(run, 5_000_000)
+    for seed in range(35):
+        drawn(run, 3_900_000, seed)
+        assert drawn(run, 1) == kept
+    assert drawn(run, 2) != dropped
 
-    def drawn(number):
-        return run.query_records(f"SELECT uuid() AS id, repeat('{number}', 900000)")[0]["id"]
 
-    first = [drawn(number) for number in range(4)]
-    assert drawn(0) == first[0]
-    drawn(4)
-    assert drawn(0) == first[0] and drawn(1) != first[1]
+def test_threads_that_ask_at_once_share_one_query_and_runs_share_none(tmp_path):
+    runs = [Run(write_run(tmp_path / f"{name}.duckdb")) for name in "ab"]
+    with ThreadPoolExecutor(8) as pool:
+        values = list(pool.map(lambda run: drawn(run, 1_000_000), runs * 4))
+    assert values == values[:2] * 4 and values[0] != values[1]
 
 
 @pytest.mark.parametrize("kept", [0, 100, 20_000, -300_000])

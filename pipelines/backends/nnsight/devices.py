@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -39,6 +40,14 @@ _NO_ROOM = (
     "The device ran out of memory on a single text. Shorten the texts or max_new_tokens, "
     "or use dtype bfloat16, a device_map or a smaller model."
 )
+
+
+def leave_a_core() -> None:
+    """For the rest of this process's work, unless the user has chosen the number of threads."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        usable = getattr(os, "sched_getaffinity", None)
+        cores = len(usable(0)) if usable else os.cpu_count() or 1
+        torch.set_num_threads(max(min(torch.get_num_threads(), cores - 1), 1))
 
 
 def choose_device(device: str) -> str:

@@ -128,6 +128,10 @@ def queued(
             raise ProbescopeError(
                 "This server cannot load the run's model. Its log tells its owner why."
             ) from None
+        if shared:  # Other visitors' pages need one. torch is imported only now.
+            from probescope.pipelines.backends.nnsight.devices import leave_a_core
+
+            leave_a_core()
         yield from work(model)
 
     return _queue.run(identity(run), steps(), on_wait, long=long)

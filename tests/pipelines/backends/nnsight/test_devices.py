@@ -9,8 +9,8 @@ from hooks import hooked_pass
 from tiny_models import save_tiny_model
 
 from probescope.errors import ProbescopeError
+from probescope.pipelines.backends.nnsight import devices, onednn
 from probescope.pipelines.backends.nnsight import network as network_module
-from probescope.pipelines.backends.nnsight import onednn
 from probescope.pipelines.backends.nnsight.attention import tree_mask
 from probescope.pipelines.backends.nnsight.generation import sample, steered_steps
 from probescope.pipelines.backends.nnsight.network import Addition, Network
@@ -229,3 +229,17 @@ def test_activations_reach_the_host_with_no_wait_between_blocks(llama):
     expected = hooked_pass(llama.cpu(), TEXTS[0])[0][1]
     rows = done.index[: len(TEXTS[0])]
     np.testing.assert_allclose(done.activations[1][rows], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "chosen", "left"),
+    [(4, 4, False, 3), (8, 4, False, 4), (1, 1, False, 1), (4, 4, True, 4)],
+)
+def test_one_core_is_left_unless_the_threads_were_chosen(monkeypatch, cores, threads, chosen, left):
+    counts = [threads]
+    monkeypatch.setattr("os.environ", {"OMP_NUM_THREADS": "4"} if chosen else {})
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: counts[-1])
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    devices.leave_a_core()
+    assert counts[-1] == left
