@@ -11,6 +11,7 @@ import torch
 from benchmarks import (
     answers,
     commands,
+    dashboard,
     demo,
     extraction,
     joint_bootstrap,
@@ -79,7 +80,7 @@ def rows(models: Models, large: Models, scale: float) -> Rows:
             Limit(f"First output of {wait.command}", wait.first_output, "s", 1.5, 0.5)
             for wait in commands.measure_waits(models, scaled(300, 100), repeats=2)
         ),
-        "dashboard": lambda: [Unmeasured("The dashboard", "run benchmarks/dashboard.py")],
+        "dashboard": dashboard.visitors,
         "memory": lambda: [memory.measure(large)],
         "demo": lambda: [demo.measure(models.folder)],
         "bootstrap": lambda: [joint_bootstrap.measure()],

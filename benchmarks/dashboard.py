@@ -1,204 +1,193 @@
-"""The dashboard in Chromium: page changes among 50 runs, a live probe, and 20 visitors at once.
+"""The dashboard's server time, as clients see it that speak Streamlit's protocol and draw nothing.
 
-    python benchmarks/dashboard.py [RUN.duckdb]
-
-The run, by default the example, needs probes and a model that can be loaded. The folder holds hard
-links to one copy of it. The browser shares the machine with the server, and its time is counted.
+`python -m benchmarks.dashboard [RUN]` prints each stored page's time for one visitor.
 """
 
 import asyncio
-import os
-import shutil
+import random
 import socket
 import sys
-import tempfile
-import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from statistics import median
+from time import perf_counter
+from typing import Any
 
-import torch
-from playwright.async_api import Browser, Page, async_playwright
-from transformers import AutoModelForCausalLM, AutoTokenizer, logging
+import numpy as np
+import psutil
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.Element_pb2 import Element
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from websockets.asyncio.client import ClientConnection, connect
 
-from probescope.app.launcher import dashboard
-from probescope.db.reader import Run
+from benchmarks.results import DisagreementError, Limit
+from probescope.app.launcher import Dashboard, dashboard
 from probescope.pipelines import EXAMPLE_RUN
 
-RUNS, VISITORS, REPEATS = 50, 20, 3
-TOUR = ["Probe quality", "Steering results", "Overview"]
-TIMED = [f"The city of {city} is located in Peru." for city in ("Oslo", "Lima", "Bern", "Baku")]
-CROWDED = [
-    "The city of Riga is located in Latvia.",
-    "The city of Paris is located in Japan.",
-    "The city of Cairo is not located in Egypt.",
-    "The city of Zorblat is located in Kenya.",
-    "The city of Osaka is not located in Chile.",
-]
-DRAWN = """texts => {
-    const all = selector => [...document.querySelectorAll(selector)];
-    const main = document.querySelector('[data-testid=stMain]');
-    return texts.every(text => main?.textContent.includes(text))
-        && all('[data-testid=stApp][data-test-script-state=notRunning]').length
-        && !all('[data-stale=true], [data-testid=stSkeleton]').length
-        && all('[data-testid=stVegaLiteChart]').every(chart => chart.querySelector('.marks'));
-}"""
+_THINKING_SECONDS = 1, 3
+_MENU_SHARE = 0.5
+_WARM_ROUNDS = 10
 
 
 class Visitor:
-    def __init__(self, page: Page, polling_ms: int) -> None:
-        self.polling_ms = polling_ms
-        self.page, self.main, self.errors = page, page.get_by_test_id("stMain"), 0
+    """One browser tab."""
 
-    @classmethod
-    async def arrive(cls, browser: Browser, url: str, polling_ms: int = 25) -> "Visitor":
-        visitor = cls(await browser.new_page(viewport={"width": 1280, "height": 900}), polling_ms)
-        visitor.page.set_default_timeout(180_000)
-        await visitor.page.goto(url)
-        await visitor.main.locator("h1").wait_for()
-        await visitor.drawn()
-        return visitor
+    def __init__(self, stream: ClientConnection) -> None:
+        self._stream, self._page, self._query = stream, "", ""
+        self._poll, self._polled = ForwardMsg().auto_rerun, 0.0
+        self._elements: dict[tuple[int, ...], Element] = {}
+        self.stored_pages: dict[str, str] = {}
 
-    async def drawn(self, *texts: str) -> None:
-        await self.page.wait_for_function(DRAWN, arg=texts, polling=self.polling_ms)
-        self.errors += await self.page.locator("[data-testid=stException], .ps-error").count()
+    async def open(self, page: str) -> None:
+        self._page, self._query, self._elements = page, "", {}
+        await self._ask()
 
-    async def open(self, title: str) -> None:
-        links = self.page.get_by_test_id("stSidebarNav")
-        await links.get_by_role("link", name=title, exact=True).dispatch_event("click")
-        shown = "title => document.querySelector('h1')?.textContent == title"
-        await self.page.wait_for_function(shown, arg=title, polling=self.polling_ms)
-        await self.drawn()
+    async def use(self, widget: str, **value: object) -> None:
+        self._elements = {}
+        await self._ask(widget_states={"widgets": [{"id": widget, **value}]})
 
-    async def type(self, text: str) -> None:
-        await self.main.get_by_role("textbox", name="Statement", exact=True).fill(text)
+    async def wait(self, until: float) -> None:
+        """Meanwhile a tab asks for news of runs, as often as the page tells it to."""
+        while self._poll.interval and (due := self._polled + self._poll.interval) < until:
+            await asyncio.sleep(due - perf_counter())
+            self._polled = due
+            await self._ask(fragment_id=self._poll.fragment_id, is_auto_rerun=True)
+        await asyncio.sleep(until - perf_counter())
 
-    async def probe(self, text: str) -> None:
-        await self.main.get_by_role("button", name="Probe", exact=True).click()
-        await self.drawn(f"“{text}”", "The probe's call")
+    def shown(self, kind: str) -> list[Any]:
+        return [getattr(e, kind) for _, e in sorted(self._elements.items()) if e.HasField(kind)]
 
-    async def result(self) -> list[str]:
-        return await self.main.locator(".ps-tiles, .ps-table, .ps-tokens").all_text_contents()
+    def charts(self) -> list[object]:
+        return [
+            (chart.spec, chart.data, *chart.datasets) for chart in self.shown("vega_lite_chart")
+        ]
 
+    def view(self) -> list[object]:
+        return [self._page, self._query, *self.shown("html"), *self.charts()]
 
-async def timed(action: Awaitable[None]) -> float:
-    start = time.perf_counter()
-    await action
-    return time.perf_counter() - start
+    async def _ask(self, **request: object) -> None:
+        state = {"page_name": self._page, "query_string": self._query, **request}
+        await self._stream.send(BackMsg(rerun_script=state).SerializeToString())
+        while True:
+            message = ForwardMsg.FromString(await self._stream.recv(decode=False))
+            match message.WhichOneof("type"):
+                case "delta":
+                    self._show(tuple(message.metadata.delta_path), message.delta.new_element)
+                case "page_info_changed":
+                    self._query = message.page_info_changed.query_string
+                case "auto_rerun":
+                    self._poll, self._polled = message.auto_rerun, perf_counter()
+                case "navigation":
+                    self.stored_pages = {
+                        page.page_name: page.url_pathname
+                        for page in message.navigation.app_pages
+                        if not page.url_pathname.startswith("live-")
+                    }
+                case "script_finished":
+                    if message.script_finished != ForwardMsg.FINISHED_EARLY_FOR_RERUN:
+                        return
 
-
-async def page_changes(visitor: Visitor, titles: list[str]) -> dict[str, float]:
-    """The median of the rounds after the first."""
-    rounds = [[await timed(visitor.open(title)) for title in titles] for _ in range(REPEATS + 1)]
-    return dict(zip(titles, map(median, zip(*rounds[1:], strict=True)), strict=True))
-
-
-async def live_probe(visitor: Visitor) -> float:
-    """The first statement loads the model, and is left out."""
-    await visitor.open("Live probe")
-    seconds = []
-    for text in TIMED:
-        await visitor.type(text)
-        seconds.append(await timed(visitor.probe(text)))
-    return median(seconds[1:])
-
-
-def forward_pass(run: Run) -> float:
-    info = run.info
-    logging.disable_progress_bar()
-    tokenizer = AutoTokenizer.from_pretrained(info.model)
-    model = AutoModelForCausalLM.from_pretrained(info.model, dtype=info.dtype)
-    seconds = []
-    with torch.inference_mode():
-        for text in TIMED:
-            start = time.perf_counter()
-            model(**tokenizer(text, return_tensors="pt"))
-            seconds.append(time.perf_counter() - start)
-    return median(seconds[1:])
+    def _show(self, place: tuple[int, ...], element: Element) -> None:
+        if element.HasField("exception") or "ps-notice ps-error" in element.html.body:
+            raise DisagreementError(f"The page /{self._page}?{self._query} showed an error.")
+        self._elements[place] = element
 
 
-async def crowd(browser: Browser, url: str, alone: Visitor) -> tuple[list[float], int, int]:
-    """Page changes' seconds, errors shown, and visitors who got what was not theirs."""
-    places = ["live-probe"] * len(CROWDED) + [""] * (VISITORS - len(CROWDED))
-    visitors = await asyncio.gather(
-        *(
-            Visitor.arrive(browser, f"{url}/{place}?run=run-{n:02}", polling_ms=500)
-            for n, place in enumerate(places)
-        )
+def visitors(count: int = 20, changes: int = 15, run: Path = EXAMPLE_RUN) -> list[Limit]:
+    """The 95th percentile of the visitors' waits, on a server that has shown no stored page yet."""
+    with _served(run) as served:
+        tours, steered = asyncio.run(_crowd(served, count, changes))
+    with _served(run) as served:
+        for seed in reversed(range(count)):
+            _, alone = asyncio.run(_tour(served, seed, changes, thinking=False))
+            if alone != tours[seed][1]:
+                raise DisagreementError(f"Visitor {seed} saw other pages in the crowd than alone.")
+    waits = np.concatenate([seconds for seconds, _ in tours])
+    work = f"95% of page changes, with {count} visitors while one more steers"
+    agreement = (
+        f"{len(waits)} views and {steered} steerings the same as alone; "
+        f"median {np.median(waits):.2f} s, slowest {waits.max():.2f} s"
     )
-    live, reading = visitors[: len(CROWDED)], visitors[len(CROWDED) :]
-    seconds: list[float] = []
-
-    async def read(visitor: Visitor) -> None:
-        seconds.extend([await timed(visitor.open(title)) for title in TOUR])
-
-    async def ask(visitor: Visitor, text: str) -> list[str]:
-        await visitor.type(text)
-        await visitor.probe(text)
-        return await visitor.result()
-
-    results, _ = await asyncio.gather(
-        asyncio.gather(*map(ask, live, CROWDED)), asyncio.gather(*map(read, reading))
-    )
-    mixed = 0
-    for number, visitor in enumerate(reading, len(CROWDED)):
-        mixed += f"run-{number:02}" not in await visitor.main.inner_text()
-    for visitor in visitors:
-        await visitor.page.close()
-    assert len(set(map(tuple, results))) == len(CROWDED), "Equal results could hide a mix-up."
-    for text, result in zip(CROWDED, results, strict=True):
-        mixed += result != await ask(alone, text)
-    return seconds, sum(visitor.errors for visitor in visitors), mixed
+    return [Limit(work, float(np.quantile(waits, 0.95)), "s", 2, 0.5, agreement)]
 
 
-async def measure(source: Path, folder: Path, url: str) -> None:
-    first = shutil.copy(source, folder / "run-00.duckdb")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
-        visitor = await Visitor.arrive(browser, url)
-        links = visitor.page.get_by_test_id("stSidebarNav").get_by_role("link")
-        titles = (await links.all_inner_texts())[::-1]
-        one = await page_changes(visitor, titles)
-        for number in range(1, RUNS):
-            os.link(first, folder / f"run-{number:02}.duckdb")
-        many = await page_changes(visitor, titles)
-        print(f"| Warm page change | 1 run | {RUNS} runs | Ratio |\n|---|---|---|---|")
-        for title in reversed(titles):
-            ratio = many[title] / one[title]
-            print(f"| {title} | {one[title]:.2f} s | {many[title]:.2f} s | {ratio:.2f} |")
-
-        probe, page, bare = await live_probe(visitor), many["Live probe"], forward_pass(Run(source))
-        print("\n| Live probe | Bare forward pass | Its page, empty | Ratio to their sum |")
-        print("|---|---|---|---|")
-        print(f"| {probe:.2f} s | {bare:.2f} s | {page:.2f} s | {probe / (bare + page):.2f} |")
-
-        seconds, errors, mixed = await crowd(browser, url, visitor)
-        errors += visitor.errors
-        print("\n| Visitors | Live | Errors | Mixed results | Median page change | Slowest |")
-        print("|---|---|---|---|---|---|")
-        print(
-            f"| {VISITORS} | {len(CROWDED)} | {errors} | {mixed} | {median(seconds):.1f} s "
-            f"| {max(seconds):.1f} s |"
-        )
-        print(f"\nThe last two figures include {VISITORS} browser tabs drawing on the same cores.")
-    if errors or mixed:
-        sys.exit("Some visitors saw an error, or a result that was not theirs.")
+async def _crowd(
+    served: Dashboard, count: int, changes: int
+) -> tuple[list[tuple[list[float], list[object]]], int]:
+    async with _arrive(served) as steerer:
+        await steerer.open("live-steering")
+        alone, steered = await _steer(steerer), 0
+        crowd = asyncio.gather(*(_tour(served, seed, changes) for seed in range(count)))
+        while not crowd.done():
+            if await _steer(steerer) != alone:
+                raise DisagreementError("Steering gave another result in the crowd than alone.")
+            steered += 1
+        return await crowd, steered
 
 
-def main() -> None:
-    source = Path(sys.argv[1]) if len(sys.argv) > 1 else EXAMPLE_RUN
-    size = source.stat().st_size / 1e6
-    print(f"{source.name}: {size:.0f} MB, {Run(source).info.model}, {os.cpu_count()} cores\n")
+async def _steer(visitor: Visitor) -> list[object]:
+    buttons = [b for b in visitor.shown("button") if b.label == "Steer" and not b.disabled]
+    if buttons:
+        await visitor.use(buttons[0].id, trigger_value=True)
+    if not visitor.charts():
+        raise DisagreementError("Nothing was steered. Download the run's model first.")
+    return visitor.charts()
+
+
+async def _tour(
+    served: Dashboard, seed: int, changes: int, *, thinking: bool = True
+) -> tuple[list[float], list[object]]:
+    """Each change's seconds, and what it showed."""
+    chance, seconds, views = random.Random(seed), [], list[object]()
+    async with _arrive(served) as visitor:
+        for _ in range(changes):
+            # Timed from when the click is due, so that a slow poll before it counts.
+            click = perf_counter() + thinking * chance.uniform(*_THINKING_SECONDS)
+            await visitor.wait(click)
+            menus = [menu for menu in visitor.shown("selectbox") if len(menu.options) > 1]
+            if menus and chance.random() < _MENU_SHARE:
+                menu = chance.choice(menus)
+                await visitor.use(menu.id, string_value=chance.choice(menu.options))
+            else:
+                await visitor.open(chance.choice([*visitor.stored_pages.values()] or [""]))
+            seconds.append(perf_counter() - click)
+            views.append(visitor.view())
+    return seconds, views
+
+
+async def print_pages(served: Dashboard) -> None:
+    """A page is cold the first time that the server shows it."""
+    server = psutil.Process(served.process.pid)
+
+    async def timed(page: str, times: int) -> str:
+        wall, cpu = perf_counter(), sum(server.cpu_times()[:2])
+        for _ in range(times):
+            await visitor.open(page)
+        spent = perf_counter() - wall, sum(server.cpu_times()[:2]) - cpu
+        return " | ".join(f"{1000 * seconds / times:.0f}" for seconds in spent)
+
+    print("| Page | Cold, ms | Its CPU | Warm, ms | Its CPU |\n|---|---:|---:|---:|---:|")
+    async with _arrive(served) as visitor:
+        await visitor.open("live-probe")  # which imports the dashboard, and lists its pages
+        for title, page in visitor.stored_pages.items():
+            print(f"| {title} | {await timed(page, 1)} | {await timed(page, _WARM_ROUNDS)} |")
+
+
+@contextmanager
+def _served(run: Path) -> Iterator[Dashboard]:
     with socket.create_server(("127.0.0.1", 0)) as trial:
         port = trial.getsockname()[1]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        dashboard(Path(folder), port=port, read_only=True, live=True) as served,
-    ):
-        asyncio.run(measure(source, Path(folder), served.url))
+    with dashboard(run, port=port, read_only=True, live=True) as served:
+        yield served
+
+
+@asynccontextmanager
+async def _arrive(served: Dashboard) -> AsyncIterator[Visitor]:
+    address = f"{served.url.replace('http', 'ws', 1)}/_stcore/stream"
+    async with connect(address, max_size=None, ping_interval=None, proxy=None) as stream:
+        yield Visitor(stream)
 
 
 if __name__ == "__main__":
-    main()
+    with _served(Path(sys.argv[1]) if sys.argv[1:] else EXAMPLE_RUN) as one:
+        asyncio.run(print_pages(one))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
+from probescope.app import markup
 from probescope.pipelines.backends.nnsight.onednn import use_onednn
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,20 @@ def test_the_other_rows_agree_and_fill_the_table(load, models):
     columns = load("results").HEADER.splitlines()[0].count("|")
     assert [result.markdown().count("|") for result in results] == [columns] * 6
     assert isinstance(results[-1], load("results").Unmeasured)
+
+
+def test_visitors_see_in_a_crowd_what_they_see_alone(load, tiny_run, monkeypatch):
+    dashboard = load("dashboard")
+    monkeypatch.setattr(dashboard, "_THINKING_SECONDS", (0, 0.1))
+    (row,) = dashboard.visitors(count=2, changes=4, run=tiny_run)
+    assert row.figure > 0 and row.agreement.startswith("8 ")
+
+
+def test_a_page_with_an_error_is_noticed(load):
+    dashboard = load("dashboard")
+    for shown in ({"exception": {"type": "E"}}, {"html": {"body": markup.notice("", "error")}}):
+        with pytest.raises(load("results").DisagreementError):
+            dashboard.Visitor(None)._show((0,), dashboard.Element(**shown))
 
 
 def test_a_reference_with_other_weights_is_noticed(load, models):
