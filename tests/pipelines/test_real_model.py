@@ -50,7 +50,7 @@ def test_activations_and_p_judge_equal_plain_transformers(run):
     tokenizer = AutoTokenizer.from_pretrained(run.info.model)
     texts = ["Ice is cold.", "Ice is colder than the water from which it is made, " * 4]
     states, _ = hooked_pass(plain, tokenizer.encode(texts[0]))
-    ours = probescope.extract(run.info.model, texts, [14, 29])[0]
+    ours = probescope.extract(run.info.model, texts, [14, 29], dtype="float32")[0]
     np.testing.assert_allclose(ours, states[[14, 29]], rtol=1e-3, atol=5e-3)
 
     row = run.table("judgements", domain="geography", reason=None).iloc[0]
