@@ -18,9 +18,11 @@ _FIRST_SHOWN = ("sawmil", "mean_difference", "logistic", "mean_logistic", "atten
 
 def show(run: Run) -> None:
     """One dataset's probes by layer, at their chosen layers, and at any alpha."""
+    three = any(row["kind"] == "neither" for row in queries.data_sizes(run))
+    calls = "true, false or neither (the model cannot know)" if three else "true or false"
     draw.opening(
-        f"A probe reads the model's activity on a {queries.row_noun(run)} and calls it true, false "
-        "or neither (the model cannot know). Its agreement with the labels is measured as MCC.",
+        f"A probe reads the model's activity on a {queries.row_noun(run)} and calls it {calls}. "
+        "Its agreement with the labels is measured as MCC.",
         glossary.PROBES,
     )
     datasets = list(grouped(run.records("fitted_probes", ["dataset"]), "dataset"))

@@ -56,6 +56,11 @@ def forced_choice(run: Run) -> set[str]:
     return {row["domain"] for row in run.records("questions", ["domain"], kind="choice")}
 
 
+def only_forced(run: Run) -> bool:
+    """Whether the run has questions, but none that a direction can be fitted on."""
+    return {row["kind"] for row in run.records("questions", ["kind"])} == {"choice"}
+
+
 def experiment(source: str, target: str, forced: set[str]) -> str:
     """What kind of comparison it is, given the `forced_choice` domains."""
     if target in forced:

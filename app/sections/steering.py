@@ -253,8 +253,8 @@ def _lead(rows: Sequence[Row]) -> list[Sentence]:
         return []
     leads = [f"{estimate(row, 'lead', 'lead_', 3)} nats at dose {row['dose']:g}" for row in paired]
     text = (
-        f"The judgement direction's lead is {listed(leads)}. The lead is its effect less the size "
-        "of the correctness direction's, on the same answers."
+        f"The judgement direction's lead in steering is {listed(leads)}. That is its effect less "
+        "the size of the correctness direction's, on the same answers."
     )
     return [Sentence(text)]
 

@@ -22,7 +22,7 @@ from probescope.app.names import (
     quadrant_name,
 )
 from probescope.app.sections import audit
-from probescope.app.sections.conflicts import ORDINARY_TITLE, forced_choice
+from probescope.app.sections.conflicts import ORDINARY_TITLE, forced_choice, only_forced
 from probescope.app.sections.section import (
     MOST_TOLD,
     Chart,
@@ -218,6 +218,8 @@ def _follows(run: Run) -> Section:
         why = "no questions"
         if every:
             why = "not estimable; the detail says why"
+        elif only_forced(run):
+            why = "no probe is fitted on forced choices"
         elif run.records("funnel", ["domain"]):
             why = "no activations of judged answers"
         return _no_answer(run, FOLLOWS, why)

@@ -46,6 +46,8 @@ def comparison(run: Run) -> Row | None:
     deltas = run.records("conflict_auc", statistic="delta_cb", layer=None)
     if not deltas:
         remedy = "Run --questions or --answers with a --model."
+        if conflicts.only_forced(run):
+            remedy = "No direction is fitted on a forced choice. Add free-response questions."
         draw.section(absent(run, "conflict estimates", remedy))
         return None
     forced, pairs = conflicts.forced_choice(run), grouped(deltas, "source", "target")
