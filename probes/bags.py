@@ -127,3 +127,6 @@ class Bags:
         """The numbered bags, with only the tokens that they use."""
         used, index = np.unique(self.index[self.members(bags)], return_inverse=True)
         return Bags(self.tokens[used], index, np.r_[0, np.cumsum(self.lengths[bags])])
+
+
+POOLS = {"last": Bags.last, "mean": Bags.mean, "max": Bags.maximum}

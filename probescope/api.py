@@ -327,18 +327,16 @@ def extract(
     the tokenizer adds goes through the model, and is left out of the result. Of a
     conversation, the tokens are those of its `span`.
 
-    With `pool` as `last`, `mean` or `max`, the shape is (layers, hidden size), and nothing larger
-    is cached. The tokens are then those that a probe reads, without an attention sink.
+    With `pool` as `last`, `mean` or `max`, the shape is (layers, hidden size). The tokens are then
+    those that a probe reads, without an attention sink. Nothing is written to the cache.
     """
-    import numpy as np
-
-    from probescope.pipelines.backends.cache import DiskCache
-    from probescope.pipelines.backends.cached_model import POOLS, CachedModel
-    from probescope.pipelines.core.backend import TokenRequest
+    from probescope.pipelines.backends.cached_model import CachedModel
+    from probescope.pipelines.core.backend import TokenRequest, check_layers
     from probescope.pipelines.core.examples import Example
     from probescope.pipelines.core.progress import Progress
     from probescope.pipelines.data.in_memory import chat_table, listed, text_list, transcripts_of
     from probescope.pipelines.services.given_model import model_opener
+    from probescope.probes.bags import POOLS
 
     chats = chat_table(texts := listed(texts))
     examples = transcripts_of(chats, span) if chats else list(map(Example, text_list(texts)))
@@ -351,22 +349,15 @@ def extract(
     if not examples:
         return []
     opener = model_opener(model, tokenizer, revision, device, dtype, device_map, trust_remote_code)
-    cached = CachedModel(opener(), DiskCache(), Progress())
+    opened = CachedModel(opener(), {}, Progress())
+    check_layers(opened, layers)
+    as_bags = bool(chats or pool)
+    encoded = map(opened.encode if as_bags else opened.tokens.example, examples)
+    requests = [TokenRequest(each.ids, each.bag if as_bags else each.own) for each in encoded]
+    network = opened.checkpoint.network
+
+    from probescope.pipelines.backends.nnsight.extraction import pooled_vectors, token_vectors
+
     if pool:
-        return list(cached.pooled(examples, layers, pool, "Reading"))
-    encoded = map(cached.encode if chats else cached.tokens.example, examples)
-    requests = [TokenRequest(each.ids, each.bag if chats else each.own) for each in encoded]
-    readings = cached.read(requests, layers, "Reading")
-    # One allocation, in which each text has its layers in turn: many small ones fault for longer.
-    lengths = np.array([len(each.keep) for each in requests])
-    starts = np.cumsum([0, *lengths])
-    rows = np.empty((len(layers) * starts[-1], cached.hidden_size), np.float32)
-    arrays = [
-        part.reshape(len(layers), length, cached.hidden_size)
-        for part, length in zip(np.split(rows, len(layers) * starts[1:-1]), lengths, strict=True)
-    ]
-    for position, layer in enumerate(layers):
-        bags = readings.bags(layer)
-        for array, index in zip(arrays, np.split(bags.index, bags.offsets[1:-1]), strict=True):
-            bags.tokens.take(index, axis=0, out=array[position], mode="clip")  # which is unbuffered
-    return list(arrays)
+        return pooled_vectors(network, requests, layers, opened.hidden_size, pool)
+    return token_vectors(network, requests, layers, opened.hidden_size)

@@ -210,7 +210,7 @@ def test_a_loaded_model_and_a_function_are_audited_as_a_name_and_a_vector_are(ti
 
 
 @pytest.mark.parametrize(("pool", "plainly"), [("mean", np.mean), ("max", np.max), ("last", None)])
-def test_pooled_vectors_are_those_of_the_tokens_and_all_that_is_cached(
+def test_pooled_vectors_are_those_of_the_tokens_and_nothing_is_cached(
     tiny_llama, tmp_path, monkeypatch, pool, plainly
 ):
     texts, layers = [*TEXTS, TEXTS[0]], [2, 0]
@@ -219,8 +219,6 @@ def test_pooled_vectors_are_those_of_the_tokens_and_all_that_is_cached(
     expected = [plainly(each, axis=1) if plainly else each[:, -1] for each in tokens]
     found = probescope.extract(tiny_llama[0], texts, layers, pool=pool)
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    cache = DiskCache()
-    (shard,) = cache
-    assert cache[shard]["pooled"].shape == (len(TEXTS), 2, tokens[0].shape[-1])
+    assert not list(DiskCache())
     with pytest.raises(probescope.ProbescopeError, match="last, mean, max"):
         probescope.extract(tiny_llama[0], texts, layers, pool="sum")

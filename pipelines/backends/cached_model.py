@@ -12,7 +12,7 @@ import numpy as np
 from probescope.errors import ProbescopeError
 from probescope.files import digest
 from probescope.pipelines.backends.cache import Cache, DiskCache, model_key
-from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute, cut
+from probescope.pipelines.backends.read_shards import Readings, ReadPlan, compute
 from probescope.pipelines.backends.workers import IN_PROCESS, Workers
 from probescope.pipelines.core.backend import (
     Backend,
@@ -29,15 +29,12 @@ from probescope.pipelines.core.examples import Example
 from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.core.randomness import seeded
 from probescope.probes.arrays import Bools, Floats, Ints
-from probescope.probes.bags import Bags
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
     from probescope.pipelines.backends.nnsight.tokens import Tokens
 
 T = TypeVar("T")
-
-POOLS = {"last": Bags.last, "mean": Bags.mean, "max": Bags.maximum}
 
 _SHARD_PROMPTS = 50
 _SHARD_CASES = 8
@@ -136,30 +133,6 @@ class CachedModel:
             self.cache.check_room(vectors * width * np.float32().itemsize, title)
         self._compute(compute, plan.missing, title, lambda shard: len(shard.readings))
         return plan.readings(width)
-
-    def pooled(
-        self, examples: Sequence[Example], layers: Sequence[int], pool: str, title: str
-    ) -> Floats:
-        """(examples, layers, hidden size). No token's vector outlives its shard."""
-        check_layers(self, layers)
-        requests = [
-            TokenRequest(each.ids, each.bag[-1:] if pool == "last" else each.bag)
-            for each in map(self.encode, examples)
-        ]
-        ascending = sorted(set(layers))
-        shards = {
-            self._key(pool, ascending, [(each.ids, list(each.keep)) for each in shard]): shard
-            for shard in cut(sorted(set(requests), key=lambda each: (each.ids, list(each.keep))))
-        }
-        missing = [(key, shard) for key, shard in shards.items() if key not in self.cache]
-        self._compute(partial(_pool, ascending, pool), missing, title)
-        order = np.searchsorted(ascending, layers)
-        vectors = {
-            request: rows[order]
-            for key, shard in shards.items()
-            for request, rows in zip(shard, self.cache[key]["pooled"], strict=True)
-        }
-        return np.array([vectors[request] for request in requests])
 
     def has_read(self, requests: Sequence[TokenRequest], layers: Sequence[int]) -> bool:
         """Whether `read` would find all of it in the cache."""
@@ -265,22 +238,6 @@ def local_model(backend: Backend) -> CachedModel:
     if not isinstance(backend, CachedModel):
         raise ProbescopeError("This step needs a model on this machine. Name one with --model.")
     return backend
-
-
-def _pool(
-    layers: list[int],
-    pool: str,
-    checkpoint: "Checkpoint",
-    cache: Cache,
-    shard: tuple[str, list[TokenRequest]],
-) -> None:
-    from probescope.pipelines.backends.nnsight.reading import read
-
-    key, requests = shard
-    done = read(checkpoint.network, requests, layers)
-    offsets = np.cumsum([0, *(len(each.keep) for each in requests)])
-    pooled = [POOLS[pool](Bags(each, done.index, offsets), each) for each in done.activations]
-    cache[key] = {"pooled": np.stack(pooled, axis=1).astype(np.float32)}
 
 
 def _sample(
