@@ -12,7 +12,10 @@ from tiny_models import make_tokenizer, save_tiny_model
 import probescope
 from probescope import ProbescopeError
 from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.backends.nnsight import assembly
+from probescope.pipelines.core.examples import Example
+from probescope.pipelines.core.progress import Progress
 from probescope.pipelines.run import run_study
 from probescope.pipelines.services.given_model import model_opener
 from probescope.pipelines.study import read_study
@@ -36,7 +39,12 @@ def plain(model, layer=1):
 
 
 def extracted(model, **options):
-    return np.concatenate([each[0] for each in probescope.extract(model, TEXTS, [1], **options)])
+    """Also through the cache, which would give another model's vectors if it mixed the two up."""
+    found = np.concatenate([each[0] for each in probescope.extract(model, TEXTS, [1], **options)])
+    cached = CachedModel(model_opener(model, **options)(), DiskCache(), Progress())
+    bags = cached.activations(list(map(Example, TEXTS)), [1], "").bags(1)
+    np.testing.assert_allclose(bags.tokens[bags.index], found, atol=1e-4)
+    return found
 
 
 def snapshot(model):

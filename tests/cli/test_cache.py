@@ -8,6 +8,10 @@ from typer.testing import CliRunner
 
 import probescope
 from probescope.cli import app
+from probescope.pipelines.backends.cache import DiskCache
+from probescope.pipelines.backends.cached_model import CachedModel, open_checkpoint
+from probescope.pipelines.core.examples import Example
+from probescope.pipelines.core.progress import Progress
 
 pytestmark = pytest.mark.slow
 
@@ -19,19 +23,24 @@ def cache(*arguments):
     return json.loads(result.stdout)
 
 
+def read(folder, layers):
+    model = CachedModel(open_checkpoint(str(folder)), DiskCache(), Progress())
+    model.activations([Example("Ice is cold.")], layers, "")
+
+
 @pytest.fixture
 def two_models(tmp_path, monkeypatch):
     monkeypatch.setenv("PROBESCOPE_CACHE", str(tmp_path / "cache"))
     for seed, name in enumerate(("large", "small")):
         save_tiny_model(tmp_path / name, seed=seed)
-        probescope.extract(tmp_path / name, ["Ice is cold."], range(3 - 2 * seed))
+        read(tmp_path / name, range(3 - 2 * seed))
     return tmp_path / "large", tmp_path / "small"
 
 
 def test_the_list_accounts_for_every_byte(two_models, tmp_path):
     listed = cache("list")
     assert [held["model"] for held in listed] == list(map(str, two_models))
-    files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    files = [path for path in (tmp_path / "cache" / "shards").rglob("*") if path.is_file()]
     assert sum(held["bytes"] for held in listed) == sum(path.stat().st_size for path in files)
     assert str(two_models[0]) in CliRunner().invoke(app, ["cache", "list"]).stdout
 
@@ -44,7 +53,7 @@ def test_pruning_takes_only_what_it_is_told_to(two_models, tmp_path):
         cache("prune", "--model", "other")
     for path in (tmp_path / "cache").rglob("*"):
         os.utime(path, (time.time() - 10 * 86400,) * 2)
-    probescope.extract(small, ["Ice is cold."], [0])  # A hit counts as a use.
+    read(small, [0])  # A hit counts as a use.
     assert cache("prune", "--older-than", 11) == []
     assert [held["model"] for held in cache("prune", "--older-than", 9)] == [str(large)]
     assert [held["model"] for held in cache("prune", "--model", small)] == [str(small)]
