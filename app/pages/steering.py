@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from operator import itemgetter
 from typing import cast
 
@@ -55,23 +56,32 @@ def _by_layer(rows: Sequence[Row]) -> None:
         _with_numbers_folded(steering.by_layer(directions[along]))
 
 
-def _over_runs(pooled: Pooled) -> None:
-    if summary := cast(list[Row], pooled.summary.to_dict("records")):
+class _OverRuns:
+    """The pooled sections, each made once for all visitors."""
+
+    def __init__(self, pooled: Pooled) -> None:
+        summary = cast(list[Row], pooled.summary.to_dict("records"))
+        self.families = families = {steering.family_of(row): row for row in summary}
+        self.every = steering.pooled_summary(summary, pooled.repeats)
+        self.one = cache(lambda key: steering.pooled_family(pooled.configurations, families[key]))
+
+
+def _over_runs(pooled: _OverRuns) -> None:
+    if pooled.families:
         draw.heading("Does it hold over all models and datasets?")
-        families = {steering.family_of(row): row for row in summary}
         family = menus.choose(
             "Direction and dose",
-            families,
+            pooled.families,
             lambda key: steering.family_name(*key),
             at=st.columns([3, 2])[0],
-            default=steering.family_of(max(summary, key=itemgetter("n", "dose"))),
+            default=steering.family_of(max(pooled.families.values(), key=itemgetter("n", "dose"))),
             parameter="pooled",
         )
-        draw.section(steering.pooled_family(pooled.configurations, families[family]))
+        draw.section(pooled.one(family))
         with st.expander("Every direction and dose, pooled"):
-            draw.section(steering.pooled_summary(summary, pooled.repeats))
+            draw.section(pooled.every)
 
 
 @st.cache_resource(max_entries=4, show_spinner="Pooling the runs")
-def _pooled(versions: object, _runs: Sequence[Run]) -> Pooled:
-    return pool_steering(_runs)
+def _pooled(versions: object, _runs: Sequence[Run]) -> _OverRuns:
+    return _OverRuns(pool_steering(_runs))
