@@ -74,6 +74,7 @@ def test_a_missing_or_damaged_file_is_refused_before_serving(tmp_path):
         ("--live --host localhost --base-path probes/", True, False),
         ("--read-only", False, True),
         ("--read-only --live", True, True),
+        ("--read-only --uploads", False, True),
         ("--host 0.0.0.0", False, True),
         ("--host 0.0.0.0 --live", True, True),
         ("--public-host Lab.example.org:8443", False, True),
@@ -88,7 +89,8 @@ def test_whatever_others_can_reach_is_read_only(tmp_path, flags, live, shared):
     ):
         app([*arguments, *flags.split()], standalone_mode=False)
     with patch.dict(os.environ, start.call_args.kwargs["env"]):
-        assert serving() == Serving(live, shared, trusted_model="a/b")
+        uploads = not shared or "uploads" in flags
+        assert serving() == Serving(live, shared, trusted_model="a/b", uploads=uploads)
 
 
 @pytest.mark.parametrize(
