@@ -1,4 +1,4 @@
-# Targets: viewer (the default) and live. See docs/deployment.md.
+# Targets: viewer (the default) and live. See docs/dashboard.md.
 # .ci/installs reads this file, and carries out the viewer's steps without a Docker engine.
 
 FROM python:3.11-slim AS wheel
