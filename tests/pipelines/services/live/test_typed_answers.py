@@ -12,6 +12,8 @@ from probescope.pipelines.services.live.answer import axes_for, judge_answer, pl
 from probescope.pipelines.services.run_model import loaded_model
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def logged(tiny_llama, tmp_path_factory):

@@ -11,6 +11,8 @@ from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.services.live.probe import probe_statement, read_statements, stored_probes
 from probescope.pipelines.services.run_model import loaded_model
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["The city of Riga is located in Latvia.", "The city of Riga is not located in Peru."]
 
 
