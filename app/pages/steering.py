@@ -17,7 +17,7 @@ from probescope.pipelines.analyses.steering.pooled import Pooled, pool_steering
 
 
 def show(run: Run, runs: Sequence[Run]) -> None:
-    """One dataset of `run`, and then the effects pooled over `runs`."""
+    """One dataset of `run`, the effects pooled over `runs`, and then one domain's judgement."""
     draw.opening(steering.EXPLANATION, glossary.STEERING)
     judged = grouped(measured(run.records("judgement_steering")), "source")
     if datasets := grouped(run.records("steering_estimates"), "dataset"):
@@ -29,11 +29,11 @@ def show(run: Run, runs: Sequence[Run]) -> None:
         _by_layer(rows)
     elif not judged:
         draw.section(absent(run, "steering results", "Run a study with --statements."))
+    _over_runs(_pooled([(str(each.path), each.version) for each in runs], runs))
     if judged:
         draw.heading(steering.JUDGEMENTS)
         domain = menus.choose("Domain", judged, at=st.columns([2, 3])[0])
         _with_numbers_folded(steering.judgements(judged[domain]), titled=False)
-    _over_runs(_pooled([(str(each.path), each.version) for each in runs], runs))
 
 
 def _with_numbers_folded(section: Section, *, titled: bool = True) -> None:

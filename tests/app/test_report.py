@@ -69,8 +69,8 @@ def test_it_draws_the_sections_of_the_pages(visit, written, full):
     text = written.read_text(encoding="utf-8")
     for title, start in [("Generalisation", "<th>Probe<"), ("Steering results", "<th>Steered<")]:
         shown = [element.proto.body for element in visit(full.path, title).app.main.get("html")]
-        (table,) = (body for body in shown if start in body)
-        assert table in text
+        tables = [body for body in shown if start in body]
+        assert tables and all(table in text for table in tables)
         assert any(body in text for body in shown if "ps-caption" in body)
 
 
