@@ -1,10 +1,13 @@
 import numpy as np
 import pandas as pd
+import pytest
 from pandas.testing import assert_frame_equal
 
 import probescope
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_of_stored_activations_has_its_pages_and_no_live_forms(tmp_path, visit):

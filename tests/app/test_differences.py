@@ -6,6 +6,8 @@ from run_files import write_run
 from probescope.app.sections.differences import differences, warning
 from probescope.db.reader import Run
 
+pytestmark = pytest.mark.slow
+
 
 def made(path, *, info=(), study=(), label="true", answers=(("Paris", True),), stage_format=2):
     statement = {"dataset": "facts", "text": "t", "subject": "s", "negated": False}

@@ -15,6 +15,8 @@ from probescope.db.reader import Run
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
+pytestmark = pytest.mark.slow
+
 NULLS = np.linspace(-0.2, 0.2, 19).tolist()
 
 
@@ -161,7 +163,6 @@ def test_a_users_audit_comes_first_by_name(visit, tmp_path):
     assert not summary.own_audits(run) and not overview.findings(audited)
 
 
-@pytest.mark.slow
 def test_the_report_opens_with_the_overviews_answers(full):
     sections = [entry.make() for entry in contents(full) if entry.chapter == "Summary"]
     assert next(contents(full)).chapter == "Summary"
@@ -170,7 +171,6 @@ def test_the_report_opens_with_the_overviews_answers(full):
     assert sections[1].charts[0].table.n.tolist() == cells.groupby("quadrant").n.sum().tolist()
 
 
-@pytest.mark.slow
 def test_cosines_open_on_the_stored_correlations(visit, full):
     assert visit(full.path, "Cosine directions").app.query_params["vectors"] == cosines.SCORES
     keys = [(name, "W_meta", "relative") for name in ("maths", MARKUP)]
@@ -180,7 +180,6 @@ def test_cosines_open_on_the_stored_correlations(visit, full):
     assert sorted(chart.table.value.dropna()) == sorted(stored.correlation)
 
 
-@pytest.mark.slow
 def test_each_answers_link_opens_a_view_that_exists(visit, full):
     for answer in summary.answers(full):
         ((title, view),) = answer.sentences[1].evidence.items()

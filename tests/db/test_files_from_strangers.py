@@ -65,6 +65,7 @@ def test_the_file_s_views_and_macros_are_never_run(changed, read, tmp_path):
             seconds DOUBLE AS (len(current_setting('secret_directory'))))""",
     ],
 )
+@pytest.mark.slow
 def test_a_column_that_is_not_ours_is_named_as_damage(changed, read, damage):
     with pytest.raises(ProbescopeError, match=r"^a\.duckdb is damaged[^\n]*$"):
         read(changed(damage), "FROM notes")

@@ -24,6 +24,8 @@ from probescope.pipelines.services.exchange.calibrated import fit_calibrated
 from probescope.pipelines.services.exchange.probe_file import probe_of_run
 from probescope.pipelines.services.live.probe import stored_probes
 
+pytestmark = pytest.mark.slow
+
 ONE = make_statements("one", 100, neither=False)
 TWO = make_statements("two", 100, neither=False, first=1000)
 BAG_PROBE = """

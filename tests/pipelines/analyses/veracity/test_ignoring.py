@@ -19,6 +19,8 @@ from probescope.pipelines.provenance import study_hash
 from probescope.pipelines.services.exchange.calibrated import fit_calibrated, predictions
 from probescope.pipelines.services.exchange.probe_file import probe_of_run, read_probe_file
 
+pytestmark = pytest.mark.slow
+
 PROBES = ["logistic", "mean_logistic", "attention", "ccs"]
 
 

@@ -55,6 +55,7 @@ def command(*words):
     return CliRunner().invoke(app, ["audit", *map(str, words)], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_shipped_table_needs_no_heavy_library_even_to_be_stored(tmp_path):
     code = (
         "import probescope, sys; audit = probescope.audit_scores(sys.argv[1], out=sys.argv[2]);"
@@ -263,6 +264,7 @@ def test_columns_that_may_hold_an_untested_rival_are_named_and_not_guessed(rows,
     assert json.loads(named.stdout)["verdicts"]["nll"] == {"all": "confidence"}
 
 
+@pytest.mark.slow
 def test_only_the_very_same_audit_replaces_a_stored_one_unasked(rows, tmp_path):
     rows = rows.head(80).assign(kind=["a", "b", "c", "d"] * 20, other=lambda t: t.score**3)
     options = {"scores": ["score", "other"], "cues": ["kind"], "out": tmp_path}
