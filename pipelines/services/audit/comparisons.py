@@ -135,6 +135,11 @@ def _compare(
             )
         except NotEstimableError as error:
             other = Estimate.not_estimable(error)
+        if name == "char_ngrams" and other.estimable and other.side_of(0.5) < 0:
+            # Where each answer is as often right as wrong, its other folds teach the opposite.
+            other = Estimate.not_estimable(
+                "On held-out rows it is worse than chance, so to beat it would show nothing."
+            )
         if not other.estimable:
             yield measure("advantage", other, name)
             continue
