@@ -8,23 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probescope.files import digest
 from probescope.pipelines.backends.cache import Arrays, Cache
+from probescope.pipelines.backends.cutting import cut
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.core.backend import TokenIds, TokenRequest
+from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import Bags
 
 if TYPE_CHECKING:
     from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 
-_SHARD_TOKENS = 8192
-_LONG_PREFIX = 128
 MEMBERS = "-members"
 
 
@@ -146,17 +144,6 @@ class ReadPlan:
                         self._places.setdefault(wanted.pop(fingerprint), place)
 
 
-def cut(ordered: list[TokenRequest]) -> Iterator[list[TokenRequest]]:
-    """Readings in the order of their ids, a shard at a time."""
-    start, tokens = 0, 0
-    shared = [0, *(_shared_length(a.ids, b.ids) for a, b in pairwise(ordered)), 0]
-    for end, reading in enumerate(ordered, 1):
-        tokens += _weight(reading, max(shared[end - 1 : end + 1]))
-        if tokens >= _SHARD_TOKENS or end == len(ordered):
-            yield ordered[start:end]
-            start, tokens = end, 0
-
-
 def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
     from probescope.pipelines.backends.nnsight.reading import read
 
@@ -166,20 +153,6 @@ def compute(checkpoint: "Checkpoint", cache: Cache, shard: Shard) -> None:
         list(pool.map(cache.__setitem__, keys, [{"activations": a} for a in done.activations]))
     cache[shard.key + MEMBERS] = _members(shard)
     cache[shard.key] = {"index": done.index, "log_probs": done.log_probs}
-
-
-def _shared_length(first: TokenIds, second: TokenIds) -> int:
-    """Of a long common prefix. A short one counts as none."""
-    if len(first) < _LONG_PREFIX or first[:_LONG_PREFIX] != second[:_LONG_PREFIX]:
-        return 0
-    return len(commonprefix([first, second]))  # noqa: RUF071
-
-
-def _weight(reading: TokenRequest, shared: int) -> int:
-    """Each shard computes a shared prefix anew, so a long one gets all the rows that fit."""
-    if not shared:
-        return len(reading.ids)
-    return max(len(reading.keep), len(reading.score), (len(reading.ids) - shared) // 8, 1)
 
 
 def _kept_nodes(readings: Sequence[TokenRequest]) -> Ints:

@@ -33,10 +33,10 @@ with connected(Cluster()) as ray:
 # Batched in another way, and unable to load weights or to finish a layer's fits by itself.
 DRIVER = """
 from probescope import cli
-from probescope.pipelines.backends import read_shards
+from probescope.pipelines.backends import cutting
 from probescope.pipelines.backends.nnsight.checkpoint import Checkpoint
 from probescope.pipelines.analyses.veracity import fitting
-read_shards._SHARD_TOKENS = 600
+cutting._SHARD_TOKENS = 600
 del Checkpoint._load, fitting._project
 cli.main()
 """

@@ -18,7 +18,7 @@ import transformers.models.llama.modeling_llama  # noqa: F401
 
 from probescope import cli
 from probescope.pipelines import run
-from probescope.pipelines.backends import read_shards
+from probescope.pipelines.backends import cutting
 from probescope.pipelines.backends.nnsight import assembly, generation, reading, steering  # noqa: F401
 from probescope.probes import SawMIL
 
@@ -43,7 +43,7 @@ def run_command(
         SawMIL.fit = _never_ending_fit
     os.environ["PROBESCOPE_CACHE"] = str(folder / "cache")
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    read_shards._SHARD_TOKENS = 600
+    cutting._SHARD_TOKENS = 600
     steps = iter(range(10**6))
 
     def kill(seconds):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from probescope.pipelines.backends.cutting import cut
 from probescope.pipelines.backends.nnsight.network import Network
 from probescope.pipelines.backends.nnsight.reading import (
     PassOutput,
@@ -14,7 +15,6 @@ from probescope.pipelines.backends.nnsight.reading import (
     run_tree,
 )
 from probescope.pipelines.backends.prefix_tree import prefix_tree
-from probescope.pipelines.backends.read_shards import cut
 from probescope.pipelines.core.backend import TokenRequest
 from probescope.probes.arrays import Floats, Ints
 from probescope.probes.bags import POOLS, Bags
