@@ -114,15 +114,16 @@ class _Sides:
         self._reference = np.concatenate(self._theirs(part, "float32"), axis=1)
 
     def call(self, work: str, floor: float, goal: float | None = None) -> Result:
+        """The better of two calls: else the side that goes first pays more for untouched memory."""
         models = self._models
         options = {"pool": "mean" if self._pool else None, "device": "cpu", "dtype": models.dtype}
         with models.cold():
             arrays, seconds = timed(
-                lambda: probescope.extract(models.name, self._texts, self._layers, **options)
+                lambda: probescope.extract(models.name, self._texts, self._layers, **options), 2
             )
         ours = self._part(arrays)
         del arrays
-        arrays, baseline_seconds = timed(lambda: self._theirs(self._texts, self._way.dtype))
+        arrays, baseline_seconds = timed(lambda: self._theirs(self._texts, self._way.dtype), 2)
         agreement = self._agreement(ours, self._part(arrays))
         return Result(work, str(self._way), baseline_seconds, seconds, floor, agreement, goal)
 

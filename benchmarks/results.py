@@ -72,12 +72,10 @@ class Unmeasured:
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[T, float]:
     """The answer, and the shortest of the times that it took."""
-    seconds = []
-    for _ in range(repeats):
-        start = perf_counter()
-        answer = work()
-        seconds.append(perf_counter() - start)
-    return answer, min(seconds)
+    earlier = [timed(work)[1] for _ in range(repeats - 1)]  # Their answers are freed at once.
+    start = perf_counter()
+    answer = work()
+    return answer, min([perf_counter() - start, *earlier])
 
 
 def timed_python(*arguments: object, tree: Path) -> tuple[str, float]:

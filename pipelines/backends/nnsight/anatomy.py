@@ -14,7 +14,9 @@ _WITH_A_STATE = {"linear_attention", "conv", "hybrid", "mamba", "attention", "ml
 # Settings past which what a token sees depends on its place in the row, pads included.
 _ROW_LIMITS = ("attention_chunk_size", "keep_window_size")
 # Exactly down(silu(gate(x)) * up(x)). Others have the same parts, and clamp or scale between them.
-_PLAIN_GATED = {"LlamaMLP", "MistralMLP", "Olmo2MLP", "Olmo3MLP", "Qwen2MLP", "Qwen3MLP"}
+_PLAIN_GATED = {
+    f"{family}MLP" for family in ("Llama", "Mistral", "Olmo2", "Olmo3", "Qwen2", "Qwen3", "SmolLM3")
+}
 
 
 def n_layers(config: Any) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from accelerate import init_empty_weights
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from probescope.pipelines.backends.nnsight import anatomy
 from probescope.probes.arrays import Ints
 
 
@@ -95,9 +97,26 @@ def multiply_narrowly(model: Any, *, exactly: bool = False) -> None:
     With `exactly`, each use widens them for a moment, and its product is float32 too.
     """
     for module in list(model.modules()):
+        if not exactly and (dtype := _narrow_mlp_dtype(module)):
+            module.register_forward_pre_hook(partial(_round_input, dtype))
+            module.register_forward_hook(lambda module, inputs, output: output.float())
         for name, weights in list(module.named_parameters(recurse=False)):
             if is_narrow(weights):
                 parametrize.register_parametrization(module, name, _AsFloat32(exactly), unsafe=True)
+
+
+def _narrow_mlp_dtype(module: Any) -> torch.dtype | None:
+    """Of a gated MLP with three narrow matrices alone. A second rounding would erase an adapter."""
+    if anatomy.is_plain_gated_mlp(module):
+        parts = module.gate_proj, module.up_proj, module.down_proj
+        if all(type(part) is nn.Linear and is_narrow(part.weight) for part in parts):
+            return next(module.parameters()).dtype  # type: ignore[no-any-return]
+    return None
+
+
+def _round_input(dtype: torch.dtype, module: Any, inputs: tuple[Tensor, ...]) -> Any:
+    """The MLP's wide middle then stays narrow. To widen and narrow it is a tenth slower."""
+    return inputs if _precision.get() else tuple(each.to(dtype) for each in inputs)
 
 
 def _remake_tables(model: Any) -> None:
@@ -153,7 +172,7 @@ def _matmul(states: Tensor, weights: Tensor) -> Tensor:
         return states @ weights.float()
     rows, precision = states.flatten(0, -2), _precision.get()
     if not precision:
-        product = (rows.to(weights.dtype) @ weights).float()
+        product = (rows.to(weights.dtype) @ weights).to(rows.dtype)
     elif isinstance(precision, _Anchors) and len(precision.nearest) == len(rows):
         anchors, nearest = rows[precision.rows], precision.nearest.to(rows.device)
         differences = anchors.index_select(0, nearest)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from probescope.files import remembered
 from probescope.pipelines.backends.nnsight import anatomy, arithmetic, devices
 from probescope.pipelines.backends.nnsight.adapter import apply_adapter
 from probescope.pipelines.backends.nnsight.attention import choose_kernels
@@ -45,9 +44,6 @@ def tried_network(model: Any, tokens: Tokens, own_code: bool, key: object = None
         anatomy.rename_cache(model)
     choose_kernels(model)
     network = Network(model)
-
-    def trials() -> dict[str, Any]:
-        return try_fast_ways(network, lambda text: tokens.encode(text).ids)
-
-    vars(network).update(trials() if key is None else remembered(key, trials))
+    network.trials_key = key
+    try_fast_ways(network, lambda text: tokens.encode(text).ids)
     return network

@@ -72,6 +72,7 @@ class Network:
         # What the configuration allows, until trials against plain passes show otherwise.
         self.packable_length = anatomy.packable_length(model)
         self.paddable_length = anatomy.paddable_length(model)
+        self.trials_key: object = None  # what the trials' findings are remembered under, if at all
         self.skips_blocks = False
         # How many of the first blocks multiply precisely, and the error that the others add.
         # In a pass that steers, all do.

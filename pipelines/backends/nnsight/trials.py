@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from probescope.errors import ProbescopeError
+from probescope.files import remembered
 from probescope.pipelines.backends.nnsight.decoders import RowDecoder
 from probescope.pipelines.backends.nnsight.devices import (
     explaining_out_of_memory,
@@ -50,14 +51,18 @@ _TEXTS = (
 _RULED_OUT = -100.0  # a log-probability, in place of -inf
 
 
-def try_fast_ways(network: Network, encode: Callable[[str], TokenIds]) -> dict[str, Any]:
-    """Set what the network may do, and give those attributes, for another process to set."""
-    if not packing_holds(network):
-        network.packable_length = 0
-    if network.weights_dtype != torch.float32:
-        with explaining_out_of_memory():
-            _try_rounding(network, [encode(text)[: network.max_length] for text in _TEXTS])
-    return {name: getattr(network, name) for name in _FINDINGS}
+def try_fast_ways(network: Network, encode: Callable[[str], TokenIds]) -> None:
+    """Settle whether the network packs texts, skips blocks and rounds its products."""
+
+    def trials() -> dict[str, Any]:
+        if not packing_holds(network):
+            network.packable_length = 0
+        if network.weights_dtype != torch.float32:
+            with explaining_out_of_memory():
+                _try_rounding(network, [encode(text)[: network.max_length] for text in _TEXTS])
+        return {name: getattr(network, name) for name in _FINDINGS}
+
+    _settle(network, "reading", trials)
 
 
 def packing_holds(network: Network) -> bool:
@@ -71,19 +76,7 @@ def packing_holds(network: Network) -> bool:
 def require_continuing(network: Network) -> None:
     """Compare steps from the cache with a plain pass, once. Padding is given up if it shows."""
     if network.continues is None:
-        length = _TRIAL_PADDING + _TRIAL_PROMPT + _TRIAL_STEPS
-        strict = tolerance(network)
-        precise = copy.copy(network)
-        precise.precise_blocks = network.n_layers
-        with explaining_out_of_memory():
-            pads = (
-                length <= network.paddable_length
-                and _continuing_error(precise, _TRIAL_PADDING) < strict
-            )
-            continues = pads or _continuing_error(precise, 0) < _refusal_limit(network)
-        if not pads:
-            network.paddable_length = 0
-        network.continues = continues
+        _settle(network, "continuing", partial(_try_continuing, network))
     if not network.continues:
         raise ProbescopeError(
             "The model cannot continue a text from its cache as a whole pass would, in this "
@@ -94,6 +87,24 @@ def require_continuing(network: Network) -> None:
 def tolerance(network: Network) -> float:
     """The relative change in an activation that rounding can explain."""
     return 1e-4 if network.weights_dtype == torch.float32 else 0.005
+
+
+def _settle(network: Network, kind: str, trials: Callable[[], dict[str, Any]]) -> None:
+    """Set the attributes that the trials give, or gave in an earlier process."""
+    key = network.trials_key
+    vars(network).update(trials() if key is None else remembered((key, kind), trials))
+
+
+def _try_continuing(network: Network) -> dict[str, Any]:
+    length = _TRIAL_PADDING + _TRIAL_PROMPT + _TRIAL_STEPS
+    precise = copy.copy(network)
+    precise.precise_blocks = network.n_layers
+    with explaining_out_of_memory():
+        fits = length <= network.paddable_length
+        if fits and _continuing_error(precise, _TRIAL_PADDING) < tolerance(network):
+            return {"continues": True}
+        continues = _continuing_error(precise, 0) < _refusal_limit(network)
+    return {"paddable_length": 0, "continues": continues}
 
 
 def _try_packing(network: Network, pass_tokens: int) -> bool:
