@@ -14,6 +14,7 @@ from benchmarks.results import Result, agreeing, timed
 from probescope.pipelines.analyses.self_judgement.answers import Answer
 from probescope.pipelines.analyses.self_judgement.judging import conversation
 from probescope.pipelines.backends.cached_model import CachedModel
+from probescope.pipelines.backends.nnsight.trials import require_continuing
 from probescope.pipelines.backends.read_shards import Readings
 from probescope.pipelines.core.backend import EncodedJudging, TokenIds
 from probescope.pipelines.core.examples import Domain
@@ -31,6 +32,7 @@ Draws = dict[TokenIds, list[list[int]]]  # for each prompt, the tokens of each s
 
 def measure(models: Models, questions: int) -> Result:
     domain = geography(questions)
+    require_continuing(models.checkpoint.network)  # a trial that only a model's first use pays for
     with models.cold() as model, patch.object(model, "_response", wraps=model._response) as seen:
         (asked, readings), seconds = timed(lambda: sample_and_judge(model, domain))
         states = np.stack([readings.last(layer) for layer in range(model.n_layers)], axis=1)

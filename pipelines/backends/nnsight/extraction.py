@@ -27,7 +27,7 @@ def token_vectors(
     lengths = np.array([len(each.keep) for each in requests])
     starts = np.cumsum([0, *lengths]) * len(layers)
     # One allocation, in which each text has its layers in turn: many small ones fault for longer.
-    rows = np.empty((starts[-1], width), np.float32)
+    rows = torch.empty(int(starts[-1]), width, dtype=torch.float32, device="cpu").numpy()
     for numbers, shard in _shards(requests):
         first = np.concatenate([starts[n] + np.arange(lengths[n]) for n in numbers])
         step = np.repeat(lengths[numbers], lengths[numbers])
