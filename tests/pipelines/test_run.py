@@ -24,6 +24,16 @@ def test_a_repeated_run_never_loads_the_weights(tiny_run, tiny_llama, tmp_path, 
     assert unfinished_runs(tmp_path) == []
 
 
+def test_auto_resumes_a_run_in_the_dtype_that_it_began_in(tiny_llama, tmp_path):
+    def interrupt(title, seconds):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_study(tiny_study(tiny_llama[0], dtype="bfloat16"), tmp_path, on_published=interrupt)
+    run = Run(run_study(tiny_study(tiny_llama[0]), tmp_path))
+    assert run.info.dtype == "bfloat16" and run.table("stages")["seconds"].notna().all()
+
+
 def test_an_interrupted_run_is_readable_and_resumes(tiny_run, tiny_llama, tmp_path):
     def interrupt(title, seconds):
         assert [status.state for status in unfinished_runs(tmp_path)] == ["running"]
