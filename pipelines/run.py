@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from probescope.db.connection import SUFFIX
-from probescope.db.reader import Run
 from probescope.db.writer import AUDIT_TABLES, exclusive, publish
 from probescope.errors import ProbescopeError
 from probescope.files import check_room
@@ -18,7 +18,7 @@ from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.workers import IN_PROCESS, Cluster, ray_workers
 from probescope.pipelines.core.context import Context, Stage, Tables
 from probescope.pipelines.core.progress import Listener, Progress, StatusFile
-from probescope.pipelines.core.study import DTYPES, Study
+from probescope.pipelines.core.study import Study
 from probescope.pipelines.provenance import made_by_earlier_release, run_info, study_hash
 from probescope.pipelines.study import prepare
 
@@ -47,12 +47,14 @@ def run_study(
     with exclusive(path), StatusFile(path, replace=replace) as status, pool as workers:
         progress = Progress(status.listen, on_progress)
         resuming = path.exists() and not replace
-        # `auto` depends on the machine and the release, and a run keeps the dtype that it began in.
-        if resuming and study.dtype == "auto" and (begun := Run(path).info.dtype) in DTYPES:
-            study = study.model_copy(update={"dtype": begun})
-        context = prepare(
-            study, path, progress, workers=workers, trust_remote_code=trust_remote_code
-        )
+        options: dict[str, Any] = {"workers": workers, "trust_remote_code": trust_remote_code}
+        context = prepare(study, path, progress, **options)
+        if resuming and study.dtype == "auto" and context.optional_model:
+            # `auto` depends on the machine and the release, and a run keeps the dtype it began in.
+            begun = context.published.info.dtype
+            if begun and begun != context.model.info.dtype:
+                kept_dtype = study.model_copy(update={"dtype": begun})
+                context = prepare(kept_dtype, path, progress, **options)
         context = dataclasses.replace(context, answer_folder=answer_folder(path))
         stages = [] if resuming and _is_finished(context) else _stages(context)
         published: set[str] = set()

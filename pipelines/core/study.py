@@ -30,8 +30,6 @@ from probescope.pipelines.core.settings import (
 )
 from probescope.probes.contrasts import DIRECTIONS
 
-Dtype: TypeAlias = Literal["auto", "float32", "bfloat16", "float16"]
-DTYPES: tuple[str, ...] = get_args(Dtype)
 Phrasing: TypeAlias = Literal["original", "true_false", "shuffled"]
 # The layers that stored activations hold, in their order.
 ArrayLayers: TypeAlias = tuple[NonNegativeInt, ...] | Literal["hidden_states"] | None
@@ -274,7 +272,7 @@ class Study(Settings):
     revision: str | None = None
     device: str = "auto"
     device_map: str | None = None
-    dtype: Dtype = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     seed: NonNegativeInt = 0
     layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)  # else all
     limit: PositiveInt | None = None  # caps every dataset
