@@ -89,7 +89,7 @@ def _counts(run: Run, cells: list[Row], pick: menus.Pick) -> None:
     with right:
         draw.verdict(summary.misjudged(run, [domain]))
         draw.caption(
-            "That counts every judged answer, and the quadrants only those that pass the rule. "
+            "That counts every Yes or No, and the quadrants only the answers that pass the rule. "
             + opinion.standings(run, rule)[domain].sentence
         )
     draw.caption(quadrants.rule_meaning(run, rule, threshold))

@@ -85,7 +85,7 @@ def own_audits(run: Run) -> list[Section]:
 
 
 def misjudged(run: Run, domains: Sequence[str]) -> Section:
-    """The model at its word on these domains: every judged answer, with no threshold."""
+    """The model at its word on these domains: every Yes or No, with no threshold."""
     return _misjudged(run, run.version, tuple(domains))
 
 
@@ -160,6 +160,8 @@ def _misjudged(run: Run, _version: object, domains: tuple[str, ...]) -> Section:
         asked = run.records("funnel", ["domain"])
         return _no_answer(run, MISJUDGES, "no answer was judged" if asked else "no questions")
     rows = pd.concat(judged, names=["domain"]).reset_index()
+    tied = rows["p_judge"] == 0.5  # neither Yes nor No, though the paper's sweep calls it Yes
+    rows = rows[~tied]
     correct, groups = rows["correct"].to_numpy(bool), rows.groupby(["domain", "question_id"])
     letters = quadrant_letters(correct, absolute_judgements(rows["p_judge"].to_numpy(float), 0.5))
     questions = groups.ngroup().to_numpy()
@@ -176,7 +178,7 @@ def _misjudged(run: Run, _version: object, domains: tuple[str, ...]) -> Section:
         if rate.estimable
     ]
     if not said:
-        return _no_answer(run, MISJUDGES, "too few answers were judged")
+        return _no_answer(run, MISJUDGES, "too few answers were judged Yes or No")
     table = pd.DataFrame(
         {"quadrant": q, "name": quadrant_name(q, "absolute"), "n": int((letters == q).sum())}
         for q in QUADRANTS
@@ -185,6 +187,10 @@ def _misjudged(run: Run, _version: object, domains: tuple[str, ...]) -> Section:
     view: dict[str, object] = {"domain": first, "rule": "absolute", "threshold": 0.5}
     if run.records("quadrant_sweep", ["n"], domain=first, main=True, filter="pairs"):
         view["pairs"] = False
+    if tied.any():
+        said[-1] += (
+            f", leaving out {counted(int(tied.sum()), 'answer')} with Yes and No equally likely"
+        )
     return Section(
         MISJUDGES,
         name="summary-misjudged",
@@ -317,8 +323,8 @@ def _steers(run: Run) -> Section:
     along = DIRECTIONS.get(direction, "probe's direction").lower()
     aim = "make a statement's true ending likelier" if on_statements else "make it say Yes"
     text = (
-        f"Steering pushes the model along the {along} to {aim}. Random directions move it as far "
-        f"in {_each(rows, _as_far, 'place', by='null_p_value')}."
+        f"Steering pushes the model along the {along} to {aim}. Random directions move it as "
+        f"far, either way, in {_each(rows, _as_far, 'place', by='null_p_value')}."
     )
     name = DIRECTIONS.get(direction) or f"Probe ({direction_name(direction)})"
     marks = [row | {"row": row["place"], "series": name} for row in rows[:_MOST_DRAWN]]
