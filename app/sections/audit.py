@@ -148,7 +148,7 @@ def _earlier_effects(audit: AuditFacts, domain: str) -> list[Chart]:
         if found.estimate.estimable
     ]
     table = pd.DataFrame(rows, columns=["row", "series", "value", "low", "high"])
-    return [_effects(audit, table, _EFFECT_COLOURS, "Effect with its 99% interval")] if rows else []
+    return [_effects(audit, table, _EFFECT_COLOURS, "Effect, 99% interval")] if rows else []
 
 
 def _effects(audit: AuditFacts, rows: pd.DataFrame, colours: dict[str, str], what: str) -> Chart:

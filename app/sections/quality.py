@@ -13,8 +13,9 @@ from probescope.app.names import METRICS, POOLINGS, Row, is_baseline, probe_name
 from probescope.app.sections.section import Chart, Notice, Section, crossed, measured, refusals
 from probescope.app.serving import for_owner
 from probescope.db.reader import Run
+from probescope.pipelines.core.probe import PROBES
 from probescope.pipelines.core.study import stored_study
-from probescope.wording import counted, number
+from probescope.wording import counted, listed, number
 
 MAIN_METRICS = ("mcc", "mcc_accepted", "acceptance", "weighted_mcc", "auc_true_false")
 MORE_METRICS = ("mcc_abstain_as_neither", "auc_neither", "coverage", "set_size")
@@ -81,12 +82,18 @@ def metrics(rows: Sequence[Row], names: Sequence[str]) -> Section:
 
 def at_chosen_layers(rows: Sequence[Row]) -> Section:
     """The main metrics. `rows` are at the chosen layers, scored as each probe was trained."""
+    caption = (
+        "Test rows, with 95% intervals. A row is accepted when the probe does not abstain. "
+        "In the AUC, true is the positive class."
+    )
+    shown = {row["probe"] for row in rows}
+    if binary := [probe_name(name) for name in PROBES if name in shown and PROBES[name].binary]:
+        caption += (
+            f" Any row labelled “neither” counts against the MCC of {listed(binary)}, which can "
+            "say only true or false."
+        )
     return replace(
-        metrics(rows, MAIN_METRICS),
-        title="Every probe at its chosen layer",
-        caption="Test rows, with 95% intervals. A row is accepted when the probe does not abstain. "
-        "In the AUC, true is the positive class. Mean difference, TTPD, supervised PCA and CCS "
-        "know only true and false, so neither rows count against their MCC.",
+        metrics(rows, MAIN_METRICS), title="Every probe at its chosen layer", caption=caption
     )
 
 

@@ -233,10 +233,11 @@ def _summary(rows: Sequence[Row], value: str, nulls: str) -> str:
     if set(verdicts) == {"too few random directions to tell"}:
         return f"{_PLAINLY[verdicts[0]]}."
     specific = [row for row, said in zip(rows, verdicts, strict=True) if said == "specific"]
-    text = (
-        f"{len(specific) or 'Not one'} of {counted(len(rows), 'effect')} "
-        f"{'are' if len(specific) > 1 else 'is'} larger than what random directions reach"
-    )
+    which = f"{len(specific) or 'None'} of {counted(len(rows), 'effect')} "
+    which += "are" if len(specific) > 1 else "is"
+    if len(rows) == 1:
+        which = "The effect is" if specific else "The effect is not"
+    text = f"{which} larger than what random directions reach"
     if not specific:
         return f"{text}."
     return (

@@ -9,9 +9,10 @@ from statsmodels.stats.proportion import proportion_confint
 
 import probescope
 from probescope.app.names import spelt
-from probescope.app.sections import cosines, overview, summary
+from probescope.app.sections import cosines, overview, quality, summary
 from probescope.app.sections.contents import contents
 from probescope.db.reader import Run
+from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -39,7 +40,7 @@ def logged(folder, p_right, p_wrong):
 
 
 def test_a_log_with_no_model_answers_one_question_at_the_models_word(tmp_path):
-    run = logged(tmp_path, [0.9] * 190 + [0.45] * 10, [0.5] * 150 + [0.1] * 50)
+    run = logged(tmp_path, [0.9] * 190 + [0.45] * 10, [0.55] * 150 + [0.1] * 50)
     (answer,) = summary.answers(run)
     assert answer.charts[0].table.n.tolist() == [190, 10, 150, 50]
     verdict, said = (sentence.text for sentence in answer.sentences)
@@ -48,6 +49,22 @@ def test_a_log_with_no_model_answers_one_question_at_the_models_word(tmp_path):
     wilson = proportion_confint(150, 200, method="wilson")
     assert shown == pytest.approx([0.75, *wilson], abs=0.006)  # whole percents
     assert summary.unanswered(run).caption.count("?") == 3
+
+
+def test_a_probability_of_one_half_is_neither_yes_nor_no(tmp_path):
+    (answer,) = summary.answers(logged(tmp_path, [0.9] * 200, [0.5] * 130 + [0.1] * 70))
+    assert answer.charts[0].table.n.tolist() == [200, 0, 0, 70]
+    assert "130 answers" in answer.sentences[1].text
+
+
+def test_a_log_of_nothing_but_halves_has_no_verdict(tmp_path):
+    assert not summary.answers(logged(tmp_path, [0.5] * 40, [0.5] * 40))
+
+
+def test_the_table_of_probes_names_only_the_binary_probes_that_it_holds():
+    rows = quality.held_out(Run(EXAMPLE_RUN), "cities", probe="ttpd", **quality.AS_TRAINED)
+    caption = quality.at_chosen_layers(rows[:1]).caption
+    assert "TTPD" in caption and "CCS" not in caption
 
 
 @pytest.mark.parametrize(("size", "verdict"), [(200, "Seldom"), (8, "Not on these few")])
