@@ -49,10 +49,10 @@ def run_study(
         resuming = path.exists() and not replace
         options: dict[str, Any] = {"workers": workers, "trust_remote_code": trust_remote_code}
         context = prepare(study, path, progress, **options)
-        if resuming and study.dtype == "auto" and context.optional_model:
+        if resuming and study.dtype == "auto" and study.model:
             # `auto` depends on the machine and the release, and a run keeps the dtype it began in.
             begun = context.published.info.dtype
-            if begun and begun != context.model.info.dtype:
+            if begun and begun != context.backend.info.dtype:
                 kept_dtype = study.model_copy(update={"dtype": begun})
                 context = prepare(kept_dtype, path, progress, **options)
         context = dataclasses.replace(context, answer_folder=answer_folder(path))
