@@ -60,7 +60,7 @@ _RULES = {
 }
 _DOUBTS = {
     "length": "length explains it",
-    "fails the swap": "it fails with Yes and No renamed",
+    "fails the swap": "it changes when asked for X or Y",
     "untested": "that is untested",
 }
 
@@ -334,10 +334,10 @@ def _steers(run: Run) -> Section:
         dots, colours={name: colour(direction), "Random": GREY}, title=f"Gain in {gained}"
     )
     decided = [verdict for verdict in map(_steering_verdict, tests) if "too few" not in verdict]
-    note = f"To beat them is to rank in the top {SPECIFIC_P:.0%}, uncorrected."
+    note = f"To beat them is to rank in the top {SPECIFIC_P:.0%}, uncorrected for many tests."
     if len(decided) > len(rows):
         note += (
-            f" Over every direction and dose, {decided.count('specific'):,} of {len(decided):,} "
+            f" Of all directions and strengths, {decided.count('specific'):,} of {len(decided):,} "
             f"tests do, where chance gives {number(SPECIFIC_P * len(decided), 1)}."
         )
     source, rule = rows[0]["source"], rows[0]["rule"]
