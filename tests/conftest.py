@@ -65,6 +65,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.real_model)
         if _SLOW.intersection(item.fixturenames) or item.get_closest_marker("real_model"):
             item.add_marker(pytest.mark.slow)
+        if "browser" in item.fixturenames:
+            # A click can miss while a page still shifts. A failed assertion is never tried again.
+            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun=r"Locator\.click: Timeout"))
     # Tests that share a costly fixture go to the same one of pytest-xdist's workers.
     on_smol = {item.path for item in items if "smol_run" in item.fixturenames}
     for item in items:

@@ -18,7 +18,8 @@ def test_a_chart_a_table_and_the_methods_are_saved_as_the_page_shows_them(visit,
         return visit.download(visit.page.get_by_role("button", name=label, exact=True).first)
 
     def open_menu(kind):
-        visit.main.locator(f"[class*=st-key-under-{kind}] button").first.click()
+        visit.settle()
+        visit.centre(visit.main.locator(f"[class*=st-key-under-{kind}] button").first).click()
 
     visit.follow("generalisation?run=mine&probe=ttpd")
     visit.sees("Every probe")

@@ -123,8 +123,8 @@ def test_a_model_that_always_says_yes_and_its_charts_downloads(visit, planted):
     visit.open("Quadrant counts")
     visit.press("Where the questions went")
     visit.marks("Judged").wait_for()
-    visit.main.get_by_test_id("stVegaLiteChart").scroll_into_view_if_needed()
-    visit.main.get_by_test_id("stVegaLiteChart").hover()
+    visit.settle()
+    visit.centre(visit.main.get_by_test_id("stVegaLiteChart")).hover()
     picture = visit.download(button(visit, "Download as PNG"))
     assert picture.path().read_bytes().startswith(b"\x89PNG")
     # Its own CSV button would leave formulas as they are.

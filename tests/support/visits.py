@@ -62,6 +62,19 @@ class Visit:
     def press(self, name):
         self.main.get_by_text(name, exact=True).last.click()
 
+    def centre(self, element):
+        """Once its fold has opened. A menu or a toolbar of something that moves is left behind."""
+        element.wait_for()
+        still = """element => {
+            element.scrollIntoView({block: "center"});
+            const top = element.getBoundingClientRect().top;
+            const moved = () => element.getBoundingClientRect().top !== top;
+            const opening = () => element.closest("details")?.getAnimations().length;
+            return new Promise(done => setTimeout(() => done(!moved() && !opening()), 300));
+        }"""
+        assert any(element.evaluate(still) for _ in range(100))
+        return element
+
     def slide(self, key):
         self.main.get_by_role("slider").last.press(key)
 
