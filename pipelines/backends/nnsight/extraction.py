@@ -66,14 +66,15 @@ def _fill(
     paths = zip(shard, tree.paths, strict=True)
     nodes, ascending = np.concatenate([path[list(e.keep)] for e, path in paths]), sorted({*layers})
 
+    # The first touch of fresh memory is slow, and torch shares it among its threads.
+    out = torch.from_numpy(rows)
+
     def copy_out(parts: Iterator[PassOutput]) -> None:
         for part in parts:
             wanted, sources = locate(nodes, part.kept)
-            for layer, own in zip(layers, places, strict=True):
+            taken, targets = torch.tensor(sources), torch.from_numpy(places[:, wanted].copy())
+            for layer, target in zip(layers, targets, strict=True):
                 vectors = torch.from_numpy(part.activations[ascending.index(layer)])
-                # The first touch of fresh memory is slow, and torch shares it among its threads.
-                torch.from_numpy(rows).index_copy_(
-                    0, torch.from_numpy(own[wanted]), vectors.index_select(0, torch.tensor(sources))
-                )
+                out.index_copy_(0, target, vectors.index_select(0, taken))
 
     run_tree(network, TreeRequest(tree, ascending, np.unique(nodes)), copy_out)
