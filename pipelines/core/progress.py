@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -61,6 +62,26 @@ class Progress:
                 advance(1)
 
 
+class Pace:
+    """A task's rate in the later half of its time, since a resumed one begins with cached work."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._reports = deque([(self._started, 0)])
+
+    def seconds_left(self, done: int, total: int) -> float | None:
+        """Takes each report of progress. None done begins a new task."""
+        now = time.monotonic()
+        if not done:
+            self._started = now
+            self._reports.clear()
+        self._reports.append((now, done))
+        while len(self._reports) > 2 and self._reports[1][0] <= (self._started + now) / 2:
+            self._reports.popleft()
+        then, before = self._reports[0]
+        return (now - then) * (total - done) / (done - before) if done > before else None
+
+
 class RunStatus(BaseModel):
     """What a run's status file says."""
 
@@ -104,7 +125,7 @@ class StatusFile:
         self._run_path, self._path = run_path, run_path.with_name(status_name(run_path.stem))
         self._replaced = self._version() if replace else None
         self._status = RunStatus(run=run_path.stem)
-        self._task_started = time.monotonic()
+        self._pace = Pace()
         self._finished = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
@@ -112,11 +133,8 @@ class StatusFile:
         self._status = RunStatus(run=self._status.run, stage=title)
 
     def listen(self, title: str, done: int, total: int) -> None:
-        if not done:
-            self._task_started = time.monotonic()
-        elapsed = time.monotonic() - self._task_started
         self._status.task, self._status.fraction = title, done / total
-        self._status.seconds_left = elapsed * (total - done) / done if done else None
+        self._status.seconds_left = self._pace.seconds_left(done, total)
 
     def __enter__(self) -> "StatusFile":
         self._write()

@@ -10,6 +10,7 @@ from rich import progress
 from rich.console import Console
 
 from probescope.stopping import if_cut_short
+from probescope.wording import duration
 
 if TYPE_CHECKING:
     from probescope.pipelines.core.progress import Listener
@@ -26,28 +27,29 @@ def print_json(value: object) -> None:
 @contextmanager
 def progress_bar() -> Iterator["Listener"]:
     """One bar for the task in hand; in a log, a line for each quarter, or new title."""
+    from probescope.pipelines.core.progress import Pace
+
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
+        progress.TextColumn("{task.fields[left]}"),
         console=messages,
         transient=True,
-        speed_estimate_period=300,
         disable=not messages.is_terminal,
     )
-    task = bar.add_task("Starting", total=None)
+    task, pace = bar.add_task("Starting", total=None, left=""), Pace()
 
     def listen(title: str, done: int, total: int) -> None:
         if not done:
             bar.reset(task, description=title, total=total)
         before, renamed = bar.tasks[0].completed, title != bar.tasks[0].description
-        bar.update(task, description=title, total=total, completed=done)
+        seconds = pace.seconds_left(done, total)
+        left = f"{duration(seconds)} left" if seconds else ""
+        bar.update(task, description=title, total=total, completed=done, left=left)
         news = renamed or 4 * done // total > 4 * before // total
         if not messages.is_terminal and 0 < done < total and news:
-            left = (bar.tasks[0].elapsed or 0) * (total - done) / done
-            messages.print(f"  {title}: {done / total:.0%}, {left:.0f} s left")
+            messages.print(f"  {title}: {done / total:.0%}, {left}".removesuffix(", "))
 
     with bar, if_cut_short(bar.stop):  # which gives the cursor back
         yield listen
