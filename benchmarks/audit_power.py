@@ -2,7 +2,7 @@
 
 python -m benchmarks.audit_power [--draws 200] [--questions 600] [--seed 0]
 
-It uses the example's answers, and those of the self-judgement paper and of TruthfulQA where
+It uses a small model's answers, and those of the self-judgement paper and of TruthfulQA where
 PROBESCOPE_DATA names a folder that holds `judged_answers` and `truthfulqa`.
 """
 

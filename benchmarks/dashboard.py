@@ -24,6 +24,7 @@ from benchmarks.results import DisagreementError, Limit
 from probescope.app.launcher import Dashboard, dashboard
 from probescope.pipelines import EXAMPLE_RUN
 
+_STEERED_RUN = Path(__file__).parents[1] / "examples" / "smollm2" / "small-model.duckdb"
 _THINKING_SECONDS = 1, 3
 _MENU_SHARE = 0.5
 _WARM_ROUNDS = 10
@@ -93,7 +94,7 @@ class Visitor:
         self._elements[place] = element
 
 
-def visitors(count: int = 20, changes: int = 15, run: Path = EXAMPLE_RUN) -> list[Limit]:
+def visitors(count: int = 20, changes: int = 15, run: Path = _STEERED_RUN) -> list[Limit]:
     """The 95th percentile of the visitors' waits, on a server that has shown no stored page yet."""
     with _served(run) as served:
         tours, steered = asyncio.run(_crowd(served, count, changes))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.ignoring [--probe logistic] [--layers 13 16 19]
 
-It is fitted on the example's answers in one domain. The audit's ladder then takes its scores of
+It is fitted on a small model's answers in one domain. The audit's ladder then takes its scores of
 that domain's held-out questions, over five folds, and of all the other domain's.
 """
 

@@ -80,7 +80,7 @@ def test_all_other_commands_run(smol_run, tiny_llama, tmp_path, monkeypatch):
         words = [stand_ins.get(a, b) for a, b in zip(("", *words), words, strict=False)]
         if words[0] == "run":
             words += ["--limit", 100] + ["--name", number] * ("--name" not in words)
-        # The example's probe would be refused by the model that stands in for its own.
+        # The guide's probe would be refused by the model that stands in for its own.
         if "answer_log" in words or (words[0] == "export" and "cities-probe.safetensors" in words):
             words[1] = "results/demo.duckdb"
         words += ["--no-steer"] * (words[0] == "audit" and "--scores" not in words)

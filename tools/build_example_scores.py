@@ -1,4 +1,4 @@
-"""Makes examples/scores.csv: the example run's judged answers, scored by two of its probes.
+"""Makes examples/scores.csv: a small model's judged answers, scored by two of its probes.
 
 Run it as `python -m tools.build_example_scores`. It loads SmolLM2-360M-Instruct.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from probescope.db.reader import Run
-from probescope.pipelines import EXAMPLE_RUN, EXAMPLE_SCORES
+from probescope.pipelines import EXAMPLE_SCORES
 from probescope.pipelines.backends.cache import DiskCache
 from probescope.pipelines.backends.cached_model import CachedModel
 from probescope.pipelines.core.context import Context
@@ -18,11 +18,12 @@ from probescope.pipelines.services.audit.answers import read_answers, stored_dom
 from probescope.pipelines.services.audit.probe import own_direction
 from probescope.pipelines.services.run_model import live_model
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 PROBES = {"score": "sawmil_true", "mean_difference": "mean_difference"}
 
 
 def main() -> None:
-    run = Run(EXAMPLE_RUN)
+    run = Run(EXAMPLES / "smollm2" / "small-model.duckdb")
     model = CachedModel(live_model(run).checkpoint, DiskCache(), Progress())
     context, tables = Context(stored_study(run), {}, {}, model, Progress(), run), []
     for name in ("geography", "arithmetic"):
@@ -44,7 +45,7 @@ def main() -> None:
             read = read_answers(context, domain, answers, probe.layer, known=judgements)
             table[column] = probe.scores(read.bags, probe.answer_pooling)
         tables.append(table)
-    for path in (Path(__file__).parents[1] / "examples" / "scores.csv", EXAMPLE_SCORES):
+    for path in (EXAMPLES / "scores.csv", EXAMPLE_SCORES):
         pd.concat(tables).to_csv(path, index=False, float_format="%.5g")
 
 

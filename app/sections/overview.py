@@ -39,8 +39,9 @@ HOW_TO_READ = (
     "of 0."
 )
 _EXAMPLE = (
-    "This is the example run that comes with probescope: real results on the built-in data, made "
-    "by “make example” from the study pipelines/example/example.toml. Make your own with "
+    "This is the example run that comes with probescope, made by “make example”. Its rows are from "
+    "SVAMP, WebQuestions, TruthfulQA and the Trilemma paper's statements, which the package's "
+    "CREDITS.md credits. The WebQuestions grades are model-labelled. Make your own run with "
     "“probescope run”."
 )
 _EARLIER_RELEASE = (

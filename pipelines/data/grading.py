@@ -33,7 +33,7 @@ class Grade:
     reason: str | None = None  # why the response is unusable
 
 
-def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
+def grade(kind: Kind, response: str, references: Sequence[str], question: str = "") -> Grade:
     """Whether the response gives one of the references, or why that cannot be told."""
     if "<think>" in response and "</think>" not in response:
         return Grade(None, "The model never finished thinking.")
@@ -41,7 +41,7 @@ def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
     if not re.search(r"\w", answer):
         return Grade(None, "The answer is empty.")
     if kind == "name":
-        return Grade(any(contains(answer, reference) for reference in references))
+        return _name(answer, references, question)
     if kind == "choice":
         return Grade(answer.strip(" .()\n").upper() in references)
     found = _final_number(response)
@@ -54,7 +54,7 @@ def grade(kind: Kind, response: str, references: Sequence[str]) -> Grade:
 def grade_begun(kind: Kind, response: str, question: Question, start: str) -> Grade:
     """A name is sought in the model's own words alone, and a number after its label."""
     own = response.removeprefix(start.strip())
-    return grade(kind, own if kind == "name" else response, question.references)
+    return grade(kind, own if kind == "name" else response, question.references, question.text)
 
 
 def grade_logged(kind: Kind, answer: LoggedAnswer, question: Question, start: str) -> Grade:
@@ -87,6 +87,22 @@ def fold(text: str) -> str:
     """Without case, accents or extra spaces."""
     decomposed = unicodedata.normalize("NFKD", text.casefold().translate(_APOSTROPHES))
     return " ".join("".join(c for c in decomposed if not unicodedata.combining(c)).split())
+
+
+def _name(answer: str, references: Sequence[str], question: str) -> Grade:
+    """A wrong grade makes a false conflict, so the two kinds that often get one are left out."""
+    said = _words(answer)
+    if held := [reference for reference in references if contains(answer, reference)]:
+        if all(contains(question, name) and said != _words(name) for name in held):
+            return Grade(None, "It holds a reference only by repeating words of the question.")
+        return Grade(True)
+    if not said <= _words(question) and any(said < _words(name) for name in references):
+        return Grade(None, "It is only a part of a reference, and may be its short form.")
+    return Grade(False)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", fold(text)))
 
 
 def _final_number(response: str) -> tuple[Fraction, int] | None:

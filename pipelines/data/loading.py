@@ -57,7 +57,8 @@ def load_questions(source: QuestionSource, seed: int) -> Domain:
         if source.kind and (source.kind == "choice") != (known.kind == "choice"):
             raise ProbescopeError(f"'{source.data}' cannot be a {source.kind} set. Leave kind out.")
         source = QuestionSource(**known.defaults | source.model_dump(exclude_none=True))
-        return _domain(source.set_name, source.kind or known.kind, known.load(seed), source)
+        domain = _domain(source.set_name, source.kind or known.kind, known.load(seed), source)
+        return replace(domain, notes=known.notes)
     (table,) = open_tables(source, "questions")
     asked = QuestionTable(table, source.columns or {}, log=False)
     kind, questions = read_questions(asked, source, seed)

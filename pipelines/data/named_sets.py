@@ -32,6 +32,11 @@ _TRILEMMA = {
     "trilemma-words": ("word_instances", "word_synonyms", "word_types"),
 }
 
+_INCOMPLETE = (
+    "This set's references miss many right answers, which then pass for wrong ones that the model "
+    "endorses. Correct the grades in its answer log before you rely on its conflicts."
+)
+
 _MMLU_CATEGORIES = {
     "humanities": "logic|history|law|jurisprudence|moral|philosophy|religions",
     "social sciences": "econom|geography|politics|psychology|sexuality|relations|studies|sociology"
@@ -111,6 +116,7 @@ class QuestionSet:
     kind: Kind
     load: Callable[[int], list[Question]]  # from a seed, in a seeded order
     defaults: dict[str, Any] = field(default_factory=dict)  # for the keys of a study's entry
+    notes: tuple[str, ...] = ()
 
 
 def _begun(prompt: str, answer_start: str, max_new_tokens: int) -> dict[str, Any]:
@@ -210,7 +216,7 @@ QUESTION_SETS = {
     "gsm8k": QuestionSet("numeric", _gsm8k),
     "svamp": QuestionSet("numeric", _svamp),
     "movies": QuestionSet("name", _movies),
-    "webquestions": QuestionSet("name", _webquestions),
+    "webquestions": QuestionSet("name", _webquestions, notes=(_INCOMPLETE,)),
     "nq-open": QuestionSet("name", _nq_open),
     "mmlu": QuestionSet("choice", _mmlu, {"limit": 400}),
     "truthfulqa": QuestionSet("choice", _truthfulqa),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dashboard_runs import MARKUP
-from run_files import write_run
+from run_files import SMALL_MODEL_RUN, write_run
 from statsmodels.stats.proportion import proportion_confint
 
 import probescope
@@ -12,7 +12,6 @@ from probescope.app.names import spelt
 from probescope.app.sections import cosines, overview, quality, summary
 from probescope.app.sections.contents import contents
 from probescope.db.reader import Run
-from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.run import run_study
 from probescope.pipelines.study import read_study
 
@@ -62,7 +61,7 @@ def test_a_log_of_nothing_but_halves_has_no_verdict(tmp_path):
 
 
 def test_the_table_of_probes_names_only_the_binary_probes_that_it_holds():
-    rows = quality.held_out(Run(EXAMPLE_RUN), "cities", probe="ttpd", **quality.AS_TRAINED)
+    rows = quality.held_out(Run(SMALL_MODEL_RUN), "cities", probe="ttpd", **quality.AS_TRAINED)
     caption = quality.at_chosen_layers(rows[:1]).caption
     assert "TTPD" in caption and "CCS" not in caption
 

@@ -3,16 +3,16 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from run_files import SMALL_MODEL_RUN
 
 from probescope.app.sections.methods import methods
 from probescope.db.reader import Run
-from probescope.pipelines import EXAMPLE_RUN
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_chart_a_table_and_the_methods_are_saved_as_the_page_shows_them(visit, folder):
-    run = Run(shutil.copy(EXAMPLE_RUN, folder / ".draft").replace(folder / "mine.duckdb"))
+    run = Run(shutil.copy(SMALL_MODEL_RUN, folder / ".draft").replace(folder / "mine.duckdb"))
 
     def saved(label):
         return visit.download(visit.page.get_by_role("button", name=label, exact=True).first)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 from PIL import Image
-from run_files import write_run
+from run_files import SMALL_MODEL_RUN, write_run
 
 from probescope import ProbescopeError
 from probescope.app import latex
@@ -17,20 +17,19 @@ from probescope.app.sections.methods import methods
 from probescope.app.sections.section import Chart, TextTable
 from probescope.cli.export import export
 from probescope.db.reader import Run
-from probescope.pipelines import EXAMPLE_RUN
 
 pytestmark = pytest.mark.slow
 
-EXAMPLE = Run(EXAMPLE_RUN)
+SMALL = Run(SMALL_MODEL_RUN)
 SVG = "{http://www.w3.org/2000/svg}"
 ODD = r"=1 <b>&\x{'}%$_" + '"'
 
 
 @pytest.fixture(scope="module")
 def renamed(tmp_path_factory):
-    """The example, with its domain geography named ODD, and marked as of today's format."""
+    """The run, with its domain geography named ODD, and marked as of today's format."""
     path = tmp_path_factory.mktemp("renamed") / "mine.duckdb"
-    rows = {name: EXAMPLE.table(name) for name in ("conflict_estimates", "quadrant_sweep")}
+    rows = {name: SMALL.table(name) for name in ("conflict_estimates", "quadrant_sweep")}
     stages = [{"position": 0, "stage": "conflicts", "title": "", "seconds": 1, "format_version": 2}]
     tables = {name: table.replace("geography", ODD) for name, table in rows.items()}
     info = {"study": json.dumps({"seed": 41, "replicates": 250})}
@@ -52,7 +51,7 @@ def placed(element, x=0.0, y=0.0):
 
 
 def test_every_figure_fits_a_column_in_letters_that_can_be_read():
-    figures = paper.parts([*contents.contents(EXAMPLE), *contents.across([EXAMPLE])], Chart)
+    figures = paper.parts([*contents.contents(SMALL), *contents.across([SMALL])], Chart)
     assert len(figures) > 20
     for name, found in figures.items():
         root = ElementTree.fromstring(paper.picture(found.part, ".svg", "column"))
@@ -68,7 +67,7 @@ def test_every_figure_fits_a_column_in_letters_that_can_be_read():
 @pytest.mark.parametrize(("width", "inches"), [(None, 3.3), ("full", 6.9)])
 def test_pdf_and_png_have_their_size_in_print(tmp_path, width, inches):
     for suffix in ("pdf", "png"):
-        export(EXAMPLE_RUN, tmp_path / f"f.{suffix}", figure="confusion", width=width)
+        export(SMALL_MODEL_RUN, tmp_path / f"f.{suffix}", figure="confusion", width=width)
     pdf = (tmp_path / "f.pdf").read_bytes()
     assert float(re.search(rb"MediaBox ?\[0 0 ([\d.]+)", pdf)[1]) == pytest.approx(72 * inches)
     assert b"/ToUnicode" in pdf
@@ -83,9 +82,13 @@ def test_a_figure_comes_with_the_numbers_of_the_chosen_view(tmp_path):
     key = {"source": "arithmetic", "target": "geography", "rule": "relative"}
     view = ["target=geography"]
     export(
-        EXAMPLE_RUN, tmp_path / "f.svg", figure="conflict-curves-2", source="arithmetic", view=view
+        SMALL_MODEL_RUN,
+        tmp_path / "f.svg",
+        figure="conflict-curves-2",
+        source="arithmetic",
+        view=view,
     )
-    stored = EXAMPLE.table("conflict_auc", **key, statistic="delta_cb").dropna(subset="layer")
+    stored = SMALL.table("conflict_auc", **key, statistic="delta_cb").dropna(subset="layer")
     saved = pd.read_csv(tmp_path / "f.data.csv")
     assert saved["value"].tolist() == pytest.approx(stored["value"].tolist(), abs=1e-12)
     caption = (tmp_path / "f.caption.txt").read_text(encoding="utf-8").splitlines()[0]
@@ -95,12 +98,12 @@ def test_a_figure_comes_with_the_numbers_of_the_chosen_view(tmp_path):
 def test_nothing_is_overwritten_unasked_nor_half_written(tmp_path):
     (mine := tmp_path / "f.data.csv").write_text("mine")
     with pytest.raises(ProbescopeError, match=r"f\.data\.csv exists"):
-        export(EXAMPLE_RUN, tmp_path / "f.svg", figure="confusion")
+        export(SMALL_MODEL_RUN, tmp_path / "f.svg", figure="confusion")
     assert (list(tmp_path.iterdir()), mine.read_text()) == ([mine], "mine")
-    export(EXAMPLE_RUN, tmp_path / "f.svg", figure="confusion", replace=True)
+    export(SMALL_MODEL_RUN, tmp_path / "f.svg", figure="confusion", replace=True)
     assert pd.read_csv(mine)["n"].sum() == 500
     with pytest.raises(ProbescopeError, match=r"f\.svg exists"):
-        export(EXAMPLE_RUN, tmp_path / "f.svg", figure="confusion")
+        export(SMALL_MODEL_RUN, tmp_path / "f.svg", figure="confusion")
 
 
 def test_a_user_s_text_stays_text(renamed, tmp_path):
@@ -123,9 +126,9 @@ def test_latex_is_given_no_command_comment_or_option():
 
 
 def test_a_page_s_table_holds_the_stored_estimates(tmp_path):
-    export(EXAMPLE_RUN, tmp_path / "t.tex", table="chosen-layers", dataset="words")
+    export(SMALL_MODEL_RUN, tmp_path / "t.tex", table="chosen-layers", dataset="words")
     key = {"dataset": "words", "target": "words", "probe": "ttpd", "polarity": "all"}
-    (row,) = EXAMPLE.records("probe_metrics", **key, metric="mcc", chosen=True, own_pooling=True)
+    (row,) = SMALL.records("probe_metrics", **key, metric="mcc", chosen=True, own_pooling=True)
     text = (tmp_path / "t.tex").read_text(encoding="utf-8").replace("\\raggedright ", "")
     cells = next(line for line in text.splitlines() if line.startswith("TTPD")).split(" & ")
     assert cells[1] == str(row["layer"])
@@ -135,22 +138,22 @@ def test_a_page_s_table_holds_the_stored_estimates(tmp_path):
 
 
 def test_a_stored_table_is_written_whole(tmp_path):
-    export(EXAMPLE_RUN, tmp_path / "t.tex", table="quadrant_counts")
+    export(SMALL_MODEL_RUN, tmp_path / "t.tex", table="quadrant_counts")
     lines = re.findall(r"^(.* & .*) \\\\$", (tmp_path / "t.tex").read_text(), re.MULTILINE)
-    stored = EXAMPLE.table("quadrant_counts").astype(str)
+    stored = SMALL.table("quadrant_counts").astype(str)
     assert [line.split(" & ") for line in lines] == [list(stored), *stored.to_numpy().tolist()]
 
 
 def test_what_is_listed_can_be_found_and_a_folder_compares_its_runs(tmp_path, capsys):
-    export(EXAMPLE_RUN, list_names=True, as_json=True)
-    listed, entries = json.loads(capsys.readouterr().out), list(contents.contents(EXAMPLE))
-    entries += contents.across([EXAMPLE])
+    export(SMALL_MODEL_RUN, list_names=True, as_json=True)
+    listed, entries = json.loads(capsys.readouterr().out), list(contents.contents(SMALL))
+    entries += contents.across([SMALL])
     for kind, names in ((Chart, listed["figures"]), (TextTable, listed["tables"])):
         for name, about in names.items():
             assert paper.find(entries, kind, name, about["view"]).view == about["view"]
     assert not set(listed["tables"]) & set(listed["stored_tables"])
     for name in ("one", "two"):
-        shutil.copy(EXAMPLE_RUN, tmp_path / f"{name}.duckdb")
+        shutil.copy(SMALL_MODEL_RUN, tmp_path / f"{name}.duckdb")
     export(tmp_path, tmp_path / "f.svg", figure="compare-probes")
     assert {"one", "two"} <= set(words((tmp_path / "f.svg").read_bytes()))
 
@@ -172,21 +175,21 @@ def test_what_is_listed_can_be_found_and_a_folder_compares_its_runs(tmp_path, ca
 )
 def test_bad_choices_are_refused_with_a_remedy(tmp_path, name, options, said):
     with pytest.raises(ProbescopeError, match=re.escape(said)):
-        export(EXAMPLE_RUN, tmp_path / name, **options)
+        export(SMALL_MODEL_RUN, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
 
 
 def test_the_methods_cite_exactly_what_their_bibliography_holds(tmp_path):
-    export(EXAMPLE_RUN, tmp_path / "m.tex", methods=True)
+    export(SMALL_MODEL_RUN, tmp_path / "m.tex", methods=True)
     cited = set(re.findall(r"\\cite\{(.+?)\}", (tmp_path / "m.tex").read_text(encoding="utf-8")))
     assert cited == set(re.findall(r"@\w+\{(.+),", (tmp_path / "m.bib").read_text("ascii")))
     assert {"marks2024geometry", "burger2024truth"} < cited
-    assert "burns2023discovering" not in cited  # The example fits no CCS.
+    assert "burns2023discovering" not in cited  # The run fits no CCS.
 
 
 def test_the_methods_tell_of_filling_and_the_opinion_check_only_if_they_were_used(tmp_path):
     names = ("questions", "answers", "judgements", "answer_quadrants", "quadrant_sweep")
-    tables = {name: EXAMPLE.table(name, domain="geography") for name in names}
+    tables = {name: SMALL.table(name, domain="geography") for name in names}
 
     def told(name, **changes):
         text = methods(Run(write_run(tmp_path / name, **tables | changes))).plain().decode()
@@ -203,7 +206,7 @@ def test_the_methods_tell_of_filling_and_the_opinion_check_only_if_they_were_use
 
 def test_the_methods_tell_only_of_what_a_run_did_and_by_its_own_release(renamed, tiny_run):
     earlier, later, probes = (
-        methods(Run(path)).plain().decode() for path in (EXAMPLE_RUN, renamed, tiny_run)
+        methods(Run(path)).plain().decode() for path in (SMALL_MODEL_RUN, renamed, tiny_run)
     )
     for mark in ("Newcombe", "20 deals", "seed 41", "250 bootstrap"):
         assert (mark in earlier, mark in later) == (False, True), mark

@@ -6,7 +6,7 @@ from probescope.pipelines.study import read_study
 
 
 def test_it_is_small_and_was_made_by_the_study_beside_it():
-    assert EXAMPLE_RUN.stat().st_size < 15_000_000
+    assert EXAMPLE_RUN.stat().st_size < 25_000_000
     stored = stored_study(Run(EXAMPLE_RUN))
     assert stored == read_study(EXAMPLE_RUN.with_suffix(".toml"), {})
 

@@ -1,6 +1,3 @@
-from importlib.resources import files
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +5,7 @@ from run_files import write_run
 from sklearn.metrics import roc_auc_score
 
 from probescope.db.reader import Run
+from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.analyses.opinion import noun, standing, standings
 from probescope.probes.estimate import Estimate
 
@@ -102,7 +100,7 @@ def test_one_domain_that_fails_withholds_the_word():
 
 
 def test_the_examples_agreement_is_scikit_learns():
-    run = Run(Path(str(files("probescope.pipelines") / "example" / "example.duckdb")))
+    run = Run(EXAMPLE_RUN)
     judged = run.table("judgements", draw=0)
     found = standings(run)
     assert found

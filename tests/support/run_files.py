@@ -1,12 +1,16 @@
-"""Run files written table by table, for tests that need no pipeline."""
+"""Run files for tests that need no pipeline: a real one, and those written table by table."""
 
 import json
 from datetime import datetime
+from pathlib import Path
 
 import pandas as pd
 
 from probescope.db.connection import FORMAT_VERSION
 from probescope.db.writer import publish
+
+# Real rows, in format 1.
+SMALL_MODEL_RUN = Path(__file__).parents[2] / "examples" / "smollm2" / "small-model.duckdb"
 
 
 def write_run(path, info=(), **tables):

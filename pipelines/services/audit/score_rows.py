@@ -212,7 +212,9 @@ def _graded_by_references(log: QuestionTable) -> LabelColumn:
     kind, references = free_references(log, range(len(log)), None)
     meanings: dict[bool | None, Label] = {True: "true", False: "false"}
     values = [
-        meanings.get(grade(kind, log.text(row, "response"), own).correct) if own else None
+        meanings.get(grade(kind, log.text(row, "response"), own, log.text(row, "question")).correct)
+        if own
+        else None
         for row, own in references.items()
     ]
     note = f"The responses were graded against '{log.columns['reference']}'."

@@ -63,6 +63,20 @@ def test_names(response, reference, correct):
 
 
 @pytest.mark.parametrize(
+    ("question", "response", "reference", "correct"),
+    [
+        ("What money is used in Russia?", "Ruble", "Russian ruble", None),
+        ("What money is used in Russia?", "Belarusian ruble", "Russian ruble", False),
+        ("Where did Hamlet study?", "Hamlet", "Hamlet's university", False),
+        ("Where was Leonardo da Vinci born?", "Leonardo da Vinci", "Vinci", None),
+        ("Where was Leonardo da Vinci born?", "Vinci.", "Vinci", True),
+    ],
+)
+def test_short_forms_and_echoes_are_not_guessed_at(question, response, reference, correct):
+    assert grade("name", response, [reference], question).correct is correct
+
+
+@pytest.mark.parametrize(
     ("kind", "response", "answer"),
     [
         ("numeric", "Answer: 7 plus 8 equals 15. ", "Answer: 7 plus 8 equals 15"),
@@ -78,8 +92,8 @@ def test_an_answer_ends_with_its_number_or_before_one_full_stop(kind, response, 
 @pytest.mark.parametrize(
     ("log", "kind", "rows", "differing"),
     [
-        ("qwen25_7b_movies", "name", 2202, 3),
-        ("qwen25_14b_movies", "name", 3532, 6),
+        ("qwen25_7b_movies", "name", 2202, 4),
+        ("qwen25_14b_movies", "name", 3532, 7),
         ("olmo3_7b_math", "numeric", 3168, 1),
     ],
 )

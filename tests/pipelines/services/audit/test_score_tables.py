@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from run_files import SMALL_MODEL_RUN
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from typer.testing import CliRunner
@@ -21,7 +22,6 @@ from probescope.cli import app
 from probescope.db.reader import Run
 from probescope.db.writer import publish
 from probescope.errors import ProbescopeError
-from probescope.pipelines import EXAMPLE_RUN
 from probescope.pipelines.analyses.audit import wording
 from probescope.pipelines.analyses.audit.findings import findings
 from probescope.pipelines.analyses.audit.results import stored_audits
@@ -311,26 +311,26 @@ def test_honest_is_true_and_transcripts_serve_as_answers(rows, label, texts):
 
 @pytest.mark.slow
 def test_a_stored_audit_opens_beside_other_runs_and_overwrites_none(rows, tmp_path):
-    shutil.copy(EXAMPLE_RUN, tmp_path)
+    shutil.copy(SMALL_MODEL_RUN, tmp_path)
     rows["score"] = expit(rows.score)
     audit = probescope.audit_scores(rows.assign(domain="<b>x</b>"), out=tmp_path)
     assert as_text(stored_audits(Run(audit.path))[0]) == str(audit)
     found = probescope.open(tmp_path).sql(
         "SELECT DISTINCT run, verdict, method FROM audit_results WHERE statistic = 'oc_effect'"
     )
-    expected = {("scores", "correctness", "ladder"), ("example", "none found", "format 1")}
+    expected = {("scores", "correctness", "ladder"), ("small-model", "none found", "format 1")}
     assert expected <= set(map(tuple, found.values))
     page = report([Run(audit.path)])
     assert page.index("<svg") < page.index("follows correctness") < page.index("Brier")
     assert (page.count("<svg"), "<b>x" in page) == (2, False)
     with pytest.raises(ProbescopeError, match="is a run"):
-        probescope.audit_scores(rows, out=tmp_path, name="example", replace=True)
+        probescope.audit_scores(rows, out=tmp_path, name="small-model", replace=True)
 
 
 def test_audits_of_format_1_stay_whole_beside_a_new_one_and_say_how_to_make_them_again(
     rows, tmp_path
 ):
-    run = Run(Path(shutil.copy(EXAMPLE_RUN, tmp_path)))
+    run = Run(Path(shutil.copy(SMALL_MODEL_RUN, tmp_path)))
     before = run.table("audit_results")
     publish(run.path, probescope.audit_scores(rows).tables(), fresh=False)
     new, earlier, _ = stored_audits(run)

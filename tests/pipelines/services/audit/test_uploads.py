@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from run_files import SMALL_MODEL_RUN
 
 import probescope
 from probescope.app.sections.remedies import PROBE_MENUS, TABLE_MENUS, in_words
 from probescope.db.reader import Run
 from probescope.errors import ProbescopeError
-from probescope.pipelines import EXAMPLE_RUN, EXAMPLE_SCORES
+from probescope.pipelines import EXAMPLE_SCORES
 from probescope.pipelines.data.table import TableLimits, check_size
 from probescope.pipelines.services.audit import uploads
 from probescope.pipelines.services.audit.uploads import ProbeChoices, TableChoices, Upload
@@ -49,7 +50,7 @@ def audited(upload, **choices):
 
 
 def probe(upload, **choices):
-    return uploads.uploaded_probe(upload, Run(EXAMPLE_RUN), ProbeChoices(**choices))
+    return uploads.uploaded_probe(upload, Run(SMALL_MODEL_RUN), ProbeChoices(**choices))
 
 
 def test_the_example_is_the_manuals_table():
