@@ -1,6 +1,7 @@
 import shutil
 
 from playwright.sync_api import expect
+from run_files import SMALL_MODEL_RUN
 
 from probescope.app.sections.conflicts import ORDINARY_TITLE
 from probescope.pipelines import EXAMPLE_RUN
@@ -15,13 +16,15 @@ def test_the_example_answers_four_questions_on_one_screen(visit, folder):
     expect(answers.get_by_role("link")).to_have_count(4)
     expect(answers).to_be_in_viewport(ratio=1)
     counts = visit.marks("Wrong, but it says right").get_attribute("aria-label")
-    assert "1,219" in counts
+    assert "410" in counts
 
     answers.get_by_role("link", name="Conflict AUC").click()
     expect(visit.main.locator("h3", has_text=ORDINARY_TITLE)).to_be_in_viewport(timeout=60_000)
 
-    # The run is of format 1.
-    visit.open("Cosine directions")
+
+def test_a_run_of_format_1_shows_cosines_without_correlations(visit, folder):
+    shutil.copy(SMALL_MODEL_RUN, folder / ".draft").replace(folder / SMALL_MODEL_RUN.name)
+    visit.follow(f"cosine-directions?run={SMALL_MODEL_RUN.stem}")
     visit.sees("no correlations of scores", "Cosine of readout vectors")
 
 

@@ -15,5 +15,4 @@ def test_it_is_finished_and_fills_every_table():
     results = probescope.open(EXAMPLE_RUN)
     assert results.table("stages")["seconds"].notna().all()
     empty = {table for table in results.tables if results.sql(f"FROM {table} LIMIT 1").empty}
-    of_format_2 = {"label_orders", "probe_reliability", "score_correlations"}
-    assert empty <= of_format_2 | {"transcript_scores", "transcript_tokens"}
+    assert empty == {"transcript_scores", "transcript_tokens"}
