@@ -173,11 +173,11 @@ def test_the_manual_gives_the_examples_figures_and_outcome_for_each_stated_claim
     computed = row.findall(claims.markdown(Run(EXAMPLE_RUN)))
     written = row.findall(claims.RULES.with_name("results.md").read_text(encoding="utf-8"))
     assert [claim for claim, *_ in written] == list(claims.stated())
-    for (claim, quoted, outcome), (own, figures, found) in zip(written, computed, strict=True):
+    for (claim, quoted, outcome), (own, printed, found) in zip(written, computed, strict=True):
         assert (claim, outcome) == (own, found)
         ours = quoted.split("|", 3)[3]
         for figure in re.findall(r"\u2212?\d\.\d+(?: \[.*?\])?", ours):
-            assert figure in figures, claim
+            assert figure in printed, claim
 
 
 @pytest.mark.skipif(not PAPERS.is_dir(), reason="needs the papers")

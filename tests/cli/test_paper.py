@@ -140,7 +140,7 @@ def test_a_page_s_table_holds_the_stored_estimates(tmp_path):
 def test_a_stored_table_is_written_whole(tmp_path):
     export(SMALL_MODEL_RUN, tmp_path / "t.tex", table="quadrant_counts")
     lines = re.findall(r"^(.* & .*) \\\\$", (tmp_path / "t.tex").read_text(), re.MULTILINE)
-    stored = SMALL.table("quadrant_counts").astype(str)
+    stored = SMALL.table("quadrant_counts").assign(run=SMALL_MODEL_RUN.stem).astype(str)
     assert [line.split(" & ") for line in lines] == [list(stored), *stored.to_numpy().tolist()]
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import probescope
 from probescope.db.reader import Run
 from probescope.pipelines import EXAMPLE_RUN
@@ -7,8 +9,10 @@ from probescope.pipelines.study import read_study
 
 def test_it_is_small_and_was_made_by_the_study_beside_it():
     assert EXAMPLE_RUN.stat().st_size < 25_000_000
-    stored = stored_study(Run(EXAMPLE_RUN))
-    assert stored == read_study(EXAMPLE_RUN.with_suffix(".toml"), {})
+    study = read_study(EXAMPLE_RUN.with_suffix(".toml"), {}).model_dump()
+    (log,) = study["answers"]
+    log["data"] = Path(log["data"]).name  # A run stores no folder.
+    assert stored_study(Run(EXAMPLE_RUN)).model_dump() == study
 
 
 def test_it_is_finished_and_fills_every_table():
