@@ -70,7 +70,7 @@ class Pace:
         self._reports = deque([(self._started, 0)])
 
     def seconds_left(self, done: int, total: int) -> float | None:
-        """Takes each report of progress. None done begins a new task."""
+        """Takes each report of progress. One with no work done begins a new task."""
         now = time.monotonic()
         if not done:
             self._started = now
